@@ -29,14 +29,19 @@ fn main() -> Result<()> {
     ids()
 }
 
-/// Each limit is a billion a second, which is never reached.
+/// No limit is ever reached. The last two rules must see each call, so they take the full path.
 fn decisions() -> Result<()> {
     const LIMIT: NonZeroU32 = NonZeroU32::new(1_000_000_000).unwrap();
-    for algorithm in ["bucket", "window"] {
-        let rule = json!({"name": "r", "match": "job", "type": "rate", "limit": LIMIT, "algorithm": algorithm});
+    for (name, mut rule) in [
+        ("bucket", json!({"type": "rate", "algorithm": "bucket"})),
+        ("window", json!({"type": "rate"})),
+        ("warm_up", json!({"type": "rate", "warm_up": "1s"})),
+        ("concurrency", json!({"type": "concurrency"})),
+    ] {
+        (rule["name"], rule["match"], rule["limit"]) = (json!("r"), json!("job"), json!(LIMIT));
         let job = Weir::builder().rules(json!({"flow_rules": [rule]})).build()?.resource("job")?;
         let governor = governor::RateLimiter::direct(governor::Quota::per_second(LIMIT));
-        let figure = format!("A `{algorithm}` decision, beside `governor`");
+        let figure = format!("A `{name}` decision, beside `governor`");
         compare(&figure, || job.try_enter().is_ok(), || governor.check().is_ok());
     }
     Ok(())

@@ -151,7 +151,7 @@ impl Egress {
     }
 
     async fn admit(&self, target: &Target<'_>, record: &mut CallRecord) -> Result<Permit, Failure> {
-        let (decision, waited) = self.engine.admit(&target.call, &target.matched).await;
+        let (decision, waited) = self.engine.admit(&target.call, &target.matched, None).await;
         record.waited(waited);
         let mut permit = decision?;
         record.rule = permit.shadowed_by.take();

@@ -49,7 +49,7 @@ pub struct Exchange {
 impl Core {
     pub async fn admit(&self, request: &Outgoing<'_>, body: Body<'_>) -> Result<Exchange, Refused> {
         let (call, matched, meter) = self.resolve(request, body)?;
-        let (decision, _) = self.engine.admit(&call, &matched).await;
+        let (decision, _) = self.engine.admit(&call, &matched, None).await;
         Ok(Exchange { permit: meter.count(decision)?, meter: Some(meter) })
     }
 

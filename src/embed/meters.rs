@@ -24,7 +24,7 @@ pub struct Meters {
 /// One resource's calls.
 #[derive(Default)]
 pub struct Meter {
-    passed: Count,
+    pub passed: Arc<Count>,
     pub refused: Count,
     pub failed: Count,
 }
@@ -49,7 +49,7 @@ impl Meters {
 impl Meter {
     #[inline]
     pub fn count<P>(&self, decision: Result<P, Refusal>) -> Result<P, Refused> {
-        if decision.is_ok() { &self.passed } else { &self.refused }.add();
+        if decision.is_ok() { &*self.passed } else { &self.refused }.add();
         decision.map_err(Refused::by)
     }
 }
@@ -57,6 +57,7 @@ impl Meter {
 impl Core {
     /// Every resource and every rule in force, the busiest first.
     pub fn usage(&self) -> Usage {
+        self.engine.close_tabs();
         let resource = |(label, meter): (Box<str>, Arc<Meter>)| ResourceCounts {
             resource: label.into(),
             passed: meter.passed.get(),

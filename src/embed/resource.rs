@@ -13,7 +13,7 @@ use super::{
     weir::{Core, write_label},
 };
 use crate::{
-    engine::{Matched, Permit},
+    engine::{Matched, Permit, Tab},
     model::Call,
 };
 
@@ -23,6 +23,7 @@ pub struct Resource {
     name: Box<str>,
     key: Option<Box<str>>,
     resolved: ArcSwap<Resolved>,
+    tab: Arc<Tab>,
 }
 
 /// All that depends only on the rules, so that a decision parses and allocates nothing.
@@ -42,7 +43,7 @@ struct Resolved {
 #[must_use = "dropping it gives the slot back at once"]
 pub struct Guard<'a> {
     /// Work under rates alone holds nothing.
-    permit: Option<Permit>,
+    permit: Option<Box<Permit>>,
     resource: &'a Resource,
 }
 
@@ -51,25 +52,44 @@ impl Resource {
         let resolved = Resolved::new(&weir.core, name, key);
         let resolved = resolved.map_err(|why| Error::invalid("the resource", why))?;
         let resolved = ArcSwap::from_pointee(resolved);
-        Ok(Self { weir, name: name.into(), key: key.map(Into::into), resolved })
+        Ok(Self {
+            weir,
+            name: name.into(),
+            key: key.map(Into::into),
+            resolved,
+            tab: Arc::default(),
+        })
     }
 
     /// Decides at once, whatever the rules' `max_wait`. It needs no async runtime.
+    #[inline]
     pub fn try_enter(&self) -> Result<Guard<'_>, Refused> {
-        let resolved = self.resolved()?;
-        let decision = self.weir.core.engine.start_now(&resolved.impatient, &resolved.matched);
-        let mut permit = resolved.meter.count(decision)?;
-        permit.iter_mut().for_each(Permit::sending);
+        match self.weir.core.engine.draw(&self.tab) {
+            true => Ok(Guard { permit: None, resource: self }),
+            false => self.decide_now(),
+        }
+    }
+
+    fn decide_now(&self) -> Result<Guard<'_>, Refused> {
+        let Resolved { impatient, matched, meter, .. } = &**self.resolved()?;
+        let tab = (&self.tab, &meter.passed);
+        let permit = meter.count(self.weir.core.engine.start_now(impatient, matched, tab))?;
+        let mut permit = permit.map(Box::new);
+        permit.iter_mut().for_each(|permit| permit.sending());
         Ok(Guard { permit, resource: self })
     }
 
     /// Waits for up to the rules' `max_wait`, on any executor. Dropping the future leaves the queue.
     pub async fn enter(&self) -> Result<Guard<'_>, Refused> {
-        let resolved = arc_swap::Guard::into_inner(self.resolved()?);
-        let (decision, _) = self.weir.core.engine.admit(&resolved.call, &resolved.matched).await;
-        let mut permit = resolved.meter.count(decision)?;
+        let engine = &self.weir.core.engine;
+        if engine.draw(&self.tab) {
+            return Ok(Guard { permit: None, resource: self });
+        }
+        let Resolved { call, matched, meter, .. } = &*arc_swap::Guard::into_inner(self.resolved()?);
+        let (decision, _) = engine.admit(call, matched, Some((&self.tab, &meter.passed))).await;
+        let mut permit = meter.count(decision)?;
         begin(&mut permit);
-        Ok(Guard { permit: Some(permit), resource: self })
+        Ok(Guard { permit: Some(permit.into()), resource: self })
     }
 
     #[inline]
@@ -114,13 +134,14 @@ impl Resolved {
 
 impl Guard<'_> {
     /// Ends the work as a success. A `slow_ratio` breaker judges the time until now.
+    #[inline]
     pub fn succeeded(mut self) {
         self.permit.iter_mut().for_each(|permit| permit.answered(200));
     }
 
     /// Ends the work as an error.
     pub fn failed(mut self) {
-        self.permit.iter_mut().for_each(Permit::broke);
+        self.permit.iter_mut().for_each(|permit| permit.broke());
         self.resource.resolved.load().meter.failed.add();
     }
 }

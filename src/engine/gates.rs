@@ -4,11 +4,13 @@ use super::{
     Host, Load, Matched, Refusal, Rules,
     origin_gates::OriginGates,
     rule_gates::{RuleGates, RuleState},
+    tabs::{Tab, Tabs},
     vendor_gates::VendorGates,
 };
 use crate::{
-    flow::{Admission, Arrival, Claim, Claims, Nanos, Rank, Spent, Verdict},
+    flow::{Admission, Arrival, Claim, Claims, Hold, Nanos, Rank, Spent, Verdict},
     model::{Call, Mode, Origin, Policy, Quota, QuotaId},
+    telemetry::Count,
 };
 
 /// How often gates that nothing uses are forgotten.
@@ -22,7 +24,7 @@ pub struct Ticket<R> {
 }
 
 pub enum Entry {
-    Decided(Result<Claims, Refusal>),
+    Decided(Result<(), Refusal>),
     Waiting(Rank),
 }
 
@@ -32,6 +34,7 @@ pub struct Gates<R> {
     pub admission: Admission<Ticket<R>>,
     rules: Arc<Rules>,
     table: Table,
+    tabs: Tabs,
     next_sweep: Nanos,
 }
 
@@ -56,30 +59,62 @@ impl<R> Gates<R> {
             origins: is_server.then(|| OriginGates::new(host)),
             vendors: is_server.then(VendorGates::default),
         };
-        Self { admission: Admission::default(), rules: Arc::default(), table, next_sweep: 0 }
+        let (admission, rules, tabs) = Default::default();
+        Self { admission, rules, table, tabs, next_sweep: 0 }
     }
 
+    /// `claims` starts empty, and says what an admitted call holds.
     pub fn enter(
         &mut self,
-        call: &Call,
-        matched: &Matched,
+        (call, matched): (&Call, &Matched),
+        claims: &mut Claims,
         now: Nanos,
         reply: impl FnOnce() -> R,
     ) -> Entry {
         if !Arc::ptr_eq(&matched.rules, &self.rules) {
             // An edit landed after the call was matched.
-            return self.enter(call, &self.rules.matching(call), now, reply);
+            return self.enter((call, &self.rules.matching(call)), claims, now, reply);
         }
         if now >= self.next_sweep {
             self.sweep(now);
         }
-        let mut claims = self.table.claims_of(&mut self.admission, call, matched, now);
+        self.table.claim(&mut self.admission, (call, matched), claims, now);
+        if !self.tabs.is_empty() && !self.admission.has_room(claims, now) {
+            self.close_tabs(Nanos::MAX, now);
+        }
         let ticket = || Ticket { call: call.clone(), matched: matched.clone(), reply: reply() };
-        match self.admission.arrive(&mut claims, matched.rules.standing(call), now, ticket) {
-            Arrival::Admitted => Entry::Decided(matched.conclude(Ok(claims))),
-            Arrival::Refused(blocked) => Entry::Decided(matched.conclude(Err(blocked))),
+        match self.admission.arrive(claims, matched.rules.standing(call), now, ticket) {
+            Arrival::Admitted => {
+                matched.count_passes(claims, 1);
+                Entry::Decided(Ok(()))
+            }
+            Arrival::Refused(blocked) => Entry::Decided(Err(matched.refusal(blocked))),
             Arrival::Waiting(rank) => Entry::Waiting(rank),
         }
+    }
+
+    /// Spends an admitted call's quota, and says whether it still holds anything. If not, the next
+    /// such calls may pass on the tab, and go to its count.
+    pub fn start(
+        &mut self,
+        tab: (&Arc<Tab>, &Arc<Count>),
+        matched: &Matched,
+        claims: &mut Claims,
+        now: Nanos,
+    ) -> bool {
+        self.admission.spend(claims, now);
+        let holds = claims.iter().any(|claim| claim.hold != Hold::Nothing);
+        let is_marked = claims.iter().any(|claim| claim.would_refuse);
+        if !holds && !is_marked && Arc::ptr_eq(&matched.rules, &self.rules) {
+            self.tabs.open(&mut self.admission, tab, (matched, claims), now);
+        }
+        holds
+    }
+
+    /// Those that end by `then`.
+    #[inline]
+    pub fn close_tabs(&mut self, then: Nanos, now: Nanos) {
+        self.tabs.close_by(then, &mut self.admission, now);
     }
 
     pub fn release(&mut self, claims: &[Claim], verdict: &Verdict, now: Nanos) {
@@ -106,6 +141,7 @@ impl<R> Gates<R> {
 
     /// A rule keeps its gates while it keeps its name, type and key.
     pub fn install(&mut self, rules: Arc<Rules>, now: Nanos) {
+        self.close_tabs(Nanos::MAX, now);
         let (admission, table) = (&mut self.admission, &mut self.table);
         let remove = |gates: RuleGates, admission: &mut Admission<_>| {
             gates.all().for_each(|(_, gate)| admission.remove_gate(gate))
@@ -133,7 +169,9 @@ impl<R> Gates<R> {
         table.origins.iter_mut().for_each(|origins| origins.edit(admission, &rules, now));
         admission.reroute(now, |admission, ticket| {
             ticket.matched = rules.matching(&ticket.call);
-            table.claims_of(admission, &ticket.call, &ticket.matched, now)
+            let mut claims = Claims::new();
+            table.claim(admission, (&ticket.call, &ticket.matched), &mut claims, now);
+            claims
         });
         self.rules = rules;
     }
@@ -207,14 +245,13 @@ impl Table {
         self.flow.binary_search_by_key(&flow_rule, |gates| &gates.rule.name).ok()
     }
 
-    fn claims_of<W>(
+    fn claim<W>(
         &mut self,
         admission: &mut Admission<W>,
-        call: &Call,
-        matched: &Matched,
+        (call, matched): (&Call, &Matched),
+        claims: &mut Claims,
         now: Nanos,
-    ) -> Claims {
-        let mut claims = Claims::new();
+    ) {
         for (hit, tag) in matched.hits.iter().zip(0..) {
             let (rule, gates) = (matched.rules.rule_of(hit), &mut self.flow[hit.position as usize]);
             if rule.expires_at.is_some_and(|at| at.as_nanosecond() <= i128::from(now)) {
@@ -239,11 +276,10 @@ impl Table {
             claims.push(claim);
         }
         if let (Some(vendors), Some(sent)) = (&mut self.vendors, &call.vendor) {
-            vendors.claim(admission, call, sent, &mut claims);
+            vendors.claim(admission, call, sent, claims);
         }
         if let Some(origins) = &mut self.origins {
-            origins.claim(admission, &call.origin, matched, &mut claims);
+            origins.claim(admission, &call.origin, matched, claims);
         }
-        claims
     }
 }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Limiter, Refusal, Rules};
 use crate::{
-    flow::{Blocked, Claims},
+    flow::{Blocked, Claim, Claims, Nanos},
     model::{ConnectionRule, FlowRule, Name, SocketTimes},
 };
 
@@ -72,28 +72,39 @@ impl Matched {
         Some(self.rules.rule_of(self.hits.get(claim.tag as usize)?).name.clone())
     }
 
+    /// When the first of its rules that are still in force expires.
+    pub(super) fn first_expiry(&self, now: Nanos) -> Option<Nanos> {
+        let times = self.hits.iter().filter_map(|hit| self.rules.rule_of(hit).expires_at);
+        let times = times.filter_map(|at| Nanos::try_from(at.as_nanosecond()).ok());
+        times.filter(|at| *at > now).min()
+    }
+
     /// Counts admission's decision and names its cause.
     pub fn conclude(&self, decision: Result<Claims, Blocked>) -> Result<Claims, Refusal> {
-        let flow = |tag: u32| {
-            self.hits.get(tag as usize).map(|hit| (hit, &self.rules.flow[hit.position as usize]))
-        };
-        let claims = decision.map_err(|Blocked { tag, retry_after, cause }| {
-            let by = match flow(tag) {
-                Some((_, flow)) => {
-                    flow.counters.block.add();
-                    Limiter::Flow(flow.rule.clone())
-                }
-                None if tag == VENDOR_BUDGET => Limiter::Vendor,
-                None if tag == PATH_CAP => Limiter::Sockets(self.path_rule.clone()),
-                None => Limiter::Sockets(self.origin_rule.clone()),
-            };
-            Refusal::Limited { by, retry_after: Duration::from_nanos(retry_after), cause }
-        })?;
-        for claim in &claims {
-            if let Some((_, flow)) = flow(claim.tag).filter(|(hit, _)| hit.checks) {
-                if claim.would_refuse { &flow.counters.shadow } else { &flow.counters.pass }.add();
+        decision.inspect(|claims| self.count_passes(claims, 1)).map_err(|why| self.refusal(why))
+    }
+
+    pub(super) fn count_passes(&self, claims: &[Claim], calls: u64) {
+        for claim in claims {
+            if let Some(hit) = self.hits.get(claim.tag as usize).filter(|hit| hit.checks) {
+                let counters = &self.rules.flow[hit.position as usize].counters;
+                if claim.would_refuse { &counters.shadow } else { &counters.pass }.add_many(calls);
             }
         }
-        Ok(claims)
+    }
+
+    /// Counts the refusal too.
+    pub(super) fn refusal(&self, Blocked { tag, retry_after, cause }: Blocked) -> Refusal {
+        let by = match self.hits.get(tag as usize) {
+            Some(hit) => {
+                let flow = &self.rules.flow[hit.position as usize];
+                flow.counters.block.add();
+                Limiter::Flow(flow.rule.clone())
+            }
+            None if tag == VENDOR_BUDGET => Limiter::Vendor,
+            None if tag == PATH_CAP => Limiter::Sockets(self.path_rule.clone()),
+            None => Limiter::Sockets(self.origin_rule.clone()),
+        };
+        Refusal::Limited { by, retry_after: Duration::from_nanos(retry_after), cause }
     }
 }

@@ -13,6 +13,7 @@ mod replay;
 mod rule_gates;
 mod rules;
 mod shares;
+mod tabs;
 mod vendor_gates;
 
 use std::{
@@ -30,6 +31,7 @@ pub use refusal::{Limiter, Refusal};
 pub use replay::{Decision, Recorded, Replay};
 pub use rule_gates::RuleState;
 pub use rules::Rules;
+pub use tabs::Tab;
 use tokio::{
     sync::{Notify, oneshot},
     time::Instant,
@@ -38,8 +40,9 @@ pub use vendor_gates::BudgetState;
 
 use self::gates::{Entry, Gates, Ticket};
 use crate::{
-    flow::{Grant, Hold, Nanos, Rank},
+    flow::{Claims, Grant, Nanos, Rank},
     model::{Call, Origin, Quota, Vendor},
+    telemetry::Count,
 };
 
 type Reply = oneshot::Sender<Result<Permit, Refusal>>;
@@ -117,26 +120,34 @@ impl Engine {
         self.rules.store(rules);
     }
 
-    /// Waits for all of the call's gates, and says how long that took. Dropping the future leaves every queue.
+    /// Waits for all of the call's gates, and says how long that took. Dropping the future leaves
+    /// every queue. With a `tab`, a call that need not wait is taken as started.
     pub async fn admit(
         self: &Arc<Self>,
         call: &Call,
         matched: &Matched,
+        tab: Option<(&Arc<Tab>, &Arc<Count>)>,
     ) -> (Result<Permit, Refusal>, Duration) {
-        let mut answer = None;
+        let (mut answer, mut claims) = (None, Claims::new());
         let reply = || {
             let (reply, receiver) = oneshot::channel();
             answer = Some(receiver);
             reply
         };
-        let (entry, now) = self.update(|state, now| match state.closed {
-            true => (Entry::Decided(Err(Refusal::Stopping)), now),
-            false => (state.gates.enter(call, matched, now, reply), now),
+        let (entry, now) = self.update(|State { gates, closed, .. }, now| {
+            if *closed {
+                return (Entry::Decided(Err(Refusal::Stopping)), now);
+            }
+            let entry = gates.enter((call, matched), &mut claims, now, reply);
+            if let (Entry::Decided(Ok(())), Some(tab)) = (&entry, tab) {
+                gates.start(tab, matched, &mut claims, now);
+            }
+            (entry, now)
         });
         let (rank, answer) = match (entry, answer) {
             (Entry::Decided(decision), _) => {
                 return (
-                    decision.map(|claims| Permit::new(self, matched, claims, now)),
+                    decision.map(|()| Permit::new(self, matched, claims, now)),
                     Duration::ZERO,
                 );
             }
@@ -149,24 +160,35 @@ impl Engine {
 
     /// Admits a call that has no patience, and spends its quota in the same step. There is a permit
     /// only if something stays held.
-    #[inline]
     pub fn start_now(
         self: &Arc<Self>,
         call: &Call,
         matched: &Matched,
+        tab: (&Arc<Tab>, &Arc<Count>),
     ) -> Result<Option<Permit>, Refusal> {
-        self.update(|state, now| {
-            let mut claims = match state.gates.enter(call, matched, now, || oneshot::channel().0) {
+        self.update(|State { gates, .. }, now| {
+            let mut claims = Claims::new();
+            match gates.enter((call, matched), &mut claims, now, || oneshot::channel().0) {
                 Entry::Decided(decision) => decision?,
                 Entry::Waiting(rank) => {
-                    state.gates.admission.cancel(rank, now);
+                    gates.admission.cancel(rank, now);
                     return Err(Refusal::Stopping);
                 }
-            };
-            state.gates.admission.spend(&mut claims, now);
-            let holds = claims.iter().any(|claim| claim.hold != Hold::Nothing);
+            }
+            let holds = gates.start(tab, matched, &mut claims, now);
             Ok(holds.then(|| Permit::new(self, matched, claims, now)))
         })
+    }
+
+    /// Admits a call on its tab, if that is open.
+    #[inline]
+    pub fn draw(&self, tab: &Tab) -> bool {
+        tab.draw(|| self.now())
+    }
+
+    /// Brings the counts of passed calls up to date.
+    pub fn close_tabs(self: &Arc<Self>) {
+        self.update(|state, now| state.gates.close_tabs(Nanos::MAX, now));
     }
 
     /// Refills windows and ends waits on time. Runs until dropped.
@@ -233,6 +255,7 @@ impl Engine {
     }
 
     /// Unix time, on a clock that never goes back.
+    #[inline]
     pub fn now(&self) -> Nanos {
         self.started_unix + self.started.elapsed().as_nanos() as Nanos
     }
@@ -251,6 +274,7 @@ impl Engine {
             state.lease_ends = Nanos::MAX;
             state.gates.admission.lapse_shares(now);
         }
+        state.gates.close_tabs(now, now);
         let result = step(&mut state, now);
         if !state.gates.admission.is_quiet() {
             self.follow_up(state, now);

@@ -77,8 +77,10 @@ impl Replay {
             verdict,
         };
         self.decisions.push_back(None);
-        if let Entry::Decided(decision) = self.gates.enter(&call, &matched, self.now, || pending) {
-            self.decide(pending, decision);
+        let mut claims = Claims::new();
+        let entry = self.gates.enter((&call, &matched), &mut claims, self.now, || pending);
+        if let Entry::Decided(decision) = entry {
+            self.decide(pending, decision.map(|()| claims));
         }
         self.pump();
     }

@@ -4,6 +4,7 @@ mod learning;
 #[cfg(test)]
 mod properties;
 mod pump;
+mod runs;
 mod sharing;
 #[cfg(test)]
 pub(super) mod timelines;
@@ -13,6 +14,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+pub use runs::Run;
 use slotmap::SlotMap;
 use smallvec::SmallVec;
 

@@ -136,6 +136,17 @@ impl Rate {
         })
     }
 
+    /// Until when calls may be booked together. None for a rate that times each one.
+    pub fn grain_ends(&self, now: Nanos) -> Option<Nanos> {
+        let RateSpec { algorithm, limit, per, burst, warm_up } = self.spec;
+        let is_steady = algorithm != Algorithm::Pace && warm_up == 0;
+        // A bucket's grain is also short enough for next to none of its burst to flow back.
+        let span = (u128::from(per) * u128::from(burst.min(limit))).checked_div(limit.into())?;
+        let grain =
+            window::grain(limit.min(burst), (span as Nanos).max(1)).filter(|_| is_steady)?;
+        Some(now - now % grain + grain)
+    }
+
     pub fn is_at_rest(&mut self, now: Nanos) -> bool {
         self.usage(now).0 == 0
             && (self.spec.warm_up == 0 || self.warm_up.has_cooled(&self.spec, now))

@@ -21,6 +21,11 @@ pub struct Window {
     expired: u64,
 }
 
+/// The span within which a window with this many calls logs them as one entry.
+pub fn grain(calls: u64, per: Nanos) -> Option<Nanos> {
+    (calls > EXACT_CALLS).then(|| per.div_ceil(EXACT_CALLS))
+}
+
 impl Window {
     pub fn spent(&mut self, per: Nanos, now: Nanos) -> u64 {
         while let Some((_, sent)) = self.log.pop_front_if(|(at, _)| at.saturating_add(per) <= now) {
@@ -41,8 +46,7 @@ impl Window {
 
     pub fn record(&mut self, limit: u64, per: Nanos, Spent { at, calls }: Spent) {
         // Neighbours share the later time, so they expire late and the error admits fewer.
-        let is_large = limit.max(self.log.len() as u64) > EXACT_CALLS;
-        let grain = if is_large { per.div_ceil(EXACT_CALLS) } else { 1 };
+        let grain = grain(limit.max(self.log.len() as u64), per).unwrap_or(1);
         self.sent = self.sent.saturating_add(calls);
         match self.log.back_mut() {
             Some(last) if last.0 / grain >= at / grain => *last = (at.max(last.0), self.sent),
