@@ -48,8 +48,6 @@ async fn compare(scheme: Scheme, app: &App) -> (Tally, Tally) {
     let saved = save.bearer_auth(TOKEN).json(&json!({"url": behind.url})).send().await;
     saved.unwrap().error_for_status().unwrap();
     let gateway = format!("http://{}/{scheme:?}", app.gateway);
-    tokio::join!(
-        crowd::measure(scheme, &behind, &gateway),
-        crowd::measure(scheme, &alone, &alone.url)
-    )
+    let (through, direct) = ([&*gateway], [&*alone.url]);
+    tokio::join!(crowd::measure(scheme, &behind, &through), crowd::measure(scheme, &alone, &direct))
 }

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use super::{Settings, StartError, node::Node};
 use crate::{
     auth::{Admittance, Auth, MIN_TOKEN_LEN, TrustedProxies},
-    cluster::{News, Peers},
+    cluster::Peers,
     control::{Control, Edit, Rejection, Snapshot},
     egress::{Egress, Secrets},
     engine::{Engine, Fingerprints, Host, Rules},
@@ -147,7 +147,7 @@ impl Parts {
             store: self.store.clone(),
             peers: self.peers.clone(),
             own_node: Box::new(move || of_node.node.info.lock().clone()),
-            on_lift: Box::new(move |budget| teller.node.tell(News::Lifted(budget.into()))),
+            tell_peers: Box::new(move |news| teller.node.tell(news)),
             last_look: Default::default(),
             stage,
             seats: Seats::new(settings.admin_clients.max_connections, &self.telemetry),

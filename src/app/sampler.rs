@@ -5,8 +5,8 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use super::Parts;
 use crate::{
     control::Follower,
-    engine::BudgetState,
     flow::BreakerState,
+    flow::BudgetState,
     model::{Name, Origin, Policy, unix_ms},
     telemetry::{
         About, AlertKind, BreakerReading, BudgetReading, MAX_UNKNOWN, OriginReading, Readings,
@@ -197,7 +197,7 @@ impl Parts {
 
 fn budget_reading(budget: BudgetState) -> BudgetReading {
     BudgetReading {
-        origin: budget.origin.to_string(),
+        origin: budget.origin,
         credential: budget.credential.unwrap_or_default(),
         bucket: budget.bucket.as_deref().unwrap_or_default().into(),
         id: budget.id,

@@ -3,7 +3,9 @@ use std::{
     time::Duration,
 };
 
-use redis::{AsyncConnectionConfig, Client, RedisError, Script, aio::MultiplexedConnection};
+use redis::{
+    AsyncConnectionConfig, Client, FromRedisValue, RedisError, Script, aio::MultiplexedConnection,
+};
 use serde::Serialize;
 
 use crate::flow::{More, ShareAnswer};
@@ -43,6 +45,8 @@ struct Request<'a> {
     reports: &'a [Entry],
 }
 
+type Answer = (i64, bool, bool, Vec<String>, Vec<String>, Vec<Vec<u64>>);
+
 pub struct Reply {
     /// Whether the ledger may have forgotten what this node holds.
     pub is_new: bool,
@@ -70,6 +74,27 @@ impl Ledger {
         Self { client, connection: None, prefix, node, sequence: 0, era: 0 }
     }
 
+    pub(super) fn node(&self) -> &str {
+        &self.node
+    }
+
+    pub(super) async fn run<T: FromRedisValue>(
+        &mut self,
+        script: &Script,
+        request: &impl Serialize,
+    ) -> Result<T, RedisError> {
+        // A connection that fails is not put back.
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => connect(&self.client).await?,
+        };
+        let mut call = script.key(&self.prefix);
+        call.arg(serde_json::to_vec(request).unwrap_or_default());
+        let answer = call.invoke_async(&mut connection).await?;
+        self.connection = Some(connection);
+        Ok(answer)
+    }
+
     /// Renews the node's lease, or ends it. `counted` are the nodes whose long windows the limits
     /// still include, dead or alive.
     pub async fn report(
@@ -78,25 +103,11 @@ impl Ledger {
         counted: &[String],
         leaves: bool,
     ) -> Result<Reply, RedisError> {
-        // A connection that fails is not put back.
-        let mut connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => connect(&self.client).await?,
-        };
         self.sequence += 1;
-        let request =
-            Request { node: &self.node, sequence: self.sequence, leaves, counted, reports };
-        let mut call = SCRIPT.key(&self.prefix);
-        call.arg(serde_json::to_vec(&request).unwrap_or_default());
-        let (era, is_settling, was_live, mut nodes, asks, answers): (
-            i64,
-            bool,
-            bool,
-            Vec<String>,
-            _,
-            Vec<Vec<u64>>,
-        ) = call.invoke_async(&mut connection).await?;
-        self.connection = Some(connection);
+        let (node, sequence) = (&self.node.clone(), self.sequence);
+        let request = Request { node, sequence, leaves, counted, reports };
+        let (era, is_settling, was_live, mut nodes, asks, answers): Answer =
+            self.run(&SCRIPT, &request).await?;
         nodes.sort();
         let answer = |(numbers, entry): (Vec<u64>, &Entry)| {
             let [granted, holding, held_by_others] =

@@ -1,12 +1,14 @@
 //! All that goes through Redis: the ledger of shared limits, and the nodes' news of each other.
 
+mod budgets;
 mod channel;
 mod ledger;
 mod news;
 
 pub use channel::Channel;
 pub use ledger::{Entry, Ledger, Reply};
-pub use news::{News, NodeInfo, Peers, RuleNews, Second};
+pub use news::{FollowerNews, News, NodeInfo, Peers, RuleNews, Second};
+pub use redis::RedisError;
 
 /// One node's way to Redis.
 pub struct Redis {
@@ -18,7 +20,7 @@ pub struct Redis {
 
 impl Redis {
     /// `install` is the same for all nodes of one database.
-    pub fn new(url: &str, install: &str, node: &str) -> Result<Self, redis::RedisError> {
+    pub fn new(url: &str, install: &str, node: &str) -> Result<Self, RedisError> {
         // The Redis client takes its TLS provider from the process.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         Ok(Self {

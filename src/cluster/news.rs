@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    flow::{BreakerState, Usage},
-    model::{Mark, Name, Pause, unix_ms},
+    flow::{BreakerState, BudgetState, Usage},
+    model::{self, Mark, Name, Pause, unix_ms},
     telemetry::{Alert, OriginReading, RecentCall, RuleCounters, Slice},
 };
 
@@ -23,12 +23,14 @@ pub enum News {
     Paused(Vec<Pause>),
     /// A budget's ID.
     Lifted(String),
+    /// A follower's name.
+    Forgotten(String),
     /// A node's ID.
     Stopped(String),
 }
 
 /// What one node did in the last second, and how it stands.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Second {
     pub node: NodeInfo,
@@ -39,8 +41,20 @@ pub struct Second {
     pub rules: HashMap<Name, RuleNews>,
     /// Each allocator's mark, and the IDs a second that this node draws.
     pub allocators: HashMap<Name, (Mark, f64)>,
-    /// The IDs of the vendor budgets that it is spending.
-    pub budgets: Vec<String>,
+    pub vendor_budgets: Vec<BudgetState>,
+    /// The reports that have come to it since its last news.
+    pub followers: Vec<FollowerNews>,
+    /// Its open event streams, and its long polls.
+    pub subscribers: [u64; 2],
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FollowerNews {
+    pub name: Name,
+    pub applied: String,
+    pub error: Option<String>,
+    pub counts: Option<Arc<model::Usage>>,
+    pub at_ms: i64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -124,6 +138,30 @@ impl Peers {
             .filter(|second| unix_ms() < second.node.heard_ms + SILENT_AFTER_MS)
             .cloned()
             .collect()
+    }
+
+    /// `own` with what the other nodes know, in order.
+    pub fn budgets(&self, own: Vec<BudgetState>) -> Vec<BudgetState> {
+        let mut by_id: HashMap<_, _> = own.into_iter().map(|it| (it.id.clone(), it)).collect();
+        for budget in self.current().iter().flat_map(|second| &second.vendor_budgets) {
+            let entry = by_id.entry(budget.id.clone());
+            entry.and_modify(|known| known.absorb(budget)).or_insert_with(|| budget.clone());
+        }
+        let mut budgets: Vec<_> = by_id.into_values().collect();
+        BudgetState::sort(&mut budgets);
+        budgets
+    }
+
+    /// Drops a budget from the nodes' last words. False if none has it.
+    pub fn forget_budget(&self, id: &str) -> bool {
+        let mut is_found = false;
+        for second in self.0.lock().values_mut() {
+            if second.vendor_budgets.iter().any(|budget| budget.id == id) {
+                Arc::make_mut(second).vendor_budgets.retain(|budget| budget.id != id);
+                is_found = true;
+            }
+        }
+        is_found
     }
 
     /// `own` with the other nodes' part added.

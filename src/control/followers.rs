@@ -1,6 +1,9 @@
 //! What followers say they have applied. It is kept in memory: they report again.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 
@@ -35,11 +38,15 @@ pub struct Follower {
 }
 
 #[derive(Default)]
-pub(super) struct Followers(Mutex<BTreeMap<Name, Report>>);
+pub(super) struct Followers {
+    reports: Mutex<BTreeMap<Name, Report>>,
+    /// Those who have reported here since the other nodes were last told.
+    untold: Mutex<BTreeSet<Name>>,
+}
 
 impl Followers {
     fn put(&self, name: Name, mut report: Report) -> Result<(), Invalid> {
-        let mut reports = self.0.lock();
+        let mut reports = self.reports.lock();
         if reports.len() >= MAX_FOLLOWERS && !reports.contains_key(&name) {
             let why = format!(
                 "there can be at most {MAX_FOLLOWERS} subscribers; reuse a name, or delete some"
@@ -67,8 +74,9 @@ impl Followers {
     }
 
     fn list(&self, snapshot: &Snapshot, now_ms: i64) -> Vec<Follower> {
-        let mut reports = self.0.lock();
+        let mut reports = self.reports.lock();
         reports.retain(|_, report| now_ms - report.at_ms < FORGET_AFTER_MS);
+        self.untold.lock().retain(|name| reports.contains_key(name));
         let judge = |(name, report): (&Name, &Report)| {
             Follower::new(name.clone(), report.clone(), snapshot, now_ms)
         };
@@ -78,7 +86,8 @@ impl Followers {
 
 impl Follower {
     fn new(name: Name, report: Report, snapshot: &Snapshot, now_ms: i64) -> Self {
-        let behind = snapshot.revision.since(&report.applied).and_then(|gap| gap.try_into().ok());
+        // Another node's follower can be ahead of this node.
+        let behind = snapshot.revision.since(&report.applied).map(|gap| gap.max(0) as u64);
         let first_missed = snapshot.history.after(&report.applied);
         let lags = behind != Some(0)
             && first_missed.is_none_or(|missed| now_ms - missed.at_ms >= GRACE_MS);
@@ -95,8 +104,27 @@ impl Control {
             return Err(Invalid::field("applied", why));
         }
         self.followers.put(name.clone(), report.clone())?;
+        self.followers.untold.lock().insert(name.clone());
         let now_ms = report.at_ms;
         Ok(Follower::new(name, report, &snapshot, now_ms))
+    }
+
+    /// For the other nodes, the oldest first. Each is given once.
+    pub fn untold_reports(&self, most: usize) -> Vec<(Name, Report)> {
+        let (reports, mut untold) = (self.followers.reports.lock(), self.followers.untold.lock());
+        let mut told: Vec<_> = untold.iter().filter_map(|it| reports.get_key_value(it)).collect();
+        told.sort_by_key(|(_, report)| report.at_ms);
+        told.truncate(most);
+        told.iter().for_each(|(name, _)| _ = untold.remove(*name));
+        told.into_iter().map(|(name, report)| (name.clone(), report.clone())).collect()
+    }
+
+    /// A report that came to another node.
+    pub fn hear_report(&self, name: Name, report: Report) {
+        let known = self.followers.reports.lock().get(&name).map(|known| known.at_ms);
+        if known < Some(report.at_ms) {
+            let _ = self.followers.put(name, report);
+        }
     }
 
     /// In the order of their names. Those long silent are forgotten here.
@@ -105,7 +133,7 @@ impl Control {
     }
 
     pub fn forget_follower(&self, name: &str) -> Result<(), Rejection> {
-        let removed = self.followers.0.lock().remove(name);
+        let removed = self.followers.reports.lock().remove(name);
         removed.map(drop).ok_or_else(|| Rejection::not_found("subscriber", name))
     }
 }
@@ -151,7 +179,7 @@ mod tests {
             followers
                 .put(name.parse().unwrap(), Report { applied, error: None, counts, at_ms })
                 .unwrap();
-            followers.0.lock()[name].counts.is_some()
+            followers.reports.lock()[name].counts.is_some()
         };
         assert!((0..MAX_WITH_COUNTS).all(|number| keeps(&number.to_string(), 0)));
         assert_eq!([keeps("new", 1), keeps("7", 1), keeps("new", GRACE_MS)], [false, true, true]);

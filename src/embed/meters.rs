@@ -49,7 +49,7 @@ impl Meters {
 impl Meter {
     #[inline]
     pub fn count<P>(&self, decision: Result<P, Refusal>) -> Result<P, Refused> {
-        if decision.is_ok() { &*self.passed } else { &self.refused }.add();
+        if decision.is_ok() { &self.passed } else { &self.refused }.add();
         decision.map_err(Refused::by)
     }
 }

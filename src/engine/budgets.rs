@@ -5,9 +5,9 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 
-use super::{BudgetState, Engine, Permit, unix_nanos};
+use super::{Engine, Host, Permit, unix_nanos};
 use crate::{
-    flow::{Hold, Report, Verdict},
+    flow::{BudgetState, Hold, Report, Verdict},
     model::{Call, Origin, Pause, Vendor, VendorCall},
     vendors,
 };
@@ -83,7 +83,11 @@ impl Engine {
             let own = claims.iter().find(|claim| claim.gate == limited);
             if !report.limits.is_empty() {
                 admission.with_budget(limited, now, |budget| {
-                    budget.hear(&report.limits, own, sent_at, now)
+                    budget.hear(&report.limits, own, sent_at, now);
+                    if self.host == Host::Node {
+                        let name = || gates.ledger_name(call, sent, vendor, report).into();
+                        budget.join_ledger(name, now);
+                    }
                 });
             }
             if sent.vendor != vendor && own.is_none() {
@@ -136,18 +140,8 @@ impl Engine {
             (admission, Some(gates)) => gates.states(admission, now),
             _ => Vec::new(),
         });
-        budgets.sort_by(|a, b| {
-            (a.origin.as_str(), &a.bucket, &a.id).cmp(&(b.origin.as_str(), &b.bucket, &b.id))
-        });
+        BudgetState::sort(&mut budgets);
         budgets
-    }
-
-    /// Tells each budget how many nodes spend it, and gives the IDs of those that this one does.
-    pub fn share_budgets(self: &Arc<Self>, crowd_of: impl Fn(&str) -> u32) -> Vec<String> {
-        self.update(|state, now| match state.gates.vendor_gates() {
-            (admission, Some(gates)) => gates.share(admission, crowd_of, now),
-            _ => Vec::new(),
-        })
     }
 
     /// False if there is no such budget.

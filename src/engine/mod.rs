@@ -36,7 +36,6 @@ use tokio::{
     sync::{Notify, oneshot},
     time::Instant,
 };
-pub use vendor_gates::BudgetState;
 
 use self::gates::{Entry, Gates, Ticket};
 use crate::{
@@ -48,6 +47,7 @@ use crate::{
 type Reply = oneshot::Sender<Result<Permit, Refusal>>;
 
 pub struct Engine {
+    host: Host,
     rules: ArcSwap<Rules>,
     state: Mutex<State>,
     /// Tells [`Self::run_timers`] of a deadline before the one that it sleeps for.
@@ -98,6 +98,7 @@ impl Engine {
                 lease_ends: Nanos::MAX,
                 closed: false,
             }),
+            host,
             rules: ArcSwap::default(),
             earlier_deadline: Notify::new(),
             grants_wanted: Notify::new(),

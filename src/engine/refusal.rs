@@ -77,6 +77,12 @@ impl fmt::Display for Refusal {
                     }
                 }
             }
+            Limiter::Vendor if *cause == Cause::NoGrant => {
+                write!(
+                    f,
+                    "this node was not granted room in the vendor's budget in time; Redis is slow"
+                )
+            }
             Limiter::Vendor => {
                 write!(f, "the vendor has said that this budget has nothing left for now")
             }

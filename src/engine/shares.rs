@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::Engine;
-use crate::flow::{GateId, Nanos, ShareAnswer, ShareReport};
+use crate::flow::{GateId, Nanos, Page, ShareAnswer, ShareReport, Stake, Staked};
 
 impl Engine {
     pub async fn until_ledger_needed(&self) {
@@ -37,6 +37,18 @@ impl Engine {
             }
             None => state.gates.admission.ask_shares(None),
         });
+    }
+
+    pub fn budgets_due(self: &Arc<Self>) -> Vec<(GateId, Arc<str>)> {
+        self.update(|state, now| state.gates.admission.budgets_due(now))
+    }
+
+    pub fn offer_stake(self: &Arc<Self>, gate: GateId, page: &Page) -> Option<Stake> {
+        self.update(|state, now| state.gates.admission.offer_stake(gate, page, now))
+    }
+
+    pub fn settle_stake(self: &Arc<Self>, gate: GateId, outcome: Staked) {
+        self.update(|state, now| state.gates.admission.settle_stake(gate, outcome, now));
     }
 
     /// At a stop: gives up every share, and reports what is still in use.

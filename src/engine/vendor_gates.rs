@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{Fingerprints, matched::VENDOR_BUDGET};
 use crate::{
-    flow::{Admission, Claim, Claims, GateId, GateSpec, Left, Limit, Nanos, Report},
+    flow::{Admission, BudgetState, Claim, Claims, GateId, GateSpec, Limit, Nanos, Report},
     model::{Call, Identity, Origin, Pause, Upstream, Vendor, VendorCall},
     vendors::{self, Route},
 };
@@ -42,24 +42,6 @@ struct Budget {
     gate: GateId,
     bucket: Option<Arc<str>>,
     spenders: SmallVec<[(Identity, u64); 1]>,
-}
-
-/// One budget, for people.
-pub struct BudgetState {
-    pub id: String,
-    pub origin: Origin,
-    pub vendor: Vendor,
-    /// Its fingerprint; `None` for calls without one.
-    pub credential: Option<String>,
-    pub bucket: Option<Arc<str>>,
-    pub limits: Vec<Left>,
-    pub paused_for: Option<Nanos>,
-    /// Whether the pause is one that the vendor asked for in so many words.
-    pub is_told_to_wait: bool,
-    pub in_flight: u64,
-    pub waiting: u64,
-    /// Who has made its calls, and how many, the busiest first.
-    pub spenders: Vec<(String, u64)>,
 }
 
 impl VendorGates {
@@ -179,7 +161,7 @@ impl VendorGates {
             spenders.sort_by_key(|(_, calls)| std::cmp::Reverse(*calls));
             Some(BudgetState {
                 id: self.id(origin, key),
-                origin: origin.clone(),
+                origin: origin.to_string(),
                 vendor: of.vendor,
                 credential: match key.0 {
                     0 => None,
@@ -198,20 +180,20 @@ impl VendorGates {
         self.all().filter_map(state).collect()
     }
 
-    /// Tells each budget how many nodes spend it, and gives the IDs of those that this one does.
-    pub fn share<W>(
+    /// What the ledger calls the budget that a reply is about. Discord's buckets go by its own
+    /// hashes, since each node has its own aliases.
+    pub fn ledger_name(
         &self,
-        admission: &mut Admission<W>,
-        crowd_of: impl Fn(&str) -> u32,
-        now: Nanos,
-    ) -> Vec<String> {
-        let share = |(origin, _, key, budget): (&Origin, _, _, &Budget)| {
-            let id = self.id(origin, key);
-            admission
-                .with_budget(budget.gate, now, |budget| budget.share(crowd_of(&id), now))?
-                .then_some(id)
-        };
-        self.all().filter_map(share).collect()
+        call: &Call,
+        sent: &VendorCall,
+        vendor: Vendor,
+        report: &Report,
+    ) -> String {
+        let class = route_of(vendor, call, sent).map_or(WHOLE, |route| {
+            let bucket = report.bucket.as_ref().unwrap_or(&route.bucket);
+            self.fingerprints.of([bucket, "\n", &route.scope].concat())
+        });
+        self.id(&call.origin, (sent.credential, class))
     }
 
     /// False if there is no such budget.

@@ -198,7 +198,7 @@ impl Gate {
     }
 
     pub fn takes_grants(&self) -> bool {
-        self.allowance.is_some() || self.share.is_some()
+        self.allowance.is_some() || self.share.is_some() || matches!(self.meter, Meter::Vendor(_))
     }
 
     /// The units of its share that it cannot give back.

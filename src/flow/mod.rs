@@ -18,7 +18,7 @@ pub use gate::{GateId, GateSpec, Limit, Usage};
 pub use queue::{Rank, Standing};
 pub use rate::{RateSpec, Spent};
 pub use share::{More, ShareAnswer, ShareReport, Shared};
-pub use vendor::{Left, Report, Reported, Unit, VendorBudget};
+pub use vendor::{BudgetState, Left, Page, Report, Reported, Stake, Staked, Unit, VendorBudget};
 
 /// An instant on a monotonic clock that began at Unix time, or a duration, in nanoseconds.
 pub type Nanos = u64;

@@ -54,6 +54,12 @@ impl Queue {
             .map_or(0, |(rank, need)| need.cost.max(1) + self.kept_from(*rank).cost)
     }
 
+    /// What the first parked waiter needs, with the room that is kept before it, and what all do.
+    pub fn needs(&self) -> (Option<Need>, Need) {
+        let first = self.parked.first_key_value();
+        (first.map(|(rank, need)| *need + self.kept_from(*rank)), self.parked_need)
+    }
+
     pub fn first_parked(&self) -> Option<Rank> {
         self.parked.first_key_value().map(|(rank, _)| *rank)
     }

@@ -1,6 +1,6 @@
 //! What a follower has counted in its own process, as it reports it.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
@@ -10,7 +10,7 @@ use super::{
 };
 
 /// Totals since the follower started, the busiest first. Each list has at most 50 entries.
-#[derive(Clone, Debug, Default, Serialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[schema(as = FollowerCounts)]
 pub struct Usage {
     #[schema(required = false)]
@@ -19,7 +19,7 @@ pub struct Usage {
     pub rules: Vec<RuleCounts>,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ResourceCounts {
     /// Only the first 200 bytes are kept.
     pub resource: String,
@@ -29,7 +29,7 @@ pub struct ResourceCounts {
     pub failed: u64,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct RuleCounts {
     pub rule: Name,
     pub passed: u64,

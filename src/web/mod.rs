@@ -21,12 +21,12 @@ use tower::ServiceExt;
 
 pub use self::{
     api::{Difference, DocumentCache},
-    events::{Channels, Seats},
+    events::{Channels, Seats, Transport},
     problem::Problem,
 };
 use crate::{
     auth::{Auth, TrustedProxies},
-    cluster::{NodeInfo, Peers},
+    cluster::{News, NodeInfo, Peers},
     control::Control,
     egress::Secrets,
     engine::Engine,
@@ -55,8 +55,7 @@ pub struct Web {
     pub store: Store,
     pub peers: Arc<Peers>,
     pub own_node: Box<dyn Fn() -> NodeInfo + Send + Sync>,
-    /// Tells other nodes that a budget was forgotten.
-    pub on_lift: Box<dyn Fn(&str) + Send + Sync>,
+    pub tell_peers: Box<dyn Fn(News) + Send + Sync>,
     pub last_look: newcomers::LastLook,
     pub telemetry: Arc<Telemetry>,
     pub readings: Box<dyn Fn() -> Readings + Send + Sync>,

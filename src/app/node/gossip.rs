@@ -1,7 +1,7 @@
 //! What a node tells the others each second, and what it does with their news.
 
 use std::{
-    collections::HashMap,
+    cmp::Reverse,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -9,9 +9,11 @@ use tokio::sync::mpsc;
 
 use crate::{
     app::Parts,
-    cluster::{Channel, News, NodeInfo, RuleNews, Second},
-    model::unix_ms,
+    cluster::{Channel, FollowerNews, News, NodeInfo, RuleNews, Second},
+    control::Report,
+    model::{Name, unix_ms},
     telemetry::{About, Alert, AlertKind, OriginReading, Slice},
+    web::Transport,
 };
 
 /// How many of each kind of thing one node's news holds, and how many calls all nodes' together.
@@ -64,13 +66,12 @@ impl Parts {
             );
         }
         let peers = self.peers.current();
-        let mut crowds = HashMap::<&str, u32>::new();
-        peers
-            .iter()
-            .flat_map(|peer| &peer.budgets)
-            .for_each(|budget| *crowds.entry(budget).or_default() += 1);
-        let budgets =
-            self.engine.share_budgets(|budget| 1 + crowds.get(budget).copied().unwrap_or(0));
+        let mut budgets = self.engine.budgets();
+        budgets.sort_by_key(|it| Reverse((it.paused_for.is_some(), it.in_flight + it.waiting)));
+        budgets.truncate(MOST_TOLD);
+        let follower = |(name, Report { applied, error, counts, at_ms }): (Name, Report)| {
+            FollowerNews { name, applied: applied.to_string(), error, counts, at_ms }
+        };
 
         let config = self.control.snapshot().config;
         let rules = config.flow_rules().map(|rule| (rule, self.telemetry.rule(&rule.name)));
@@ -92,7 +93,9 @@ impl Parts {
             alerts: self.telemetry.alerts.all().into_iter().filter(Alert::is_raised_here).collect(),
             rules: rules.take(MOST_TOLD).collect(),
             allocators: self.ids.marks().take(MOST_TOLD).collect(),
-            budgets: budgets.into_iter().take(MOST_TOLD).collect(),
+            vendor_budgets: budgets,
+            followers: self.control.untold_reports(MOST_TOLD).into_iter().map(follower).collect(),
+            subscribers: Transport::counts(&self.telemetry),
         })));
     }
 
@@ -107,10 +110,21 @@ impl Parts {
                 second.calls.drain(..).for_each(|call| self.telemetry.recent.recall(call));
                 second.alerts.drain(..).for_each(|alert| self.telemetry.alerts.echo(alert));
                 second.allocators.iter().for_each(|(name, (mark, _))| self.ids.hear(name, *mark));
+                for FollowerNews { name, applied, error, counts, at_ms } in
+                    second.followers.drain(..)
+                {
+                    if let Ok(applied) = applied.parse() {
+                        self.control.hear_report(name, Report { applied, error, counts, at_ms });
+                    }
+                }
                 self.peers.hear(*second);
             }
             News::Paused(pauses) => self.engine.restore_pauses(&pauses),
-            News::Lifted(budget) => _ = self.engine.forget_budget(&budget),
+            News::Lifted(budget) => {
+                self.engine.forget_budget(&budget);
+                self.peers.forget_budget(&budget);
+            }
+            News::Forgotten(follower) => _ = self.control.forget_follower(&follower),
             News::Stopped(node) => self.peers.forget(&node),
         }
     }

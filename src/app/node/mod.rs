@@ -3,6 +3,7 @@
 mod estate;
 mod gossip;
 mod sharing;
+mod stakes;
 
 use std::{
     net::SocketAddr,

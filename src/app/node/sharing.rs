@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
-use super::estate::Estate;
+use super::{estate::Estate, stakes};
 use crate::{
     app::{Parts, StartError},
     cluster::{Entry, Ledger, Reply},
@@ -100,6 +100,9 @@ impl Sharing {
             if all {
                 next_look = Instant::now() + LOOK_AT_ALL;
             }
+            let peers = self.nodes.borrow().len().saturating_sub(1) as u32;
+            let ledger = self.away_since.is_none().then_some(&mut self.ledger);
+            stakes::renew(&engine, ledger, peers).await;
             self.exchange(engine.report_shares(all), false).await;
         }
         // The sockets went with the gateway's threads.

@@ -11,8 +11,10 @@ impl<W> Admission<W> {
         now: Nanos,
         step: impl FnOnce(&mut VendorBudget) -> T,
     ) -> Option<T> {
-        let Meter::Vendor(budget) = &mut self.gates.get_mut(id)?.meter else { return None };
+        let gate = self.gates.get_mut(id)?;
+        let Meter::Vendor(budget) = &mut gate.meter else { return None };
         let result = step(budget);
+        self.sharing.note(id, gate);
         self.stir(id, now);
         Some(result)
     }

@@ -53,8 +53,8 @@ impl<W> Admission<W> {
             if gate.room_for(claim, rank, now) == Room::Now {
                 continue;
             }
-            self.sharing.note(claim.gate, gate);
             let room = gate.room(claim.need, gate.queue.ahead_of(rank), now);
+            self.sharing.note(claim.gate, gate);
             let waiting_until = queued.iter().find(|(id, _)| *id == claim.gate).map(|(_, at)| *at);
             let mut deadline =
                 waiting_until.unwrap_or(now.saturating_add(gate.max_wait).min(gives_up));

@@ -1,10 +1,10 @@
 //! Which shared limits to report to the ledger, and what to do with its answers.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::Admission;
 use crate::flow::{
-    GateId, Nanos, ShareAnswer, ShareReport,
+    GateId, Nanos, Page, ShareAnswer, ShareReport, Stake, Staked,
     gate::{Gate, Meter},
 };
 
@@ -15,6 +15,8 @@ const KEEP_SOCKETS: Nanos = 60_000_000_000;
 #[derive(Default)]
 pub(super) struct Sharing {
     unsettled: BTreeSet<GateId>,
+    /// The vendor budgets that this node has a stake in.
+    staked: BTreeSet<GateId>,
     /// The last reports of gates that are gone.
     farewells: Vec<ShareReport>,
     pub is_urgent: bool,
@@ -26,6 +28,11 @@ impl Sharing {
         if let Some(share) = gate.share.as_ref().filter(|share| share.is_unsettled()) {
             self.unsettled.insert(id);
             self.is_urgent |= share.is_urgent();
+        } else if let Meter::Vendor(budget) = &gate.meter
+            && budget.has_stake()
+        {
+            self.staked.insert(id);
+            self.is_urgent |= budget.needs_credit_now();
         }
     }
 
@@ -79,6 +86,30 @@ impl<W> Admission<W> {
         gate.apply_share(now);
         self.sharing.note(id, gate);
         self.stir(id, now);
+    }
+
+    /// The vendor budgets whose pages are to be read now, and their names.
+    pub fn budgets_due(&mut self, now: Nanos) -> Vec<(GateId, Arc<str>)> {
+        let mut due = Vec::new();
+        self.sharing.staked.retain(|id| match self.gates.get(*id).map(|gate| &gate.meter) {
+            Some(Meter::Vendor(budget)) if budget.has_stake() => {
+                due.extend(budget.is_due(now).map(|name| (*id, name)));
+                true
+            }
+            _ => false,
+        });
+        due
+    }
+
+    pub fn offer_stake(&mut self, id: GateId, page: &Page, now: Nanos) -> Option<Stake> {
+        let Gate { meter: Meter::Vendor(budget), queue, .. } = self.gates.get_mut(id)? else {
+            return None;
+        };
+        budget.offer(page, queue.needs(), now)
+    }
+
+    pub fn settle_stake(&mut self, id: GateId, outcome: Staked, now: Nanos) {
+        self.with_budget(id, now, |budget| budget.settle(outcome, now));
     }
 
     /// The ledger wants to hear of this one, or of all.

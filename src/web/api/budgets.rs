@@ -8,8 +8,9 @@ use utoipa::ToSchema;
 
 use super::items::List;
 use crate::{
+    cluster::News,
     control::Rejection,
-    engine::BudgetState,
+    flow::BudgetState,
     model::{Author, Role, Vendor},
     web::{Problem, Shared, Web, extract::Named, guard::User},
 };
@@ -70,7 +71,7 @@ impl From<BudgetState> for Listed {
         let ms = |nanos: u64| nanos.div_ceil(1_000_000);
         Self {
             id,
-            origin: origin.to_string(),
+            origin,
             vendor,
             credential,
             bucket: bucket.as_deref().map(Into::into),
@@ -97,7 +98,11 @@ impl From<BudgetState> for Listed {
 /// What vendors have said is left, and pauses.
 #[utoipa::path(get, path = "/api/v1/budgets", tag = "operations", responses((status = 200, description = "Every budget that is known", body = List<Listed>)))]
 pub async fn list_budgets(web: Shared) -> Json<List<Listed>> {
-    Json(List { items: web.engine.budgets().into_iter().map(Into::into).collect() })
+    Json(List { items: of_all_nodes(&web) })
+}
+
+pub fn of_all_nodes(web: &Web) -> Vec<Listed> {
+    web.peers.budgets(web.engine.budgets()).into_iter().map(Into::into).collect()
 }
 
 /// Forget a budget, which lifts its pause.
@@ -116,10 +121,10 @@ pub fn forget(web: &Web, author: &Author, id: &str) -> Result<(), Rejection> {
     if author.role == Role::Viewer {
         return Err(Rejection::Forbidden { role: author.role, noun: "budget" });
     }
-    if !web.engine.forget_budget(id) {
+    if !(web.engine.forget_budget(id) | web.peers.forget_budget(id)) {
         return Err(Rejection::not_found("budget", id));
     }
-    (web.on_lift)(id);
+    (web.tell_peers)(News::Lifted(id.into()));
     tracing::info!(budget = id, author = author.name, "budget forgotten");
     Ok(())
 }

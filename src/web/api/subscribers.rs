@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use super::revisions::rfc3339;
 use crate::{
+    cluster::News,
     control::{Follower, Rejection, Report},
     model::{
         Author, Invalid, Role, Usage,
@@ -121,5 +122,7 @@ pub fn forget(web: &Web, author: &Author, name: &str) -> Result<(), Rejection> {
     if author.role != Role::Admin {
         return Err(Rejection::Forbidden { role: author.role, noun: "subscriber" });
     }
-    web.control.forget_follower(name)
+    web.control.forget_follower(name)?;
+    (web.tell_peers)(News::Forgotten(name.into()));
+    Ok(())
 }

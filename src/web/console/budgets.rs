@@ -32,7 +32,7 @@ struct BudgetsPage {
 }
 
 pub async fn show(web: Shared, user: User) -> Response {
-    let mut budgets: Vec<Listed> = web.engine.budgets().into_iter().map(Into::into).collect();
+    let mut budgets = budgets::of_all_nodes(&web);
     let more = budgets.len().saturating_sub(MOST_SHOWN);
     if more > 0 {
         budgets.sort_by_key(|budget| budget.paused_for_ms < 1000);

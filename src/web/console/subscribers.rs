@@ -45,8 +45,9 @@ pub async fn show(web: Shared, user: User) -> Response {
         (follower.report.error.is_none(), !follower.lags, is_well(follower))
     });
     followers.truncate(MAX_ROWS);
-    let [streams, polls] = [Transport::Sse, Transport::LongPoll]
-        .map(|transport| transport.gauge(&web.telemetry).get().unsigned_abs());
+    let elsewhere = web.peers.current().into_iter().map(|second| second.subscribers);
+    let [streams, polls] = elsewhere
+        .fold(Transport::counts(&web.telemetry), |sum, more| [sum[0] + more[0], sum[1] + more[1]]);
     let page = SubscribersPage {
         chrome: Chrome::new(&web, &user, Some("subscribers")),
         revision: web.control.snapshot().revision,

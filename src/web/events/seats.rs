@@ -16,6 +16,11 @@ pub enum Transport {
 }
 
 impl Transport {
+    /// The open event streams, and the long polls.
+    pub fn counts(telemetry: &Telemetry) -> [u64; 2] {
+        [Self::Sse, Self::LongPoll].map(|it| it.gauge(telemetry).get().unsigned_abs())
+    }
+
     pub fn gauge(self, telemetry: &Telemetry) -> IntGauge {
         telemetry.subscribers(match self {
             Self::Sse => "sse",

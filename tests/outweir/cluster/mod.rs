@@ -1,5 +1,6 @@
 //! Three real processes on PostgreSQL and Redis, under load and through faults.
 
+mod budgets;
 mod faults;
 mod limits;
 mod nodes;

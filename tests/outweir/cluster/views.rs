@@ -18,6 +18,19 @@ async fn any_console_shows_all_nodes_and_metrics_only_its_own() {
     for (node, calls) in [(0, 0.0), (1, 1.0)] {
         assert_eq!(cluster[node].metric("outweir_calls_total", "").await, calls);
     }
+
+    let report = json!({"applied": cluster[1].revision().await, "counts": {"resources": [{"resource": "mail", "passed": 7}]}});
+    cluster[1].api(Method::PUT, "subscribers/billing").json(&report).reply().await.is(200);
+    let follower =
+        async |node: usize| cluster[node].read("subscribers").await.json()["items"][0].clone();
+    for node in [0, 2] {
+        eventually("the follower shows", async || follower(node).await == follower(1).await).await;
+    }
+    assert_eq!(follower(0).await["counts"]["resources"][0]["passed"], 7);
+    cluster[2].delete("subscribers/billing").await.is(204);
+    for node in 0..3 {
+        eventually("it is forgotten", async || follower(node).await.is_null()).await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

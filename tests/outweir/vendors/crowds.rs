@@ -11,7 +11,7 @@ async fn forty_callers_stay_within(scheme: Scheme) {
     let base = format!("http://{}/up", server.gateway);
     // One reply shows whose scheme it is, so that a slow start cannot blur the counts.
     crowd::call(scheme, &server.http, &base, 1).reply().await.is(200);
-    let tally = crowd::measure(scheme, &vendor, &base).await;
+    let tally = crowd::measure(scheme, &vendor, &[&base]).await;
     assert!(tally.least_used() >= 0.5, "{tally:?}");
     assert!(tally.later.over <= 2 + tally.later.received / 25, "{tally:?}");
 }
@@ -56,7 +56,7 @@ async fn calls_that_wait_for_discords_first_reply_obey_it() {
 async fn the_same_callers_going_direct_are_refused() {
     join_all(Scheme::ALL.map(async |scheme| {
         let vendor = Vendor::start(scheme, SHORT).await;
-        let tally = crowd::measure(scheme, &vendor, &vendor.url).await;
+        let tally = crowd::measure(scheme, &vendor, &[&vendor.url]).await;
         assert!(tally.later.over > 2 + tally.later.received / 25, "{scheme:?}: {tally:?}");
     }))
     .await;

@@ -1,5 +1,5 @@
 //! Vendor budgets with no rule written, against mocks that enforce each vendor's scheme.
 
 mod crowds;
-mod mock;
+pub mod mock;
 mod sdks;

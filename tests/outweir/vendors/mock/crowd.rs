@@ -10,15 +10,18 @@ use super::{Scheme, Tally, Vendor};
 
 const CALLERS: usize = 40;
 
-/// Calls the vendor at `base`, its own URL or the gateway's, until it has measured its span.
-pub async fn measure(scheme: Scheme, vendor: &Vendor, base: &str) -> Tally {
+/// Calls the vendor until it has measured its span. Each call goes to any of `bases`: its own URL, or
+/// gateways'.
+pub async fn measure(scheme: Scheme, vendor: &Vendor, bases: &[&str]) -> Tally {
     let client = Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     let mut callers = JoinSet::new();
     for caller in 0..CALLERS {
-        let (client, base) = (client.clone(), base.to_owned());
+        let client = client.clone();
+        let bases: Vec<_> = bases.iter().map(ToString::to_string).collect();
         callers.spawn(async move {
             loop {
-                let reply = call(scheme, &client, &base, caller).send().await.unwrap();
+                let base = &bases[rand::random_range(0..bases.len())];
+                let reply = call(scheme, &client, base, caller).send().await.unwrap();
                 let (status, told) = (reply.status(), reply.headers().get("retry-after").cloned());
                 let text = reply.text().await.unwrap();
                 if !status.is_success() {
