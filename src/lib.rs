@@ -78,5 +78,7 @@ mod telemetry;
 mod vendors;
 
 mod flow;
+#[cfg(feature = "server")]
+mod socket;
 
 mod model;

@@ -147,7 +147,7 @@ impl Parts {
             store: self.store.clone(),
             peers: self.peers.clone(),
             own_node: Box::new(move || of_node.node.info.lock().clone()),
-            tell_peers: Box::new(move |news| teller.node.tell(news)),
+            tell_peers: Box::new(move |cleared| teller.node.tell_cleared(cleared)),
             last_look: Default::default(),
             stage,
             seats: Seats::new(settings.admin_clients.max_connections, &self.telemetry),

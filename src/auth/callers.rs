@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderName, header, uri::Authority};
 use ipnet::IpNet;
 
 use super::{Auth, after_scheme};
-use crate::model::{Config, Digest, Grant, Identity, Name};
+use crate::model::{Config, Digest, Grant, Identity, Name, headers::seldom};
 
 const TOKEN: HeaderName = HeaderName::from_static("outweir-token");
 const CALLER: HeaderName = HeaderName::from_static("outweir-caller");
@@ -79,8 +79,8 @@ impl Auth {
                 _ => Err(Denial::WrongToken),
             };
         }
-        if headers.contains_key(header::ORIGIN)
-            || headers.get(SEC_FETCH_SITE).is_some_and(|site| site != "none")
+        if seldom(headers, &header::ORIGIN).is_some()
+            || seldom(headers, &SEC_FETCH_SITE).is_some_and(|site| site != "none")
         {
             return Err(Denial::FromWebPage);
         }
@@ -94,7 +94,7 @@ impl Auth {
         if self.admittance.require_token || !self.admittance.on_loopback {
             return Err(Denial::NoToken);
         }
-        let Some(declared) = headers.get(CALLER).filter(|name| !name.is_empty()) else {
+        let Some(declared) = seldom(headers, &CALLER).filter(|name| !name.is_empty()) else {
             return Ok(Identity::Unnamed);
         };
         match str::from_utf8(declared.as_bytes()) {
@@ -106,10 +106,10 @@ impl Auth {
 }
 
 fn presented_token(headers: &HeaderMap) -> Result<Option<Digest>, Denial> {
-    if let Some(token) = headers.get(TOKEN) {
+    if let Some(token) = seldom(headers, &TOKEN) {
         return Ok(Some(Digest::of(token)));
     }
-    let Some(login) = headers.get(header::PROXY_AUTHORIZATION) else { return Ok(None) };
+    let Some(login) = seldom(headers, &header::PROXY_AUTHORIZATION) else { return Ok(None) };
     let basic_password = || {
         let pair = BASE64_STANDARD.decode(after_scheme(login, "basic")?).ok()?;
         pair.splitn(2, |byte| *byte == b':').nth(1).map(Digest::of)
@@ -124,6 +124,11 @@ fn presented_token(headers: &HeaderMap) -> Result<Option<Digest>, Denial> {
 /// Every browser sends `Host`, so a request without one is no web page's.
 fn host_is_loopback(headers: &HeaderMap) -> bool {
     let Some(host) = headers.get(header::HOST) else { return true };
+    let is_port = |rest: &[u8]| rest.iter().all(u8::is_ascii_digit);
+    let usual = [&b"127.0.0.1:"[..], b"localhost:"];
+    if usual.iter().any(|start| host.as_bytes().strip_prefix(*start).is_some_and(is_port)) {
+        return true;
+    }
     let Ok(authority) = Authority::try_from(host.as_bytes()) else { return false };
     let host = authority.host().trim_matches(['[', ']']);
     let last_label = || host.trim_end_matches('.').rsplit('.').next().unwrap_or_default();

@@ -2,10 +2,12 @@
 
 mod budgets;
 mod channel;
+mod deeds;
 mod ledger;
 mod news;
 
 pub use channel::Channel;
+pub use deeds::{Cleared, Deed, Deeds};
 pub use ledger::{Entry, Ledger, Reply};
 pub use news::{FollowerNews, News, NodeInfo, Peers, RuleNews, Second};
 pub use redis::RedisError;

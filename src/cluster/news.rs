@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Deed;
 use crate::{
     flow::{BreakerState, BudgetState, Usage},
     model::{self, Mark, Name, Pause, unix_ms},
@@ -21,10 +22,7 @@ const FORGET_AFTER_MS: u64 = 300_000;
 pub enum News {
     Second(Box<Second>),
     Paused(Vec<Pause>),
-    /// A budget's ID.
-    Lifted(String),
-    /// A follower's name.
-    Forgotten(String),
+    Done(Deed),
     /// A node's ID.
     Stopped(String),
 }
@@ -42,7 +40,8 @@ pub struct Second {
     /// Each allocator's mark, and the IDs a second that this node draws.
     pub allocators: HashMap<Name, (Mark, f64)>,
     pub vendor_budgets: Vec<BudgetState>,
-    /// The reports that have come to it since its last news.
+    pub deeds: Vec<Deed>,
+    /// The reports that have come to it since its last news, and a few older ones.
     pub followers: Vec<FollowerNews>,
     /// Its open event streams, and its long polls.
     pub subscribers: [u64; 2],

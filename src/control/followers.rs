@@ -2,7 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use parking_lot::Mutex;
@@ -16,6 +19,8 @@ use crate::{
 const MAX_FOLLOWERS: usize = 10_000;
 /// Counts are far larger than the rest of a report, so fewer followers' are kept.
 const MAX_WITH_COUNTS: usize = 1000;
+/// In each piece of news, for nodes that missed them.
+const RETOLD: usize = 50;
 const FORGET_AFTER_MS: i64 = 24 * 3600 * 1000;
 /// How long a follower has to apply a revision before it is said to lag.
 const GRACE_MS: i64 = 30_000;
@@ -42,6 +47,8 @@ pub(super) struct Followers {
     reports: Mutex<BTreeMap<Name, Report>>,
     /// Those who have reported here since the other nodes were last told.
     untold: Mutex<BTreeSet<Name>>,
+    /// How far the retelling of all reports has come.
+    retold: AtomicUsize,
 }
 
 impl Followers {
@@ -109,22 +116,34 @@ impl Control {
         Ok(Follower::new(name, report, &snapshot, now_ms))
     }
 
-    /// For the other nodes, the oldest first. Each is given once.
-    pub fn untold_reports(&self, most: usize) -> Vec<(Name, Report)> {
+    /// For the other nodes: the `most` oldest that are new, and a few of all, without counts.
+    pub fn reports_to_tell(&self, most: usize) -> Vec<(Name, Report)> {
         let (reports, mut untold) = (self.followers.reports.lock(), self.followers.untold.lock());
         let mut told: Vec<_> = untold.iter().filter_map(|it| reports.get_key_value(it)).collect();
         told.sort_by_key(|(_, report)| report.at_ms);
         told.truncate(most);
         told.iter().for_each(|(name, _)| _ = untold.remove(*name));
-        told.into_iter().map(|(name, report)| (name.clone(), report.clone())).collect()
+        let from = self.followers.retold.fetch_add(RETOLD, Relaxed) % reports.len().max(1);
+        let again = reports.iter().cycle().skip(from).take(RETOLD.min(reports.len()));
+        let again = again
+            .filter(|(name, _)| !untold.contains(*name))
+            .map(|(name, report)| (name.clone(), Report { counts: None, ..report.clone() }));
+        told.into_iter().map(|(name, report)| (name.clone(), report.clone())).chain(again).collect()
     }
 
     /// A report that came to another node.
     pub fn hear_report(&self, name: Name, report: Report) {
-        let known = self.followers.reports.lock().get(&name).map(|known| known.at_ms);
-        if known < Some(report.at_ms) {
+        // A retold report has no counts, and can come before the one that has.
+        let age = |report: &Report| (report.at_ms, report.counts.is_some());
+        let known = self.followers.reports.lock().get(&name).map(age);
+        if known < Some(age(&report)) {
             let _ = self.followers.put(name, report);
         }
+    }
+
+    /// Unless it has reported since.
+    pub fn forget_report(&self, name: &str, as_of_ms: i64) {
+        self.followers.reports.lock().retain(|it, report| **it != *name || report.at_ms > as_of_ms);
     }
 
     /// In the order of their names. Those long silent are forgotten here.

@@ -20,27 +20,26 @@ pub struct Exchange {
     pub upload: UploadProgress,
 }
 
-type Answered = (Response<Incoming>, Exchange);
+type Answered = (Response<Incoming>, Box<Exchange>);
 
-/// A failed attempt, and the same request again if sending it twice is harmless.
-type Failed = (Failure, Option<Box<Request<Upload>>>);
+/// A failed attempt, and whether the request is there again, since sending it twice is harmless.
+type Failed = (Failure, bool);
 
 impl Egress {
     pub(super) async fn exchange(
         &self,
         target: &Target<'_>,
-
         wanted: Wanted<'_>,
-        request: Request<Upload>,
+        request: &mut Request<Upload>,
         record: &mut CallRecord,
     ) -> Result<Answered, Failure> {
         self.pool.check_literal(wanted.origin, wanted.trusted).map_err(DialError::from)?;
         match self.attempt(target, &wanted, request, record).await {
             Ok(answered) => Ok(answered),
-            Err((failure, None)) => Err(failure),
-            Err((first_failure, Some(again))) => {
+            Err((failure, false)) => Err(failure),
+            Err((first_failure, true)) => {
                 let fresh = Wanted { fresh: true, ..wanted };
-                let repeat = Box::pin(self.attempt(target, &fresh, *again, record));
+                let repeat = Box::pin(self.attempt(target, &fresh, request, record));
                 // Whatever stops the repeat, the first attempt was written: its outcome stands.
                 repeat.await.map_err(|_| first_failure)
             }
@@ -50,24 +49,23 @@ impl Egress {
     async fn attempt(
         &self,
         target: &Target<'_>,
-
         wanted: &Wanted<'_>,
-        mut request: Request<Upload>,
+        request: &mut Request<Upload>,
         record: &mut CallRecord,
     ) -> Result<Answered, Failed> {
         let stamp = stamp::Pending::prepare(&self.ids, target, request.headers()).await;
-        let mut stamp = stamp.map_err(|error| (error.into(), None))?;
-        let mut permit = self.admit(target, record).await.map_err(|f| (f, None))?;
+        let mut stamp = stamp.map_err(|error| (error.into(), false))?;
+        let mut permit = self.admit(target, record).await.map_err(|f| (f, false))?;
         let mut on_write = spending(&mut permit);
         let patience = target.upstream.map_or(Upstream::DEFAULT_TIMEOUT, |u| u.response_timeout);
         let upload = request.body().progress();
         loop {
             let lease = self.pool.checkout(wanted).await;
             let mut lease =
-                lease.map_err(|error| (Failure::from(error).told_to(&mut permit), None))?;
+                lease.map_err(|error| (Failure::from(error).told_to(&mut permit), false))?;
             let reused = lease.is_reused();
             if !reused && target.client.has_left() {
-                return Err((Failure::CallerLeft, None));
+                return Err((Failure::CallerLeft, false));
             }
             if self.engine.is_paused(&permit) {
                 // The vendor asked for a pause while this call was dialling, so it waits like any other.
@@ -75,7 +73,7 @@ impl Egress {
                 drop((on_write, permit));
                 permit = Box::pin(self.admit(target, record))
                     .await
-                    .map_err(|failure| (failure, None))?;
+                    .map_err(|failure| (failure, false))?;
                 on_write = spending(&mut permit);
                 continue;
             }
@@ -83,15 +81,15 @@ impl Egress {
                 stamp
                     .apply(target, request.headers_mut())
                     .await
-                    .map_err(|error| (error.into(), None))?;
+                    .map_err(|error| (error.into(), false))?;
             }
             record.id = target
                 .stamp
                 .get()
                 .map(|id| String::from_utf8_lossy(&id.as_bytes()[..id.len().min(128)]).into());
-            let again = reused.then(|| replay_of(&request)).flatten();
+            let mut copy = reused.then(|| replay_of(request)).flatten();
             permit.sending();
-            let (failure, again) = match lease.send(request, on_write, patience.duration()).await {
+            let failure = match lease.send(request, on_write, patience.duration()).await {
                 Ok(response) => {
                     permit.answered(response.status().as_u16());
                     self.engine.hear(
@@ -100,38 +98,31 @@ impl Egress {
                         response.status(),
                         response.headers(),
                     );
-                    return Ok((response, Exchange { lease, permit, upload }));
+                    return Ok((response, Box::new(Exchange { lease, permit, upload })));
                 }
-                Err(SendError::Unwritten { request: Some(unwritten), on_write: unspent })
-                    if reused =>
-                {
-                    (request, on_write) = (*unwritten, unspent);
-                    continue;
-                }
-                Err(SendError::Unwritten { on_write: unspent, .. }) => match again {
-                    Some(copy) => {
-                        (request, on_write) = (copy, unspent);
-                        continue;
+                Err(SendError::Unwritten { request: unwritten, on_write: unspent }) => {
+                    match unwritten.filter(|_| reused).map(|it| *it).or(copy.take()) {
+                        Some(unsent) => {
+                            (*request, on_write) = (unsent, unspent);
+                            continue;
+                        }
+                        None => Failure::ClosedBeforeWrite,
                     }
-                    None => (Failure::ClosedBeforeWrite, None),
-                },
-                Err(SendError::TimedOut) => (Failure::NoReplyIn(patience), None),
-                Err(SendError::Broken(_)) if upload.was_broken_by_caller() => {
-                    (Failure::UploadBroke, None)
                 }
-                Err(SendError::Broken(error)) => {
-                    let again = again
-                        .filter(|_| !error.is_parse() && target.stamp.get().is_none())
-                        .map(Box::new);
-                    (Failure::NoReply(error), again)
-                }
+                Err(SendError::TimedOut) => Failure::NoReplyIn(patience),
+                Err(SendError::Broken(_)) if upload.was_broken_by_caller() => Failure::UploadBroke,
+                Err(SendError::Broken(error)) => Failure::NoReply(error),
             };
             record.took = Some(permit.admitted().elapsed());
+            let was_cut_off = matches!(&failure, Failure::NoReply(error) if !error.is_parse());
             // A kept socket that closes under a call that is then repeated is no fault of the upstream.
-            return Err((
-                if again.is_some() { failure } else { failure.told_to(&mut permit) },
-                again,
-            ));
+            return Err(match copy.filter(|_| was_cut_off && target.stamp.get().is_none()) {
+                Some(copy) => {
+                    *request = copy;
+                    (failure, true)
+                }
+                None => (failure.told_to(&mut permit), false),
+            });
         }
     }
 }

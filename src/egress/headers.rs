@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::{Secrets, Target, secrets::SecretError};
 use crate::model::{
     HeaderSource,
-    headers::{LOGIN_COOKIE, stays_behind},
+    headers::{LOGIN_COOKIE, seldom, stays_behind},
 };
 
 /// The protocol that the caller wants to switch to, if the gateway passes it on.
@@ -14,7 +14,7 @@ use crate::model::{
 /// Java's client offers `h2c`, and Apache's offers TLS, on every plain connection. Later calls
 /// would travel inside the upgraded socket, unseen by any rule, so such offers are dropped.
 pub fn upgrade_wanted(headers: &HeaderMap) -> Option<HeaderValue> {
-    let protocols = headers.get(header::UPGRADE)?;
+    let protocols = seldom(headers, &header::UPGRADE)?;
     let carries_http = |protocol: &str| {
         let name = protocol.trim().split('/').next().unwrap_or_default();
         ["h2c", "h2", "http", "tls"].iter().any(|word| name.eq_ignore_ascii_case(word))
@@ -34,11 +34,9 @@ pub fn prepare_request<B>(
     let headers = request.headers_mut();
     drop_hop_by_hop(headers);
     // The gateway itself tells the caller to continue, once the call is on its way.
-    headers.remove(header::EXPECT);
+    edit_values(headers, header::EXPECT, |_| None);
     edit_values(headers, header::COOKIE, without_login_cookie);
-    if let Ok(host) = HeaderValue::from_str(target.call.origin.authority()) {
-        headers.insert(header::HOST, host);
-    }
+    headers.insert(header::HOST, target.call.origin.host_header().clone());
     if let Some(protocols) = upgrade {
         ask_upgrade(headers, protocols.clone());
     }
@@ -61,8 +59,7 @@ pub fn prepare_response<B>(response: &mut Response<B>) {
     let headers = response.headers_mut();
     drop_hop_by_hop(headers);
     // The gateway frames the body anew for its own caller. Other codings describe the bytes.
-    if headers
-        .get(header::TRANSFER_ENCODING)
+    if seldom(headers, &header::TRANSFER_ENCODING)
         .is_some_and(|c| c.as_bytes().eq_ignore_ascii_case(b"chunked"))
     {
         headers.remove(header::TRANSFER_ENCODING);
@@ -85,7 +82,8 @@ fn connection_options(headers: &HeaderMap) -> impl Iterator<Item = &str> {
 fn drop_hop_by_hop(headers: &mut HeaderMap) {
     let mut dropped: SmallVec<[HeaderName; 4]> =
         headers.keys().filter(|name| stays_behind(name)).cloned().collect();
-    if !dropped.is_empty() {
+    let names_others = |value: &HeaderValue| value != "keep-alive" && value != "close";
+    if headers.iter().any(|(name, value)| name == header::CONNECTION && names_others(value)) {
         let named = connection_options(headers).filter(|option| headers.contains_key(*option));
         // Without this header hyper would send a GET's chunked body as no body.
         dropped.extend(
@@ -94,7 +92,7 @@ fn drop_hop_by_hop(headers: &mut HeaderMap) {
                 .filter(|name| name != header::TRANSFER_ENCODING),
         );
     }
-    if headers.contains_key(header::TRANSFER_ENCODING) {
+    if seldom(headers, &header::TRANSFER_ENCODING).is_some() {
         dropped.push(header::CONTENT_LENGTH);
     }
     for name in dropped {
@@ -103,12 +101,13 @@ fn drop_hop_by_hop(headers: &mut HeaderMap) {
 }
 
 /// Replaces each value of a header with what `edit` makes of it, if anything.
+#[inline]
 pub fn edit_values(
     headers: &mut HeaderMap,
     name: HeaderName,
     edit: impl Fn(&HeaderValue) -> Option<HeaderValue>,
 ) {
-    if headers.contains_key(&name) {
+    if seldom(headers, &name).is_some() {
         let edited: Vec<_> = headers.get_all(&name).iter().filter_map(edit).collect();
         headers.remove(&name);
         headers.extend(edited.into_iter().map(|value| (name.clone(), value)));

@@ -31,7 +31,7 @@ use crate::{
     ids::Ids,
     listen::Client,
     model::{Call, Identity, Scheme, Upstream, write_resource},
-    pool::{Pool, Wanted},
+    pool::{Pool, Upload, Wanted},
     telemetry::{About, AlertKind, CallRecord, Labels, Outcome, Telemetry, UNROUTED},
 };
 
@@ -89,21 +89,19 @@ impl Egress {
         let mut record = self.begin(target, trusted);
         let upgrade = headers::upgrade_wanted(request.headers())
             .map(|to| (to, hyper::upgrade::on(&mut request)));
+        let (head, body) = request.into_parts();
+        let mut request = Request::from_parts(head, Upload::default());
         let exchange = async {
-            let mut request = self.inspect(target, request).await?;
-            headers::prepare_request(
-                &mut request,
-                target,
-                upgrade.as_ref().map(|(to, _)| to),
-                &self.secrets,
-            )?;
+            *request.body_mut() = self.inspect(target, request.headers(), body).await?;
+            let protocols = upgrade.as_ref().map(|(to, _)| to);
+            headers::prepare_request(&mut request, target, protocols, &self.secrets)?;
             target.read_credential(request.headers());
             let is_https = target.call.origin.scheme() == Scheme::Https;
             let settings = target.upstream.and_then(|upstream| upstream.tls.as_ref());
             let tls = is_https.then(|| self.tls.config(settings, &self.secrets)).transpose()?;
 
             let wanted = Wanted { tls: tls.as_ref(), ..target.wanted(trusted) };
-            self.exchange(target, wanted, request, &mut record).await
+            self.exchange(target, wanted, &mut request, &mut record).await
         };
         let (mut response, exchange) = match exchange.await {
             Ok(answered) => answered,

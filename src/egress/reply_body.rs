@@ -14,7 +14,7 @@ use crate::telemetry::{CallRecord, Outcome};
 
 /// All that a call holds. Dropping it closes the socket, frees the slots and counts `aborted`.
 pub struct Held {
-    pub exchange: Exchange,
+    pub exchange: Box<Exchange>,
     pub record: CallRecord,
 }
 
@@ -55,7 +55,7 @@ impl ReplyBody {
 
     fn finish(&mut self) {
         let Some(Held { exchange, mut record }) = self.held.take() else { return };
-        let Exchange { lease, permit, upload } = exchange;
+        let Exchange { lease, permit, upload } = *exchange;
         let (admitted, now) = (permit.admitted(), Instant::now());
         if upload.is_whole() {
             lease.keep_socket(now)

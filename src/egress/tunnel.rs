@@ -25,7 +25,7 @@ impl Egress {
         let trusted = target.is_trusted();
         let mut record = self.begin(target, trusted);
         let open = async {
-            target.read_values(request.headers(), None, Body::Other)?;
+            target.read_values(request.headers(), Body::Other)?;
             self.pool.check_literal(&target.call.origin, trusted).map_err(DialError::from)?;
             let mut permit = self.admit(target, &mut record).await?;
             let socket = self.pool.tunnel(&Wanted { fresh: true, ..target.wanted(trusted) }).await;

@@ -1,8 +1,6 @@
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use http::{HeaderMap, HeaderName};
 use smallvec::SmallVec;
 
@@ -14,7 +12,7 @@ use crate::{
     flow::Standing,
     model::{
         Call, Config, ConnectionRule, FlowRule, Identity, Mode, Name, Origin, Policy, Scope,
-        SelectorIndex, Upstream,
+        SelectorIndex, Upstream, headers::seldom,
     },
     telemetry::RuleCounters,
 };
@@ -107,6 +105,9 @@ impl Rules {
 
     /// The names in `Outweir-Resource`. An upstream's would spend the budget of calls not made.
     pub fn names_in(&self, headers: &HeaderMap) -> Vec<Name> {
+        if seldom(headers, &RESOURCE).is_none() {
+            return Vec::new();
+        }
         let lists = headers.get_all(RESOURCE).into_iter().filter_map(|list| list.to_str().ok());
         let names =
             lists.flat_map(|list| list.split(',')).filter_map(|name| name.trim().parse().ok());

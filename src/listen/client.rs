@@ -16,6 +16,7 @@ use tokio::{
 };
 
 use super::ClientLimits;
+use crate::socket::poll_write_pieces;
 
 /// One accepted connection. It keeps its seat until the last user, a tunnel perhaps, lets go.
 pub struct Client {
@@ -137,7 +138,7 @@ impl AsyncWrite for ClientIo {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.0.state.lock().write(|stream| stream.poll_write_vectored(cx, bufs))
+        self.0.state.lock().write(|stream| poll_write_pieces(stream, cx, bufs))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -1,6 +1,6 @@
 //! What Outweir knows about header names.
 
-use http::HeaderName;
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// The console's login cookie. Browsers send cookies to every port of a host, the gateway's too.
 pub const LOGIN_COOKIE: &str = "outweir_login";
@@ -46,6 +46,12 @@ pub fn is_credential(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let harmless = HARMLESS_KEYS.iter().any(|word| name.contains(word));
     (name.ends_with("key") && !harmless) || ENDINGS.iter().any(|word| name.ends_with(word))
+}
+
+/// For a header that is seldom there: a walk past the few that are costs less than hashing its name.
+#[inline]
+pub fn seldom<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a HeaderValue> {
+    headers.keys().any(|given| given == name).then(|| headers.get(name)).flatten()
 }
 
 #[cfg(test)]

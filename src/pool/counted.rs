@@ -14,6 +14,7 @@ use tokio::{
 };
 
 use super::origin::OriginPool;
+use crate::socket::poll_write_pieces;
 
 /// How long a closed socket still counts, unless the peer closes its end sooner.
 pub const LINGER: Duration = Duration::from_millis(250);
@@ -117,7 +118,7 @@ impl AsyncWrite for Counted {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.with(|stream| stream.poll_write_vectored(cx, bufs))
+        self.with(|stream| poll_write_pieces(stream, cx, bufs))
     }
 
     fn is_write_vectored(&self) -> bool {

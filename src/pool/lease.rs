@@ -1,5 +1,12 @@
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    mem::take,
+    net::SocketAddr,
+    pin::{Pin, pin},
+    sync::Arc,
+    time::Duration,
+};
 
+use futures_util::future::{Either, select};
 use http::{Request, Response};
 use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
@@ -7,7 +14,7 @@ use rustls::ClientConfig;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     task::AbortHandle,
-    time::{Instant, timeout},
+    time::{Instant, Sleep, sleep, timeout},
 };
 
 use super::{
@@ -29,6 +36,8 @@ pub struct Socket {
     opened: Instant,
     /// When its last call ended, and the times that held for that call.
     rested: Option<(Instant, SocketTimes)>,
+    /// Moving one timer on costs less than setting one for each call.
+    reply_due: Pin<Box<Sleep>>,
 }
 
 impl Socket {
@@ -70,19 +79,23 @@ pub enum SendError {
 /// A call's hold on a socket. Dropping it closes the socket; [`Self::keep_socket`] does not.
 pub struct Lease {
     home: Arc<OriginPool>,
-    socket: Option<Socket>,
+    socket: Option<Box<Socket>>,
     times: SocketTimes,
     dialling: bool,
     keep: bool,
 }
 
 impl Lease {
-    pub(super) fn new(home: Arc<OriginPool>, socket: Option<Socket>, times: SocketTimes) -> Self {
+    pub(super) fn new(
+        home: Arc<OriginPool>,
+        socket: Option<Box<Socket>>,
+        times: SocketTimes,
+    ) -> Self {
         Self { home, dialling: socket.is_none(), socket, times, keep: false }
     }
 
     pub(super) fn dialled(&mut self) {
-        if std::mem::take(&mut self.dialling) {
+        if take(&mut self.dialling) {
             self.home.dialled(self.socket.as_ref().map(|socket| socket.driver.clone()));
         }
     }
@@ -101,7 +114,7 @@ impl Lease {
         let handshake = http1::handshake(wire).await;
         let (sender, connection) =
             handshake.map_err(|e| DialError::Connect(std::io::Error::other(e)))?;
-        self.socket = Some(Socket {
+        self.socket = Some(Box::new(Socket {
             sender,
             driver: tokio::spawn(connection.with_upgrades()).abort_handle(),
             tripwire,
@@ -109,7 +122,8 @@ impl Lease {
             is_public: destination::is_public(peer.ip()),
             opened: Instant::now(),
             rested: None,
-        });
+            reply_due: Box::pin(sleep(Duration::ZERO)),
+        }));
         self.dialled();
         Ok(())
     }
@@ -129,24 +143,26 @@ impl Lease {
         self.socket.as_ref().is_some_and(|socket| socket.rested.is_some())
     }
 
+    /// Takes the request.
     pub async fn send(
         &mut self,
-        request: Request<Upload>,
+        request: &mut Request<Upload>,
         on_write: OnWrite,
         patience: Duration,
     ) -> Result<Response<Incoming>, SendError> {
-        let Some(socket) = &mut self.socket else {
-            return Err(SendError::Unwritten { request: Some(request.into()), on_write });
+        let Some(socket) = self.socket.as_deref_mut() else {
+            return Err(SendError::Unwritten { request: Some(take(request).into()), on_write });
         };
         socket.tripwire.arm(on_write);
-        let (request, failure) =
-            match timeout(patience, socket.sender.try_send_request(request)).await {
-                Ok(Ok(response)) => return Ok(response),
-                Ok(Err(mut error)) => {
-                    (error.take_message().map(Box::new), SendError::Broken(error.into_error()))
-                }
-                Err(_) => (None, SendError::TimedOut),
-            };
+        socket.reply_due.as_mut().reset(Instant::now() + patience);
+        let reply = pin!(socket.sender.try_send_request(take(request)));
+        let (request, failure) = match select(reply, socket.reply_due.as_mut()).await {
+            Either::Left((Ok(response), _)) => return Ok(response),
+            Either::Left((Err(mut error), _)) => {
+                (error.take_message().map(Box::new), SendError::Broken(error.into_error()))
+            }
+            Either::Right(_) => (None, SendError::TimedOut),
+        };
         Err(socket
             .tripwire
             .revoke()

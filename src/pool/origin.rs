@@ -42,7 +42,10 @@ struct State {
     leased: u64,
     dialling: u64,
     /// Longest idle first.
-    idle: Vec<Socket>,
+    #[expect(clippy::vec_box, reason = "each call takes one out and puts it back")]
+    idle: Vec<Box<Socket>>,
+    /// Whether a call may be waiting for one.
+    is_awaited: bool,
     drivers: Vec<AbortHandle>,
 }
 
@@ -93,6 +96,7 @@ impl OriginPool {
             state.leased += 1;
             return Some(Taken::Idle(Lease::new(self.clone(), Some(socket), wanted.times)));
         }
+        state.is_awaited |= state.open >= state.cap;
         (state.open < state.cap).then(|| {
             state.open += 1;
             state.leased += 1;
@@ -108,7 +112,7 @@ impl OriginPool {
     }
 
     /// Ends a lease, keeping its socket if there is one and there is room.
-    pub fn give_back(&self, socket: Option<Socket>) {
+    pub fn give_back(&self, socket: Option<Box<Socket>>) {
         let mut state = self.state.lock();
         state.leased -= 1;
         let Some(socket) = socket else { return };
@@ -116,8 +120,9 @@ impl OriginPool {
             && self.idle_room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_ok()
         {
             state.idle.push(socket);
-            drop(state);
-            self.changed.notify_waiters();
+            if std::mem::take(&mut state.is_awaited) {
+                self.changed.notify_waiters();
+            }
         }
     }
 

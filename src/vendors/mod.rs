@@ -70,7 +70,8 @@ pub fn of_host(host: &str) -> Option<Vendor> {
 
 /// The vendor whose scheme a reply's headers follow.
 pub fn detect(headers: &HeaderMap) -> Option<Vendor> {
-    if !headers.keys().any(|name| name.as_str().contains("ratelimit")) {
+    let is_about_limits = |name: &str| name.as_bytes().windows(9).any(|it| it == b"ratelimit");
+    if !headers.keys().any(|name| is_about_limits(name.as_str())) {
         return None;
     }
     // Discord's names include GitHub's, and some of Anthropic's replies carry OpenAI's too.

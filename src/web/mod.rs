@@ -26,7 +26,7 @@ pub use self::{
 };
 use crate::{
     auth::{Auth, TrustedProxies},
-    cluster::{News, NodeInfo, Peers},
+    cluster::{Cleared, NodeInfo, Peers},
     control::Control,
     egress::Secrets,
     engine::Engine,
@@ -55,7 +55,7 @@ pub struct Web {
     pub store: Store,
     pub peers: Arc<Peers>,
     pub own_node: Box<dyn Fn() -> NodeInfo + Send + Sync>,
-    pub tell_peers: Box<dyn Fn(News) + Send + Sync>,
+    pub tell_peers: Box<dyn Fn(Cleared) + Send + Sync>,
     pub last_look: newcomers::LastLook,
     pub telemetry: Arc<Telemetry>,
     pub readings: Box<dyn Fn() -> Readings + Send + Sync>,

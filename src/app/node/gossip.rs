@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 
 use crate::{
     app::Parts,
-    cluster::{Channel, FollowerNews, News, NodeInfo, RuleNews, Second},
+    cluster::{Channel, Cleared, Deed, FollowerNews, News, NodeInfo, RuleNews, Second},
     control::Report,
     model::{Name, unix_ms},
     telemetry::{About, Alert, AlertKind, OriginReading, Slice},
@@ -94,7 +94,8 @@ impl Parts {
             rules: rules.take(MOST_TOLD).collect(),
             allocators: self.ids.marks().take(MOST_TOLD).collect(),
             vendor_budgets: budgets,
-            followers: self.control.untold_reports(MOST_TOLD).into_iter().map(follower).collect(),
+            deeds: self.node.deeds.all(),
+            followers: self.control.reports_to_tell(MOST_TOLD).into_iter().map(follower).collect(),
             subscribers: Transport::counts(&self.telemetry),
         })));
     }
@@ -110,22 +111,36 @@ impl Parts {
                 second.calls.drain(..).for_each(|call| self.telemetry.recent.recall(call));
                 second.alerts.drain(..).for_each(|alert| self.telemetry.alerts.echo(alert));
                 second.allocators.iter().for_each(|(name, (mark, _))| self.ids.hear(name, *mark));
-                for FollowerNews { name, applied, error, counts, at_ms } in
-                    second.followers.drain(..)
-                {
-                    if let Ok(applied) = applied.parse() {
-                        self.control.hear_report(name, Report { applied, error, counts, at_ms });
-                    }
-                }
+                second.followers.drain(..).for_each(|follower| self.hear_follower(follower));
+                let deeds = std::mem::take(&mut second.deeds);
                 self.peers.hear(*second);
+                deeds.iter().for_each(|deed| self.hear_deed(deed));
             }
             News::Paused(pauses) => self.engine.restore_pauses(&pauses),
-            News::Lifted(budget) => {
-                self.engine.forget_budget(&budget);
-                self.peers.forget_budget(&budget);
-            }
-            News::Forgotten(follower) => _ = self.control.forget_follower(&follower),
+            News::Done(deed) => self.hear_deed(&deed),
             News::Stopped(node) => self.peers.forget(&node),
+        }
+    }
+
+    fn hear_follower(&self, FollowerNews { name, applied, error, counts, at_ms }: FollowerNews) {
+        let cleared = Cleared::Follower(name.to_string());
+        if let Ok(applied) = applied.parse()
+            && !self.node.deeds.has_cleared_since(&cleared, at_ms as u64)
+        {
+            self.control.hear_report(name, Report { applied, error, counts, at_ms });
+        }
+    }
+
+    fn hear_deed(&self, deed: &Deed) {
+        match &deed.cleared {
+            _ if !self.node.deeds.add(deed) => {}
+            Cleared::Follower(name) => self.control.forget_report(name, deed.at_ms as i64),
+            // What this node knows of the budget, it has learnt since.
+            Cleared::Budget(_) if deed.at_ms < self.telemetry.started_ms => {}
+            Cleared::Budget(id) => {
+                self.engine.forget_budget(id);
+                self.peers.forget_budget(id);
+            }
         }
     }
 

@@ -19,7 +19,10 @@ use tokio::{
 
 use self::sharing::Sharing;
 use super::{Parts, StartError};
-use crate::cluster::{News, NodeInfo, Redis};
+use crate::{
+    cluster::{Cleared, Deed, Deeds, News, NodeInfo, Redis},
+    model::unix_ms,
+};
 
 /// Who this server is.
 pub struct Node {
@@ -30,6 +33,7 @@ pub struct Node {
     pub info: Mutex<NodeInfo>,
     pub is_draining: AtomicBool,
     is_without_redis: AtomicBool,
+    deeds: Deeds,
     news: Option<mpsc::Sender<News>>,
     untold: Mutex<Option<mpsc::Receiver<News>>>,
 }
@@ -45,6 +49,7 @@ impl Node {
             info: Mutex::default(),
             is_draining: false.into(),
             is_without_redis: false.into(),
+            deeds: Deeds::default(),
             news,
             untold: untold.into(),
         }
@@ -52,6 +57,12 @@ impl Node {
 
     pub fn is_alone(&self) -> bool {
         self.news.is_none()
+    }
+
+    pub fn tell_cleared(&self, cleared: Cleared) {
+        let deed = Deed { cleared, at_ms: unix_ms() };
+        self.deeds.add(&deed);
+        self.tell(News::Done(deed));
     }
 
     /// News that cannot go at once is dropped.

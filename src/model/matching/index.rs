@@ -1,5 +1,4 @@
-use std::collections::HashMap;
-
+use foldhash::{HashMap, HashMapExt};
 use http::Method;
 
 use super::{Call, Origin, Scheme, Scope, Segment, Selector, path};

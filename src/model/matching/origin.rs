@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use http::HeaderValue;
 use url::{Host, Url};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,6 +45,7 @@ struct Parts {
     host: String,
     ip: Option<IpAddr>,
     port: u16,
+    host_header: HeaderValue,
 }
 
 impl Origin {
@@ -71,7 +73,9 @@ impl Origin {
             _ if port == scheme.default_port() => format!("{}://{host}", scheme.as_str()),
             _ => format!("{}://{host}:{port}", scheme.as_str()),
         };
-        Ok(Self(Arc::new(Parts { text, scheme, host, ip, port })))
+        let authority = &text[scheme.as_str().len() + "://".len()..];
+        let host_header = HeaderValue::from_str(authority).map_err(|_| BAD_HOST)?;
+        Ok(Self(Arc::new(Parts { text, scheme, host, ip, port, host_header })))
     }
 
     pub fn of_url(url: &Url) -> Result<Self, String> {
@@ -113,11 +117,15 @@ impl Origin {
     pub fn authority(&self) -> &str {
         &self.0.text[self.scheme().as_str().len() + "://".len()..]
     }
+
+    pub fn host_header(&self) -> &HeaderValue {
+        &self.0.host_header
+    }
 }
 
 impl PartialEq for Origin {
     fn eq(&self, other: &Self) -> bool {
-        self.as_str() == other.as_str()
+        Arc::ptr_eq(&self.0, &other.0) || self.as_str() == other.as_str()
     }
 }
 

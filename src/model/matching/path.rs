@@ -10,12 +10,24 @@ const ESCAPED: &AsciiSet =
 
 /// The one spelling used for matching: `/a/b`, or empty for the root.
 pub fn canonical(path: &str) -> String {
+    if is_plain(path) && path.starts_with('/') && !path.ends_with('/') {
+        return path.to_owned();
+    }
     let mut out = String::with_capacity(path.len());
     for segment in without_dots(path).split('/').filter(|segment| !segment.is_empty()) {
         out.push('/');
         push_segment(&mut out, segment);
     }
     out
+}
+
+/// Whether it has nothing that a server could read in a second way. Most paths have not.
+fn is_plain(path: &str) -> bool {
+    let mut before = 0;
+    path.bytes().all(|byte| match (std::mem::replace(&mut before, byte), byte) {
+        (b'/', b'/' | b'.') | (0, b'.') => false,
+        _ => byte.is_ascii_alphanumeric() || matches!(byte, b'/' | b'-' | b'_' | b'.'),
+    })
 }
 
 fn push_segment(out: &mut String, segment: &str) {
@@ -38,7 +50,7 @@ fn dots(segment: &str) -> Option<usize> {
 ///
 /// Servers disagree on paths such as `/a//../b`, so this form is both matched and forwarded.
 pub fn without_dots(path: &str) -> Cow<'_, str> {
-    if !path.split('/').any(|segment| dots(segment).is_some()) {
+    if is_plain(path) || !path.split('/').any(|segment| dots(segment).is_some()) {
         return path.into();
     }
     let mut kept = Vec::new();
@@ -58,6 +70,9 @@ pub fn without_dots(path: &str) -> Cow<'_, str> {
 /// Whether any server could read the path as leaving its root. Some take `\` or `%2F` for a
 /// slash, and some ignore what follows `;` in a segment.
 pub fn climbs_out(path: &str) -> bool {
+    if is_plain(path) {
+        return false;
+    }
     let mut depth = 0usize;
     for segment in path.split('/') {
         let bytes: Cow<'_, [u8]> = percent_decode_str(segment).into();

@@ -57,6 +57,9 @@ fn write_masked(out: &mut String, path: &str, hidden: u64) {
 pub fn looks_like_id(segment: &str) -> bool {
     let bytes = segment.as_bytes();
     // The digits of a percent-escape say nothing about the text.
+    if bytes.len() < 8 && bytes.iter().all(u8::is_ascii_alphabetic) {
+        return false;
+    }
     let unescaped = segment.split('%').enumerate().map(|(i, part)| match i {
         0 => part,
         _ => part.get(2..).unwrap_or_default(),

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::items::List;
 use crate::{
-    cluster::News,
+    cluster::Cleared,
     control::Rejection,
     flow::BudgetState,
     model::{Author, Role, Vendor},
@@ -124,7 +124,7 @@ pub fn forget(web: &Web, author: &Author, id: &str) -> Result<(), Rejection> {
     if !(web.engine.forget_budget(id) | web.peers.forget_budget(id)) {
         return Err(Rejection::not_found("budget", id));
     }
-    (web.tell_peers)(News::Lifted(id.into()));
+    (web.tell_peers)(Cleared::Budget(id.into()));
     tracing::info!(budget = id, author = author.name, "budget forgotten");
     Ok(())
 }

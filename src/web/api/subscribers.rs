@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use super::revisions::rfc3339;
 use crate::{
-    cluster::News,
+    cluster::Cleared,
     control::{Follower, Rejection, Report},
     model::{
         Author, Invalid, Role, Usage,
@@ -123,6 +123,6 @@ pub fn forget(web: &Web, author: &Author, name: &str) -> Result<(), Rejection> {
         return Err(Rejection::Forbidden { role: author.role, noun: "subscriber" });
     }
     web.control.forget_follower(name)?;
-    (web.tell_peers)(News::Forgotten(name.into()));
+    (web.tell_peers)(Cleared::Follower(name.into()));
     Ok(())
 }

@@ -27,7 +27,10 @@ async fn any_console_shows_all_nodes_and_metrics_only_its_own() {
         eventually("the follower shows", async || follower(node).await == follower(1).await).await;
     }
     assert_eq!(follower(0).await["counts"]["resources"][0]["passed"], 7);
+    cluster.nodes[2].redis.cut();
     cluster[2].delete("subscribers/billing").await.is(204);
+    cluster.until_troubles(vec!["", "", "silent"]).await;
+    cluster.nodes[2].redis.mend();
     for node in 0..3 {
         eventually("it is forgotten", async || follower(node).await.is_null()).await;
     }
