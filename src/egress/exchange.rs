@@ -1,10 +1,10 @@
 //! Sending a call at most once.
 
 use http::{Request, Response};
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use tokio::time::Instant;
 
-use super::{Egress, Failure, Target, stamp};
+use super::{Egress, Failure, Target, repeat::Spare, stamp};
 use crate::{
     engine::Permit,
     model::Upstream,
@@ -29,17 +29,17 @@ impl Egress {
     pub(super) async fn exchange(
         &self,
         target: &Target<'_>,
-        wanted: Wanted<'_>,
-        request: &mut Request<Upload>,
+        wanted: &mut Wanted<'_>,
+        (head, body): (&mut Request<()>, &mut Upload),
         record: &mut CallRecord,
     ) -> Result<Answered, Failure> {
         self.pool.check_literal(wanted.origin, wanted.trusted).map_err(DialError::from)?;
-        match self.attempt(target, &wanted, request, record).await {
+        match self.attempt(target, wanted, (head, body), record).await {
             Ok(answered) => Ok(answered),
             Err((failure, false)) => Err(failure),
             Err((first_failure, true)) => {
-                let fresh = Wanted { fresh: true, ..wanted };
-                let repeat = Box::pin(self.attempt(target, &fresh, request, record));
+                wanted.fresh = true;
+                let repeat = Box::pin(self.attempt(target, wanted, (head, body), record));
                 // Whatever stops the repeat, the first attempt was written: its outcome stands.
                 repeat.await.map_err(|_| first_failure)
             }
@@ -50,15 +50,15 @@ impl Egress {
         &self,
         target: &Target<'_>,
         wanted: &Wanted<'_>,
-        request: &mut Request<Upload>,
+        (head, body): (&mut Request<()>, &mut Upload),
         record: &mut CallRecord,
     ) -> Result<Answered, Failed> {
-        let stamp = stamp::Pending::prepare(&self.ids, target, request.headers()).await;
+        let stamp = stamp::Pending::prepare(&self.ids, target, head.headers()).await;
         let mut stamp = stamp.map_err(|error| (error.into(), false))?;
         let mut permit = self.admit(target, record).await.map_err(|f| (f, false))?;
         let mut on_write = spending(&mut permit);
         let patience = target.upstream.map_or(Upstream::DEFAULT_TIMEOUT, |u| u.response_timeout);
-        let upload = request.body().progress();
+        let upload = body.progress();
         loop {
             let lease = self.pool.checkout(wanted).await;
             let mut lease =
@@ -79,7 +79,7 @@ impl Egress {
             }
             if let Some(stamp) = stamp.take() {
                 stamp
-                    .apply(target, request.headers_mut())
+                    .apply(target, head.headers_mut())
                     .await
                     .map_err(|error| (error.into(), false))?;
             }
@@ -87,9 +87,9 @@ impl Egress {
                 .stamp
                 .get()
                 .map(|id| String::from_utf8_lossy(&id.as_bytes()[..id.len().min(128)]).into());
-            let mut copy = reused.then(|| replay_of(request)).flatten();
+            let mut spare = reused.then(|| Spare::of(head, body)).flatten();
             permit.sending();
-            let failure = match lease.send(request, on_write, patience.duration()).await {
+            let failure = match lease.send((head, body), on_write, patience.duration()).await {
                 Ok(response) => {
                     permit.answered(response.status().as_u16());
                     self.engine.hear(
@@ -100,15 +100,20 @@ impl Egress {
                     );
                     return Ok((response, Box::new(Exchange { lease, permit, upload })));
                 }
-                Err(SendError::Unwritten { request: unwritten, on_write: unspent }) => {
-                    match unwritten.filter(|_| reused).map(|it| *it).or(copy.take()) {
-                        Some(unsent) => {
-                            (*request, on_write) = (unsent, unspent);
-                            continue;
-                        }
-                        None => Failure::ClosedBeforeWrite,
-                    }
+                Err(SendError::Unwritten { request: Some(unwritten), on_write: unspent })
+                    if reused =>
+                {
+                    let (parts, unsent) = unwritten.into_parts();
+                    (*head, *body, on_write) = (Request::from_parts(parts, ()), unsent, unspent);
+                    continue;
                 }
+                Err(SendError::Unwritten { on_write: unspent, .. }) => match spare.take() {
+                    Some(spare) => {
+                        (*head, on_write) = (spare.restore(target), unspent);
+                        continue;
+                    }
+                    None => Failure::ClosedBeforeWrite,
+                },
                 Err(SendError::TimedOut) => Failure::NoReplyIn(patience),
                 Err(SendError::Broken(_)) if upload.was_broken_by_caller() => Failure::UploadBroke,
                 Err(SendError::Broken(error)) => Failure::NoReply(error),
@@ -116,9 +121,9 @@ impl Egress {
             record.took = Some(permit.admitted().elapsed());
             let was_cut_off = matches!(&failure, Failure::NoReply(error) if !error.is_parse());
             // A kept socket that closes under a call that is then repeated is no fault of the upstream.
-            return Err(match copy.filter(|_| was_cut_off && target.stamp.get().is_none()) {
-                Some(copy) => {
-                    *request = copy;
+            return Err(match spare.filter(|_| was_cut_off && target.stamp.get().is_none()) {
+                Some(spare) => {
+                    *head = spare.restore(target);
                     (failure, true)
                 }
                 None => (failure.told_to(&mut permit), false),
@@ -129,15 +134,4 @@ impl Egress {
 
 fn spending(permit: &mut Permit) -> OnWrite {
     permit.take_reservations().map(|places| Box::new(|| places.spend()) as _)
-}
-
-/// A body streams and is not kept, so only a call without one can be sent again.
-fn replay_of(request: &Request<Upload>) -> Option<Request<Upload>> {
-    (request.method().is_idempotent() && request.body().is_end_stream()).then(|| {
-        let mut copy = Request::new(Upload::default());
-        *copy.method_mut() = request.method().clone();
-        *copy.uri_mut() = request.uri().clone();
-        *copy.headers_mut() = request.headers().clone();
-        copy
-    })
 }

@@ -5,6 +5,7 @@ mod failure;
 mod headers;
 mod inspect;
 mod read_ahead;
+mod repeat;
 mod reply_body;
 mod secrets;
 mod splice;
@@ -31,7 +32,7 @@ use crate::{
     ids::Ids,
     listen::Client,
     model::{Call, Identity, Scheme, Upstream, write_resource},
-    pool::{Pool, Upload, Wanted},
+    pool::{Pool, Wanted},
     telemetry::{About, AlertKind, CallRecord, Labels, Outcome, Telemetry, UNROUTED},
 };
 
@@ -83,25 +84,24 @@ impl Egress {
     pub async fn send(
         &self,
         target: &mut Target<'_>,
-        mut request: Request<Incoming>,
+        request: &mut Request<()>,
+        body: Incoming,
     ) -> Result<Response<ReplyBody>, Failure> {
         let trusted = target.is_trusted();
         let mut record = self.begin(target, trusted);
         let upgrade = headers::upgrade_wanted(request.headers())
-            .map(|to| (to, hyper::upgrade::on(&mut request)));
-        let (head, body) = request.into_parts();
-        let mut request = Request::from_parts(head, Upload::default());
+            .map(|to| (to, hyper::upgrade::on(&mut *request)));
         let exchange = async {
-            *request.body_mut() = self.inspect(target, request.headers(), body).await?;
+            let mut upload = self.inspect(target, request.headers(), body).await?;
             let protocols = upgrade.as_ref().map(|(to, _)| to);
-            headers::prepare_request(&mut request, target, protocols, &self.secrets)?;
+            headers::prepare_request(request, target, protocols, &self.secrets)?;
             target.read_credential(request.headers());
             let is_https = target.call.origin.scheme() == Scheme::Https;
             let settings = target.upstream.and_then(|upstream| upstream.tls.as_ref());
             let tls = is_https.then(|| self.tls.config(settings, &self.secrets)).transpose()?;
 
-            let wanted = Wanted { tls: tls.as_ref(), ..target.wanted(trusted) };
-            self.exchange(target, wanted, &mut request, &mut record).await
+            let mut wanted = Wanted { tls: tls.as_ref(), ..target.wanted(trusted) };
+            self.exchange(target, &mut wanted, (request, &mut upload), &mut record).await
         };
         let (mut response, exchange) = match exchange.await {
             Ok(answered) => answered,

@@ -19,9 +19,9 @@ impl Egress {
     pub async fn tunnel(
         &self,
         target: &mut Target<'_>,
-        mut request: Request<Incoming>,
+        request: &mut Request<()>,
     ) -> Result<(), Failure> {
-        let caller_side = hyper::upgrade::on(&mut request);
+        let caller_side = hyper::upgrade::on(&mut *request);
         let trusted = target.is_trusted();
         let mut record = self.begin(target, trusted);
         let open = async {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{Engine, Host, Permit, unix_nanos};
 use crate::{
-    flow::{BudgetState, Hold, Report, Verdict},
+    flow::{BudgetState, Claims, Hold, Report, Verdict},
     model::{Call, Origin, Pause, Vendor, VendorCall},
     vendors,
 };
@@ -76,7 +76,8 @@ impl Engine {
         vendor: Vendor,
         report: &Report,
     ) {
-        let (claims, sent_at) = (permit.split_off(Hold::UntilAnswer), permit.admitted_at());
+        let (claims, sent_at): (Claims, _) =
+            (permit.split_off(Hold::UntilAnswer), permit.admitted_at());
         let is_paused = self.update(|state, now| {
             let (admission, Some(gates)) = state.gates.vendor_gates() else { return false };
             let [limited, paused] = gates.gates_of_reply(admission, call, sent, vendor, report);

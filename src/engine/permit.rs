@@ -1,9 +1,10 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::{Engine, Matched};
-use crate::flow::{Claims, Hold, Nanos, Verdict};
+use crate::flow::{Claim, Claims, Hold, Nanos, Verdict};
 use crate::model::Name;
 
 /// What an admitted call holds. Dropping it gives back all that is unspent, and tells the call's
@@ -19,7 +20,10 @@ pub struct Permit {
 }
 
 /// The part of a permit that travels to the socket, to be spent at the write.
-pub struct Reservations(Permit);
+pub struct Reservations {
+    engine: Arc<Engine>,
+    claims: SmallVec<[Claim; 1]>,
+}
 
 impl Permit {
     pub(super) fn new(
@@ -41,10 +45,6 @@ impl Permit {
         }
     }
 
-    fn part(&self, claims: Claims) -> Self {
-        Self { engine: self.engine.clone(), claims, shadowed_by: None, ..*self }
-    }
-
     pub fn admitted(&self) -> Instant {
         self.engine.instant(self.admitted)
     }
@@ -63,8 +63,8 @@ impl Permit {
     }
 
     pub fn take_reservations(&mut self) -> Option<Reservations> {
-        let reserved = self.split_off(Hold::UntilWrite);
-        (!reserved.is_empty()).then(|| Reservations(self.part(reserved)))
+        let claims: SmallVec<_> = self.split_off(Hold::UntilWrite);
+        (!claims.is_empty()).then(|| Reservations { engine: self.engine.clone(), claims })
     }
 
     /// The reply's headers have come.
@@ -76,10 +76,10 @@ impl Permit {
     /// For a tunnel, which may stay open for hours and has nothing more to tell.
     pub fn end_for_breakers(&mut self) {
         let claims = self.split_off(Hold::UntilVerdict);
-        drop(self.part(claims));
+        drop(Self { engine: self.engine.clone(), claims, shadowed_by: None, ..*self });
     }
 
-    pub(super) fn split_off(&mut self, hold: Hold) -> Claims {
+    pub(super) fn split_off<C: FromIterator<Claim>>(&mut self, hold: Hold) -> C {
         let claims = self.claims.iter().filter(|claim| claim.hold == hold).copied().collect();
         self.claims.retain(|claim| claim.hold != hold);
         claims
@@ -93,8 +93,17 @@ impl Permit {
 
 impl Reservations {
     pub fn spend(mut self) {
-        let mut claims = std::mem::take(&mut self.0.claims);
-        self.0.engine.update(|state, now| state.gates.admission.spend(&mut claims, now));
+        self.engine.update(|state, now| state.gates.admission.spend(&mut self.claims, now));
+        self.claims.clear();
+    }
+}
+
+impl Drop for Reservations {
+    fn drop(&mut self) {
+        if !self.claims.is_empty() {
+            let unsent = &Verdict::default();
+            self.engine.update(|state, now| state.gates.release(&self.claims, unsent, now));
+        }
     }
 }
 

@@ -17,8 +17,8 @@ pub enum PublicAddress {
 }
 
 impl PublicAddress {
-    fn url(&self, host: Option<&HeaderValue>) -> String {
-        match (self, host.and_then(|host| host.to_str().ok())) {
+    fn url(&self, host: Option<&[u8]>) -> String {
+        match (self, host.and_then(|host| str::from_utf8(host).ok())) {
             (Self::Fixed(url), _) => url.clone(),
             (Self::AsAsked { scheme }, Some(host)) => format!("{scheme}://{host}"),
             (Self::AsAsked { .. }, None) => String::new(),
@@ -30,7 +30,7 @@ pub fn point_at_gateway(
     headers: &mut HeaderMap,
     target: &Target<'_>,
     address: &PublicAddress,
-    gateway_host: Option<&HeaderValue>,
+    gateway_host: Option<&[u8]>,
 ) {
     let Some(upstream) = target.upstream else { return };
     let rewrite = |reference: &str| {

@@ -95,21 +95,26 @@ async fn serve<H: Handler>(
         tokio::time::timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
 }
 
-async fn answer<H: Handler>(
+fn answer<H: Handler>(
     handler: &H,
     client: &Arc<Client>,
     request: Request<Incoming>,
-) -> Result<Response<Answer<H::Body>>, Infallible> {
+) -> impl Future<Output = Result<Response<Answer<H::Body>>, Infallible>> {
     let is_connect = request.method() == Method::CONNECT;
     {
         let mut state = client.state.lock();
         (state.phase, state.legacy) = (Phase::Busy, request.version() == Version::HTTP_10);
     }
-    let response = handler.handle(request, client).await;
-    let status = response.status();
-    let upgraded = status == StatusCode::SWITCHING_PROTOCOLS || (is_connect && status.is_success());
-    let then = if upgraded { Phase::Upgraded } else { Phase::Idle(None) };
-    Ok(response.map(|body| Answer { body, client: client.clone(), then }))
+    let (head, body) = request.into_parts();
+    let mut head = Request::from_parts(head, ());
+    async move {
+        let response = handler.handle(&mut head, body, client).await;
+        let status = response.status();
+        let upgraded =
+            status == StatusCode::SWITCHING_PROTOCOLS || (is_connect && status.is_success());
+        let then = if upgraded { Phase::Upgraded } else { Phase::Idle(None) };
+        Ok(response.map(|body| Answer { body, client: client.clone(), then }))
+    }
 }
 
 /// A reply's body, whose end is the end of the client's call.

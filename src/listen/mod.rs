@@ -49,10 +49,12 @@ impl ClientLimits {
 pub trait Handler: Send + Sync + 'static {
     type Body: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + Unpin + 'static;
 
+    /// The head is lent, since each future that owned it would keep a copy of it.
     fn handle(
         &self,
-        request: Request<Incoming>,
-        client: &Arc<Client>,
+        head: &mut Request<()>,
+        body: Incoming,
+        client: &Client,
     ) -> impl Future<Output = Response<Self::Body>> + Send;
 }
 

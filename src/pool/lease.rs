@@ -146,16 +146,17 @@ impl Lease {
     /// Takes the request.
     pub async fn send(
         &mut self,
-        request: &mut Request<Upload>,
+        (head, body): (&mut Request<()>, &mut Upload),
         on_write: OnWrite,
         patience: Duration,
     ) -> Result<Response<Incoming>, SendError> {
+        let mut request = || take(head).map(|()| take(body));
         let Some(socket) = self.socket.as_deref_mut() else {
-            return Err(SendError::Unwritten { request: Some(take(request).into()), on_write });
+            return Err(SendError::Unwritten { request: Some(request().into()), on_write });
         };
         socket.tripwire.arm(on_write);
         socket.reply_due.as_mut().reset(Instant::now() + patience);
-        let reply = pin!(socket.sender.try_send_request(take(request)));
+        let reply = pin!(socket.sender.try_send_request(request()));
         let (request, failure) = match select(reply, socket.reply_due.as_mut()).await {
             Either::Left((Ok(response), _)) => return Ok(response),
             Either::Left((Err(mut error), _)) => {

@@ -110,7 +110,13 @@ const DEFAULT_HEADERS: [(HeaderName, &str); 4] = [
 impl Handler for AdminPort {
     type Body = Body;
 
-    async fn handle(&self, mut request: Request<Incoming>, client: &Arc<Client>) -> Response<Body> {
+    async fn handle(
+        &self,
+        head: &mut Request<()>,
+        body: Incoming,
+        client: &Client,
+    ) -> Response<Body> {
+        let mut request = std::mem::take(head).map(|()| body);
         let source = guard::Source(self.proxies.source(client.address, request.headers()));
         request.extensions_mut().insert(source);
         let Ok(mut response) = self.routes.clone().oneshot(request).await;

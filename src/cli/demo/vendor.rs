@@ -25,10 +25,15 @@ impl Vendor {
 impl Handler for Vendor {
     type Body = Full<Bytes>;
 
-    async fn handle(&self, request: Request<Incoming>, _: &Arc<Client>) -> Response<Full<Bytes>> {
+    async fn handle(
+        &self,
+        _: &mut Request<()>,
+        body: Incoming,
+        _: &Client,
+    ) -> Response<Full<Bytes>> {
         let mut response = Response::new(Full::from("{\"demo\": true}\n"));
         if let Some(allowance) = &self.allowance {
-            let body = Limited::new(request.into_body(), 1 << 20).collect().await;
+            let body = Limited::new(body, 1 << 20).collect().await;
             let body = body.map(|body| body.to_bytes()).unwrap_or_default();
             if !allowance.spend(&body, response.headers_mut()) {
                 *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
