@@ -1,6 +1,7 @@
 //! Allocators: reserve a block in the database, then issue from memory.
 
 mod demand;
+mod error;
 mod hand;
 mod issuer;
 mod numbering;
@@ -11,7 +12,8 @@ mod state;
 use std::{collections::HashMap, sync::Arc};
 
 use arc_swap::ArcSwap;
-pub use issuer::{DrawError, Id, Issuer};
+pub use error::DrawError;
+pub use issuer::{Id, Issuer};
 use parking_lot::Mutex;
 pub use state::{AllocatorState, Ending};
 use tokio::runtime::Handle;

@@ -1,17 +1,15 @@
+mod position;
+
 use std::{collections::VecDeque, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use prometheus::IntCounter;
 use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 
-use super::{
-    demand::Demand,
-    hand::Hand,
-    numbering::{self, Dry},
-    state::AllocatorState,
-};
+pub(super) use self::position::preview;
+use super::{DrawError, demand::Demand, hand::Hand, numbering};
 use crate::{
-    model::{Allocator, Identity, Invalid, Mark},
+    model::{Allocator, Identity, Mark},
     store::{Store, StoreError, unix_ms},
 };
 
@@ -19,39 +17,6 @@ use crate::{
 const MAX_WAIT: Duration = Duration::from_secs(5);
 /// After a reservation fails, how long until one is tried that nobody waits for.
 const RETRY_AFTER: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum DrawError {
-    #[error("there is no allocator of that name")]
-    Unknown,
-    #[error(
-        "the allocator serves only the callers that it lists; send one's token in Outweir-Token"
-    )]
-    Forbidden,
-    #[error("the allocator has no number left up to its max")]
-    Exhausted,
-    #[error(
-        "the allocator was restored from a backup, and must be advanced past the last ID in use"
-    )]
-    NeedsAdvance,
-    #[error("no block of IDs could be reserved in time; the database is slow or unavailable")]
-    Unavailable,
-    #[error(
-        "an allocator with cycle or reset gives out no blocks, since one could outlive its cycle"
-    )]
-    StartsOver,
-    #[error("size must be a whole number from 1 to {0}")]
-    BlockSize(u64),
-}
-
-impl From<Dry> for DrawError {
-    fn from(dry: Dry) -> Self {
-        match dry {
-            Dry::Exhausted => Self::Exhausted,
-            Dry::NeedsAdvance => Self::NeedsAdvance,
-        }
-    }
-}
 
 pub struct Id {
     pub value: u64,
@@ -247,70 +212,6 @@ impl Issuer {
         self.state.lock().hand.settings.clone()
     }
 
-    /// The outer error is the database's; the inner one says what is wrong with `next`.
-    pub async fn advance(&self, next: u64) -> Result<Result<(), Invalid>, StoreError> {
-        let _reserving = self.reserving.lock().await;
-        let settings = {
-            let mut state = self.state.lock();
-            let (present, settings) = (state.position(), state.hand.settings.clone());
-            let least = if numbering::may_start_over(&present, &settings) {
-                settings.min
-            } else {
-                present.next
-            };
-            if next < least {
-                let fix = match present.needs_advance {
-                    true => format!(
-                        "the backup stood at {}, and more may have been issued since: give a number past the last ID in use",
-                        present.next
-                    ),
-                    false => format!("give {least} or more"),
-                };
-                return Ok(Err(Invalid::field(
-                    "next",
-                    format!("would move the mark backwards; {fix}"),
-                )));
-            } else if next > settings.max {
-                return Ok(Err(Invalid::field(
-                    "next",
-                    format!("is above max; give {} or less, or raise max", settings.max),
-                )));
-            }
-            state.hand.retire();
-            settings
-        };
-        self.commit(|mark| numbering::advance(mark, &settings, next, unix_seconds())).await?;
-        self.state.lock().failed = None;
-        Ok(Ok(()))
-    }
-
-    pub fn state(&self) -> AllocatorState {
-        self.state_with(0.0)
-    }
-
-    /// `others` is the IDs a second that other nodes draw.
-    pub fn state_with(&self, others: f64) -> AllocatorState {
-        let mut state = self.state.lock();
-        let (position, rate) = (state.position(), state.demand.per_second(self.started.elapsed()));
-        AllocatorState::new(
-            &state.hand.settings,
-            &position,
-            state.hand.size(),
-            rate + others,
-            unix_seconds(),
-        )
-    }
-
-    /// The first IDs that these settings would give, were they saved now.
-    pub fn preview(&self, settings: &Arc<Allocator>) -> Vec<u64> {
-        let mut state = self.state.lock();
-        let position = state.hand.present(unix_seconds).map(|block| block.position);
-        let stays = settings.numbers_like(&state.hand.settings);
-        let position =
-            position.map(|position| Mark { chosen: position.chosen || stays, ..position });
-        preview(position.unwrap_or_else(|| state.mark_without_unused()), settings)
-    }
-
     /// For a mark that another node has seen.
     pub(super) fn hear(&self, mark: Mark) {
         let mut state = self.state.lock();
@@ -343,31 +244,6 @@ impl Issuer {
         };
         if has_unused { self.commit(|_| ()).await } else { Ok(()) }
     }
-}
-
-impl State {
-    /// The mark, with `next` at the number that the next draw gets.
-    fn position(&mut self) -> Mark {
-        let in_hand = self.hand.present(unix_seconds).map(|block| block.position);
-        in_hand.unwrap_or_else(|| {
-            numbering::settled(self.mark_without_unused(), &self.hand.settings, unix_seconds())
-        })
-    }
-
-    fn mark_without_unused(&self) -> Mark {
-        let mut mark = self.mark;
-        numbering::give_back(&mut mark, self.hand.unused());
-        mark
-    }
-}
-
-pub(super) fn preview(mut mark: Mark, settings: &Allocator) -> Vec<u64> {
-    const SHOWN: usize = 3;
-    mark.needs_advance = false;
-    let blocks = std::iter::from_fn(|| {
-        numbering::reserve(&mut mark, settings, settings.block_size, unix_seconds()).ok()
-    });
-    blocks.flat_map(|block| block.first..block.end).take(SHOWN).collect()
 }
 
 fn unavailable(settings: &Allocator, error: &StoreError) -> DrawError {

@@ -1,0 +1,100 @@
+//! Where an allocator stands, for its operator: the forecast, a preview, and moving it forward.
+
+use std::sync::Arc;
+
+use super::{Issuer, State, unix_seconds};
+use crate::{
+    ids::{AllocatorState, numbering},
+    model::{Allocator, Invalid, Mark},
+    store::StoreError,
+};
+
+impl Issuer {
+    pub fn state(&self) -> AllocatorState {
+        self.state_with(0.0)
+    }
+
+    /// `others` is the IDs a second that other nodes draw.
+    pub fn state_with(&self, others: f64) -> AllocatorState {
+        let mut state = self.state.lock();
+        let (position, rate) = (state.position(), state.demand.per_second(self.started.elapsed()));
+        AllocatorState::new(
+            &state.hand.settings,
+            &position,
+            state.hand.size(),
+            rate + others,
+            unix_seconds(),
+        )
+    }
+
+    /// The first IDs that these settings would give, were they saved now.
+    pub fn preview(&self, settings: &Arc<Allocator>) -> Vec<u64> {
+        let mut state = self.state.lock();
+        let position = state.hand.present(unix_seconds).map(|block| block.position);
+        let stays = settings.numbers_like(&state.hand.settings);
+        let position =
+            position.map(|position| Mark { chosen: position.chosen || stays, ..position });
+        preview(position.unwrap_or_else(|| state.mark_without_unused()), settings)
+    }
+
+    /// The outer error is the database's; the inner one says what is wrong with `next`.
+    pub async fn advance(&self, next: u64) -> Result<Result<(), Invalid>, StoreError> {
+        let _reserving = self.reserving.lock().await;
+        let settings = {
+            let mut state = self.state.lock();
+            let (present, settings) = (state.position(), state.hand.settings.clone());
+            if let Err(why) = check_advance(&present, &settings, next) {
+                return Ok(Err(Invalid::field("next", why)));
+            }
+            state.hand.retire();
+            settings
+        };
+        self.commit(|mark| numbering::advance(mark, &settings, next, unix_seconds())).await?;
+        self.state.lock().failed = None;
+        Ok(Ok(()))
+    }
+}
+
+impl State {
+    /// The mark, with `next` at the number that the next draw gets.
+    fn position(&mut self) -> Mark {
+        let in_hand = self.hand.present(unix_seconds).map(|block| block.position);
+        in_hand.unwrap_or_else(|| {
+            numbering::settled(self.mark_without_unused(), &self.hand.settings, unix_seconds())
+        })
+    }
+
+    fn mark_without_unused(&self) -> Mark {
+        let mut mark = self.mark;
+        numbering::give_back(&mut mark, self.hand.unused());
+        mark
+    }
+}
+
+pub fn preview(mut mark: Mark, settings: &Allocator) -> Vec<u64> {
+    const SHOWN: usize = 3;
+    mark.needs_advance = false;
+    let blocks = std::iter::from_fn(|| {
+        numbering::reserve(&mut mark, settings, settings.block_size, unix_seconds()).ok()
+    });
+    blocks.flat_map(|block| block.first..block.end).take(SHOWN).collect()
+}
+
+fn check_advance(present: &Mark, settings: &Allocator, next: u64) -> Result<(), String> {
+    let least =
+        if numbering::may_start_over(present, settings) { settings.min } else { present.next };
+    if next < least {
+        let fix = match present.needs_advance {
+            true => format!(
+                "the backup stood at {}, and more may have been issued since: give a number past the last ID in use",
+                present.next
+            ),
+            false => format!("give {least} or more"),
+        };
+        return Err(format!("would move the mark backwards; {fix}"));
+    }
+    if next > settings.max {
+        return Err(format!("is above max; give {} or less, or raise max", settings.max));
+    }
+    Ok(())
+}
