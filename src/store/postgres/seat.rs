@@ -7,7 +7,7 @@ use sqlx::{Connection, Executor, PgConnection, migrate::MigrateError};
 use tokio::{sync::watch, time::Instant};
 
 use super::{Address, Class, QUICK_TIMEOUT, RECONNECT_AFTER, within};
-use crate::store::{SET_FACT, Store, StoreError, args};
+use crate::store::{Store, StoreError, args, facts::SET_FACT};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// The server needs a moment to notice that the last holder has gone.

@@ -1,0 +1,69 @@
+use std::{fmt::Display, io, path::PathBuf};
+
+use super::{Address, Company};
+use crate::model::Name;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot use {}: {source}; choose another folder with --data-dir", .path.display())]
+    Folder { path: PathBuf, source: io::Error },
+    #[error("the data folder {} is in use by another Outweir; stop that one, or choose another folder with --data-dir", .0.display())]
+    InUse(PathBuf),
+    #[error(
+        "the database {0} was written by a newer version of Outweir; upgrade this one. Nothing was changed"
+    )]
+    TooNew(String),
+    #[error("--database is not a PostgreSQL URL that can be used: {0}")]
+    Address(String),
+    #[error("cannot use the PostgreSQL database {database}: {why}")]
+    Connect { database: String, why: String },
+    #[error("the database {database} is in use by {}", match .company {
+        Company::Alone => "another node. Without --redis each would allow the whole of every limit: stop the other, or give all of them --redis",
+        Company::Cluster => "a node without --redis, which allows the whole of every limit by itself, or by outweir migrate or recover: stop that one, and give all nodes --redis",
+        Company::Command => "a running node: stop all nodes first",
+    })]
+    Taken { database: String, company: Company },
+    #[error(
+        "this data folder's database was moved to PostgreSQL ({0}), so its marks are stale and it would issue IDs again. Serve with --database; if outweir migrate was interrupted, run it again first"
+    )]
+    Moved(String),
+    #[error("the database is unavailable: it did not answer in time")]
+    Silent,
+    #[error("cannot open the database {}: {source}", .path.display())]
+    Open { path: PathBuf, source: sqlx::Error },
+    #[error("the database holds {0} that cannot be read: {1}")]
+    Damaged(String, String),
+    #[error("the configuration was changed by someone else")]
+    Outdated,
+    #[error(
+        "allocator {0} has given blocks to callers, and one could outlive a cycle or a day; create another allocator for cycle or reset"
+    )]
+    Lent(Name),
+    #[error("the database is unavailable: {0}")]
+    Database(#[from] sqlx::Error),
+}
+
+impl StoreError {
+    pub(super) fn at(self, address: &Address) -> Self {
+        let why = match self {
+            Self::Database(error) => error.to_string(),
+            _ => "it did not answer in time".into(),
+        };
+        Self::Connect { database: address.to_string(), why }
+    }
+
+    /// Whether the file itself is spoilt, and not merely locked or out of reach.
+    pub(super) fn is_damage(&self) -> bool {
+        const CORRUPT: i32 = 11;
+        const NOT_A_DATABASE: i32 = 26;
+        let (Self::Open { source, .. } | Self::Database(source)) = self else {
+            return matches!(self, Self::Damaged(..));
+        };
+        let code = source.as_database_error().and_then(|error| error.code()?.parse::<i32>().ok());
+        code.is_some_and(|code| matches!(code & 0xff, CORRUPT | NOT_A_DATABASE))
+    }
+}
+
+pub(super) fn damaged<E: Display>(what: impl Display) -> impl FnOnce(E) -> StoreError {
+    move |error| StoreError::Damaged(what.to_string(), error.to_string())
+}

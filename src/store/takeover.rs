@@ -1,0 +1,90 @@
+//! A restore must not bring back a deleted token, an issued ID or spent quota.
+
+use std::{collections::HashMap, path::Path};
+
+use super::{Lock, Login, Store, StoreError, StoredToken, args, marks::write_mark};
+use crate::model::{Mark, Name, Pause, Quota};
+
+/// What a restore keeps of the database that it replaces.
+#[derive(Default)]
+pub(super) struct Present {
+    identity: Option<String>,
+    tokens: Vec<StoredToken>,
+    logins: Vec<Login>,
+    marks: Vec<(String, Mark)>,
+    quotas: Vec<Quota>,
+    pauses: Vec<Pause>,
+}
+
+impl Present {
+    /// A database that is too damaged to read counts as none: that is when backups are needed.
+    pub(super) async fn read(database: &Path) -> Result<Self, StoreError> {
+        if !database.exists() {
+            return Ok(Self::default());
+        }
+        let store = match Store::open_file(database.to_owned()).await {
+            Err(error) if error.is_damage() => return Ok(Self::default()),
+            opened => opened?,
+        };
+        let present = async {
+            store.check_not_moved().await?;
+            Ok::<_, StoreError>(Self {
+                identity: store.fact("identity").await?,
+                tokens: store.load_tokens().await?,
+                logins: store.load_logins().await?,
+                marks: store.load_marks().await?,
+                quotas: store.load_quotas().await?,
+                pauses: store.load_pauses().await?,
+            })
+        };
+        let present = present.await;
+        store.close().await;
+        present.or_else(|error| if error.is_damage() { Ok(Self::default()) } else { Err(error) })
+    }
+}
+
+impl Store {
+    /// Makes a backup the successor of `present`. Gives the allocators that need advancing.
+    pub(super) async fn take_over(&self, present: Present) -> Result<Vec<Name>, StoreError> {
+        let (_, config) = self.load_config().await?;
+        let same_database = self.fact("identity").await? == present.identity;
+        let mut marks: HashMap<_, _> = self.load_marks().await?.into_iter().collect();
+        for allocator in config.allocators() {
+            marks.entry(allocator.name.to_string()).or_default();
+        }
+        marks.values_mut().for_each(|mark| mark.needs_advance |= !same_database);
+        for (name, mark) in present.marks {
+            let merged = marks.entry(name).or_insert(mark);
+            let needs_advance = mark.needs_advance || (merged.needs_advance && !same_database);
+            *merged = Mark { needs_advance, ..mark.later(*merged) };
+        }
+
+        let mut writing = self.write(Lock::Everything).await?;
+        writing.run("DELETE FROM tokens", args![]).await?;
+        writing.run("DELETE FROM logins", args![]).await?;
+        // A backup of a database that had moved is another database's, so its marks need advancing.
+        writing.run("DELETE FROM facts WHERE name IN ('moved_to', 'moved_as')", args![]).await?;
+        for (name, mark) in &marks {
+            write_mark(&mut writing, name, mark).await?;
+        }
+        writing.commit().await?;
+        for token in &present.tokens {
+            self.put_token(token).await?;
+        }
+        for login in &present.logins {
+            self.add_login(login).await?;
+        }
+        self.set_fact("epoch", &hex::encode(rand::random::<[u8; 6]>())).await?;
+        match same_database {
+            true => {
+                self.save_quotas(None, &present.quotas).await?;
+                self.save_pauses(&present.pauses).await?
+            }
+            false => self.set_fact("identity", &hex::encode(rand::random::<[u8; 16]>())).await?,
+        }
+        // Only the main file is renamed, so nothing may stay behind in the log.
+        self.connection().await?.run("PRAGMA wal_checkpoint(TRUNCATE)", args![]).await?;
+        let names = config.allocators().map(|allocator| allocator.name.clone());
+        Ok(names.filter(|name| marks.get(&**name).is_some_and(|mark| mark.needs_advance)).collect())
+    }
+}
