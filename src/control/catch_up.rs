@@ -6,7 +6,7 @@ use tokio::sync::MutexGuard;
 
 use super::{Control, History, Snapshot};
 use crate::{
-    model::{Config, Kind},
+    model::Config,
     store::{Revision, StoreError},
 };
 
@@ -89,8 +89,7 @@ impl Control {
 
 /// `new`, made of `old`'s items where they are equal, so that those are seen to be untouched.
 fn sharing(new: &Config, old: &Config) -> Config {
-    let items = Kind::ALL.into_iter().flat_map(|kind| new.list(kind));
-    items
+    new.items()
         .map(|item| old.get(item.kind(), item.name()).filter(|old| *old == item).unwrap_or(item))
         .cloned()
         .collect()

@@ -74,16 +74,40 @@ impl Edit {
         for kind in Kind::ALL {
             check_count(kind.noun(), config.list(kind).len())?;
         }
-        check_stamps(&config, &changes).map_err(|(conflict, is_deletion)| {
-            let invalid = self.locate(conflict);
-            if is_deletion { Rejection::Conflict(invalid) } else { Rejection::Invalid(invalid) }
-        })?;
+        self.check_stamps(&config, &changes)?;
         let changed: HashSet<_> =
             changes.iter().map(|change| (change.kind, &change.name)).collect();
         let checked = config.check(|kind, name| changed.contains(&(kind, name)));
         let checked = checked.and_then(|()| check_tokens(before, &config));
         checked.map_err(|conflict| Rejection::Conflict(self.locate(conflict)))?;
         Ok((config, changes))
+    }
+
+    /// Every stamp needs its allocator.
+    fn check_stamps(&self, config: &Config, changes: &[Change]) -> Result<(), Rejection> {
+        for upstream in config.upstreams() {
+            let Some(Stamp { allocator, .. }) = &upstream.stamp else { continue };
+            if config.get(Kind::Allocator, allocator).is_some() {
+                continue;
+            }
+            let is_being_deleted = changes
+                .iter()
+                .any(|change| (change.kind, &change.name) == (Kind::Allocator, allocator));
+            if is_being_deleted {
+                let why = format!(
+                    "upstream {} stamps calls from this allocator; remove its stamp first",
+                    upstream.name
+                );
+                let conflict =
+                    Conflict { item: (Kind::Allocator, allocator.clone()), invalid: why.into() };
+                return Err(Rejection::Conflict(self.locate(conflict)));
+            }
+            let why = format!("there is no allocator named {allocator}; create it first");
+            let invalid = Invalid::field("allocator", why).under("stamp");
+            let conflict = Conflict { item: (Kind::Upstream, upstream.name.clone()), invalid };
+            return Err(Rejection::Invalid(self.locate(conflict)));
+        }
+        Ok(())
     }
 
     fn locate(&self, conflict: Conflict) -> Invalid {
@@ -104,8 +128,8 @@ impl Edit {
             }
             Self::DropExpired => Ok(remove_where(config, has_expired)),
             Self::Rollback { to, .. } => {
-                let earlier = Kind::ALL.into_iter().flat_map(|kind| to.list(kind));
-                let mut changes: Vec<_> = earlier
+                let mut changes: Vec<_> = to
+                    .items()
                     .filter(|item| !has_expired(item))
                     .filter_map(|item| config.put(item.clone()))
                     .collect();
@@ -152,8 +176,7 @@ impl Edit {
 }
 
 fn remove_where(config: &mut Config, is_unwanted: impl Fn(&Item) -> bool) -> Vec<Change> {
-    let all = Kind::ALL.into_iter().flat_map(|kind| config.list(kind));
-    let unwanted: Vec<_> = all.filter(|item| is_unwanted(item)).cloned().collect();
+    let unwanted: Vec<_> = config.items().filter(|item| is_unwanted(item)).cloned().collect();
     unwanted.iter().filter_map(|item| config.remove(item.kind(), item.name())).collect()
 }
 
@@ -177,31 +200,6 @@ fn check_tokens(before: &Snapshot, config: &Config) -> Result<(), Conflict> {
                 format!("token {name} belongs to this caller; delete the token first").into();
             return Err(Conflict { item: (Kind::Caller, caller.clone()), invalid });
         }
-    }
-    Ok(())
-}
-
-/// A stamp without its allocator, and whether it is because that is being deleted.
-fn check_stamps(config: &Config, changes: &[Change]) -> Result<(), (Conflict, bool)> {
-    for upstream in config.upstreams() {
-        let Some(Stamp { allocator, .. }) = &upstream.stamp else { continue };
-        if config.get(Kind::Allocator, allocator).is_some() {
-            continue;
-        }
-        if changes.iter().any(|change| (change.kind, &change.name) == (Kind::Allocator, allocator))
-        {
-            let why = format!(
-                "upstream {} stamps calls from this allocator; remove its stamp first",
-                upstream.name
-            );
-            return Err((
-                Conflict { item: (Kind::Allocator, allocator.clone()), invalid: why.into() },
-                true,
-            ));
-        }
-        let why = format!("there is no allocator named {allocator}; create it first");
-        let invalid = Invalid::field("allocator", why).under("stamp");
-        return Err((Conflict { item: (Kind::Upstream, upstream.name.clone()), invalid }, false));
     }
     Ok(())
 }

@@ -119,11 +119,7 @@ impl Control {
             }
             return Ok(Applied { revision: before.revision, changes });
         }
-        let (base, name) = (&before.revision, &author.name);
-        let revised = match file {
-            Some(_) => self.store.commit_from(file, base, name, &changes).await?,
-            None => self.store.commit(base, name, &changes).await?,
-        };
+        let revised = self.store.commit(file, &before.revision, &author.name, &changes).await?;
         let (revision, history) = (revised.revision.clone(), before.history.with(revised).into());
         self.publish(Snapshot {
             revision: revision.clone(),

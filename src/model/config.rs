@@ -42,6 +42,18 @@ impl Config {
         self.kinds[kind as usize].values()
     }
 
+    /// Kind by kind.
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        self.kinds.iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn flow_rule(&self, name: &str) -> Option<&Arc<FlowRule>> {
+        match self.get(Kind::FlowRule, name)? {
+            Item::FlowRule(rule) => Some(rule),
+            _ => None,
+        }
+    }
+
     pub fn get(&self, kind: Kind, name: &str) -> Option<&Item> {
         self.kinds[kind as usize].get(name)
     }

@@ -75,17 +75,8 @@ impl Store {
     }
 
     /// Stores the changes as the revision after `base`, if that is still the latest.
+    /// `file` is the digest of the `--config` document that they come from, if they do.
     pub async fn commit(
-        &self,
-        base: &Revision,
-        author: &str,
-        changes: &[Change],
-    ) -> Result<Revised, StoreError> {
-        self.commit_from(None, base, author, changes).await
-    }
-
-    /// The same, for changes that may come from the `--config` document with the digest `file`.
-    pub async fn commit_from(
         &self,
         file: Option<&str>,
         base: &Revision,

@@ -7,7 +7,7 @@ use super::{
     page::{Chrome, render},
 };
 use crate::{
-    model::{Item, Kind, Scope},
+    model::{Kind, Scope},
     telemetry::{About, Alert, AlertKind},
     web::{Shared, Web, guard::User},
 };
@@ -30,14 +30,11 @@ pub fn with_details(web: &Web, wanted: impl Fn(&Alert) -> bool) -> Vec<(Alert, S
         _ if alert.kind == AlertKind::BudgetPaused => "/budgets".into(),
         About::FlowRule(name) => {
             let config = web.control.snapshot().config;
-            match config.get(Kind::FlowRule, name) {
-                Some(Item::FlowRule(rule)) => match &rule.selector.scope {
-                    Scope::Named(upstream) if config.get(Kind::Upstream, upstream).is_some() => {
-                        link("/", [("upstream", &**upstream)])
-                    }
-                    Scope::Origin(origin) => link("/", [("origin", origin.as_str())]),
-                    _ => link("/calls", [("rule", &**name)]),
-                },
+            match config.flow_rule(name).map(|rule| &rule.selector.scope) {
+                Some(Scope::Named(upstream)) if config.get(Kind::Upstream, upstream).is_some() => {
+                    link("/", [("upstream", &**upstream)])
+                }
+                Some(Scope::Origin(origin)) => link("/", [("origin", origin.as_str())]),
                 _ => link("/calls", [("rule", &**name)]),
             }
         }

@@ -10,7 +10,7 @@ use super::{
     words::{count, sentence},
 };
 use crate::{
-    model::{Item, Kind, Name},
+    model::Name,
     web::{
         Shared,
         api::explain::{self, Explanation, Question},
@@ -45,15 +45,12 @@ pub async fn show(web: Shared, user: User, Params(typed): Params<Typed>) -> Resp
     let answer = (!typed.url.is_empty())
         .then(|| explain::answer(&web, question).map_err(|invalid| sentence(&invalid.to_string())));
     let config = web.control.snapshot().config;
-    let rules =
-        answer.iter().flatten().flat_map(|answer| &answer.flow_rules).filter_map(
-            |name| match config.get(Kind::FlowRule, name)? {
-                Item::FlowRule(rule) => {
-                    Some((name.clone(), rule_in_words(rule), rows::flow_state(&web, rule)))
-                }
-                _ => None,
-            },
-        );
+    let rules = answer
+        .iter()
+        .flatten()
+        .flat_map(|answer| &answer.flow_rules)
+        .filter_map(|name| config.flow_rule(name))
+        .map(|rule| (rule.name.clone(), rule_in_words(rule), rows::flow_state(&web, rule)));
     let status = if matches!(answer, Some(Err(_))) {
         StatusCode::UNPROCESSABLE_ENTITY
     } else {
