@@ -1,11 +1,12 @@
 //! Wires the parts, starts, drains and stops. Tests start the same thing as `outweir serve`.
 
+mod alerts;
 mod database;
 mod gateway_threads;
-mod ledger;
 mod node;
 mod parts;
 mod sampler;
+mod saving;
 mod settings;
 
 use std::{

@@ -14,7 +14,7 @@ use crate::{
     ids::Ids,
     model::{Author, Digest, Document, Role},
     pool::{Dialler, Pool},
-    store::{DataFolder, Store, StoreError},
+    store::{DataFolder, Store},
     telemetry::Telemetry,
     web::{Seats, Stage, Web},
 };
@@ -47,13 +47,12 @@ impl Parts {
             Arc::new(Auth::open(store.clone(), &admin_token(settings, folder)?, admittance).await?);
         let dialler =
             Dialler { resolver: settings.resolver.clone(), own_ports: vec![gateway, admin] };
-        let node = Node::new(settings.redis.is_some(), gateway);
-        let pool =
-            Arc::new(Pool::new(dialler, settings.max_idle_sockets, settings.redis.is_some()));
-        let (engine, telemetry) = (
-            Arc::new(Engine::new(if settings.redis.is_some() { Host::Node } else { Host::Server })),
-            Arc::new(Telemetry::new(u64::from_str_radix(&node.id, 16).ok())?),
-        );
+        let is_one_of_several = settings.redis.is_some();
+        let node = Node::new(is_one_of_several, gateway);
+        let pool = Arc::new(Pool::new(dialler, settings.max_idle_sockets, is_one_of_several));
+        let engine =
+            Arc::new(Engine::new(if is_one_of_several { Host::Node } else { Host::Server }));
+        let telemetry = Arc::new(Telemetry::new(u64::from_str_radix(&node.id, 16).ok())?);
         let ids = Arc::new(Ids::open(store.clone()).await?);
 
         let fingerprints = Fingerprints::new(&store.salt().await?);
@@ -66,20 +65,6 @@ impl Parts {
             fingerprints,
         );
         let control = Arc::new(Control::open(store.clone(), enforce).await?);
-        if node.is_alone() {
-            let quotas = store.load_quotas().await?;
-            let was_shared = quotas.iter().any(|quota| !quota.node.is_empty());
-            engine.restore(quotas);
-            if was_shared {
-                store.save_quotas(None, &engine.quotas()).await?;
-            }
-        }
-        engine.restore_pauses(&store.load_pauses().await?);
-        let stored = store.load_unknown_calls().await?;
-        stored
-            .iter()
-            .filter_map(|call| serde_json::from_str(call).ok())
-            .for_each(|call| telemetry.recent.recall(call));
         let secrets = Arc::new(Secrets::new(settings.secrets_dir.clone()));
         let parts = Self {
             auth,
@@ -93,6 +78,7 @@ impl Parts {
             secrets,
             telemetry,
         };
+        parts.load_saved().await?;
         if let Some((file, document)) = &settings.config {
             let applied = parts.apply_if_changed(file, document).await;
             applied.map_err(|source| StartError::Config { file: file.clone(), source })?;
@@ -162,17 +148,6 @@ impl Parts {
             public_metrics: settings.public_metrics,
             demo: settings.demo,
         }
-    }
-
-    pub async fn close(&self) -> Result<(), StoreError> {
-        self.save_traffic().await;
-        let mut quotas = self.engine.quotas();
-        quotas.iter_mut().for_each(|quota| quota.node.clone_from(&self.node.id));
-        let quotas = self.store.save_quotas(Some(&self.node.id), &quotas).await;
-        let pauses = self.store.save_pauses(&self.engine.pauses()).await;
-        let ids = self.ids.give_back().await;
-        self.store.close().await;
-        quotas.and(pauses).and(ids)
     }
 }
 

@@ -1,0 +1,95 @@
+//! The alerts that each second's readings raise.
+
+use std::collections::HashMap;
+
+use super::Parts;
+use crate::{
+    control::Follower,
+    flow::BreakerState,
+    model::{Name, unix_ms},
+    telemetry::{About, AlertKind, AllocatorReading, BreakerReading, BudgetReading, Readings},
+};
+
+/// An allocator is near its end with this share used, or this many seconds left.
+const NEAR_END_USED: f64 = 0.9;
+const NEAR_END_SECONDS: f64 = 86_400.0;
+
+/// How often each breaker had opened at the last look: one can open and close between two.
+pub type Trips = HashMap<Name, u64>;
+
+impl Parts {
+    pub(super) fn raise_alerts(&self, readings: &Readings, trips: &mut Trips) {
+        self.alert_on_breakers(&readings.breakers, trips);
+        self.alert_on_budgets(&readings.budgets);
+        self.alert_on_allocators(&readings.allocators);
+        self.alert_on_followers();
+    }
+
+    fn alert_on_breakers(&self, breakers: &[BreakerReading], trips: &mut Trips) {
+        for BreakerReading { rule, state } in breakers {
+            let count = self.telemetry.rule(rule).trips.get();
+            let has_tripped = trips.insert(rule.clone(), count).unwrap_or(0) < count;
+            if has_tripped || *state != BreakerState::Closed {
+                self.telemetry.alerts.raise(
+                    AlertKind::BreakerOpen,
+                    About::FlowRule(rule.clone()),
+                    format!("Breaker {rule} has opened"),
+                );
+            }
+        }
+    }
+
+    fn alert_on_budgets(&self, budgets: &[BudgetReading]) {
+        for BudgetReading { origin, bucket, paused_seconds, is_told_to_wait, .. } in budgets {
+            // A steady refill is empty for moments all the time, which is no news.
+            if *is_told_to_wait || *paused_seconds >= 1.0 {
+                let which =
+                    if bucket.is_empty() { String::new() } else { format!(", for {bucket}") };
+                self.telemetry.alerts.raise(
+                    AlertKind::BudgetPaused,
+                    About::Origin(origin.clone()),
+                    format!("Calls to {origin} are paused at the vendor's word{which}"),
+                );
+            }
+        }
+    }
+
+    fn alert_on_allocators(&self, allocators: &[AllocatorReading]) {
+        for reading in allocators {
+            let why = match reading.runs_out_in {
+                _ if reading.needs_advance => "was restored, and must be advanced".into(),
+                _ if reading.remaining == 0 => "has run out".into(),
+                Some(seconds) if seconds < NEAR_END_SECONDS => {
+                    format!("has {} IDs left, which is under a day's", reading.remaining)
+                }
+                _ if reading.used >= NEAR_END_USED && !reading.starts_over => {
+                    format!("has {} IDs left, under a tenth of its range", reading.remaining)
+                }
+                _ => continue,
+            };
+            self.telemetry.alerts.raise(
+                AlertKind::AllocatorEnding,
+                About::Allocator(reading.name.clone()),
+                format!("Allocator {} {why}", reading.name),
+            );
+        }
+    }
+
+    fn alert_on_followers(&self) {
+        for Follower { name, report, behind, lags } in self.control.followers(unix_ms() as i64) {
+            let (kind, how) = match (report.error, behind) {
+                (Some(error), _) => (AlertKind::SubscriberError, format!("reports: {error}")),
+                _ if !lags => continue,
+                (_, Some(1)) => (AlertKind::SubscriberLags, "is a revision behind".into()),
+                (_, Some(count)) => {
+                    (AlertKind::SubscriberLags, format!("is {count} revisions behind"))
+                }
+                (_, None) => {
+                    (AlertKind::SubscriberLags, "is on another database's revision".into())
+                }
+            };
+            let about = About::Subscriber(name.to_string());
+            self.telemetry.alerts.raise(kind, about, format!("Subscriber {name} {how}"));
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Keeps on disk what a restart must not forget: spent quota, vendors' pauses, and traffic.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::Parts;
+use crate::{
+    cluster::News,
+    model::{Pause, unix_ms},
+    store::StoreError,
+    telemetry::{MAX_UNKNOWN, Slice},
+};
+
+const LOOK_AT_ALL: Duration = Duration::from_secs(1);
+const AFTER_FAILURE: Duration = Duration::from_millis(250);
+
+impl Parts {
+    /// At the start. One of several nodes learns its quota when it joins the others.
+    pub(super) async fn load_saved(&self) -> Result<(), StoreError> {
+        let Self { node, store, engine, telemetry, .. } = self;
+        if node.is_alone() {
+            let quotas = store.load_quotas().await?;
+            let was_shared = quotas.iter().any(|quota| !quota.node.is_empty());
+            engine.restore(quotas);
+            if was_shared {
+                store.save_quotas(None, &engine.quotas()).await?;
+            }
+        }
+        engine.restore_pauses(&store.load_pauses().await?);
+        let stored = store.load_unknown_calls().await?;
+        stored
+            .iter()
+            .filter_map(|call| serde_json::from_str(call).ok())
+            .for_each(|call| telemetry.recent.recall(call));
+        Ok(())
+    }
+
+    /// Commits all the grants that are wanted at once, however many budgets they are for.
+    pub async fn run_grants(self: Arc<Self>) {
+        let mut next_look = Instant::now();
+        loop {
+            let _ = tokio::time::timeout_at(next_look, self.engine.until_grants_wanted()).await;
+            let all = Instant::now() >= next_look;
+            if all {
+                next_look = Instant::now() + LOOK_AT_ALL;
+            }
+            let mut grants = self.engine.request_grants(all);
+            grants.iter_mut().for_each(|grant| grant.quota.node.clone_from(&self.node.id));
+            if grants.is_empty() {
+                continue;
+            }
+            let committed = self
+                .store
+                .put_quotas(&Vec::from_iter(grants.iter().map(|grant| &grant.quota)))
+                .await;
+            self.engine.receive_grants(&grants, committed.is_ok());
+            if let Err(error) = committed {
+                tracing::error!(%error, "could not commit quota");
+                tokio::time::sleep(AFTER_FAILURE).await;
+            }
+        }
+    }
+
+    pub async fn run_pause_saver(self: Arc<Self>) {
+        // A shorter pause is over before a restart is.
+        const WORTH_SAVING_MS: u64 = 1000;
+        let mut saved_any = true;
+        loop {
+            self.engine.until_pauses_change().await;
+            loop {
+                let mut pauses = self.engine.pauses();
+                let is_long = |pause: &Pause| pause.until_ms > unix_ms() + WORTH_SAVING_MS;
+                let news = pauses.iter().filter(|pause| pause.is_told || is_long(pause));
+                self.node.tell(News::Paused(news.take(1000).cloned().collect()));
+                pauses.retain(is_long);
+                let saved = if saved_any || !pauses.is_empty() {
+                    self.store.save_pauses(&pauses).await
+                } else {
+                    Ok(())
+                };
+                tokio::time::sleep(AFTER_FAILURE).await;
+                match saved {
+                    Ok(()) => break saved_any = !pauses.is_empty(),
+                    Err(error) => {
+                        tracing::warn!(%error, "could not store vendors' pauses; trying again")
+                    }
+                }
+            }
+        }
+    }
+
+    pub(super) async fn save_minute(&self, minute: Slice) {
+        if let Err(error) = self.store.add_minute(minute.start_ms, &minute.into_stored()).await {
+            tracing::warn!(%error, "could not store a minute of traffic");
+        }
+    }
+
+    pub async fn run_unknown_saver(self: Arc<Self>) {
+        loop {
+            self.telemetry.recent.until_unsaved().await;
+            let parts = self.clone();
+            // A task of its own, so that a stop cannot drop calls that have been taken.
+            let _ = tokio::spawn(async move { parts.save_unknown().await }).await;
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    async fn save_unknown(&self) {
+        let calls = self.telemetry.recent.take_unsaved();
+        let rows: Vec<_> =
+            calls.iter().map(|call| (call.at_us, serde_json::json!(call).to_string())).collect();
+        if !rows.is_empty()
+            && let Err(error) = self.store.add_unknown_calls(&rows, MAX_UNKNOWN).await
+        {
+            tracing::warn!(%error, "could not store unknown outcomes; trying again");
+            self.telemetry.recent.return_unsaved(calls);
+        }
+    }
+
+    async fn save_traffic(&self) {
+        self.save_unknown().await;
+        let (_, over) =
+            self.telemetry.close_second(unix_ms().next_multiple_of(1000), &mut self.origins());
+        for minute in over.into_iter().chain(self.telemetry.feed.take_minute()) {
+            self.save_minute(minute).await;
+        }
+    }
+
+    /// At a clean stop: saves all that is only in memory.
+    pub async fn close(&self) -> Result<(), StoreError> {
+        self.save_traffic().await;
+        let mut quotas = self.engine.quotas();
+        quotas.iter_mut().for_each(|quota| quota.node.clone_from(&self.node.id));
+        let quotas = self.store.save_quotas(Some(&self.node.id), &quotas).await;
+        let pauses = self.store.save_pauses(&self.engine.pauses()).await;
+        let ids = self.ids.give_back().await;
+        self.store.close().await;
+        quotas.and(pauses).and(ids)
+    }
+}
