@@ -1,15 +1,11 @@
-//! Reading a configuration document, with file, line and fix for each error.
+//! Reading a configuration document, with file, line and fix for each error, and writing one.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use serde_json::Value;
 
-use super::Error;
+use super::{Error, input};
 use crate::model::{
     Document,
     reading::{Format, Source},
@@ -45,7 +41,7 @@ impl DocumentFile {
     /// The valid document, and its fields as they were written.
     pub fn read(&self) -> Result<(Document, Value), Error> {
         let name = self.name();
-        let bytes = read_bytes(&self.file, &name)?;
+        let bytes = input::read(&self.file)?;
         let format = FormatName::or_of_file(self.format, &self.file);
         let source = Source::parse(&bytes, format).map_err(|error| {
             let is_json = format == Format::Toml && bytes.trim_ascii_start().starts_with(b"{");
@@ -66,25 +62,17 @@ impl DocumentFile {
     }
 
     pub fn name(&self) -> String {
-        if self.file == Path::new("-") {
-            "standard input".into()
-        } else {
-            self.file.display().to_string()
-        }
+        input::name(&self.file)
     }
 }
 
-pub fn read_bytes(file: &Path, name: &str) -> Result<Vec<u8>, Error> {
-    let mut bytes = Vec::new();
-    let mut read =
-        |input: &mut dyn Read| input.take(Source::MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
-    let count = if file == Path::new("-") {
-        read(&mut io::stdin())
-    } else {
-        File::open(file).and_then(|mut file| read(&mut file))
-    };
-    if count.map_err(|error| format!("cannot read {name}: {error}"))? > Source::MAX_BYTES {
-        return Err(format!("{name} is over the limit of {} MiB", Source::MAX_BYTES >> 20).into());
+pub fn write_document(mut document: Value, format: Format) -> Result<String, Error> {
+    if format == Format::Json {
+        return Ok(format!("{document:#}\n"));
     }
-    Ok(bytes)
+    // TOML lets nobody append a `[[table]]` to a list that was written as `[]`.
+    if let Some(lists) = document.as_object_mut() {
+        lists.retain(|_, list| list.as_array().is_none_or(|list| !list.is_empty()));
+    }
+    Ok(toml::to_string(&document)?)
 }

@@ -4,8 +4,12 @@ use clap::Args;
 use reqwest::Method;
 use serde_json::Value;
 
-use super::{Error, document_file::FormatName, print, server::Server};
-use crate::model::reading::Format;
+use super::{
+    Error,
+    document_file::{FormatName, write_document},
+    print,
+    server::Server,
+};
 
 #[derive(Args)]
 pub struct Export {
@@ -29,15 +33,4 @@ impl Export {
         std::fs::write(&self.file, text)
             .map_err(|error| format!("cannot write {}: {error}", self.file.display()).into())
     }
-}
-
-pub fn write_document(mut document: Value, format: Format) -> Result<String, Error> {
-    if format == Format::Json {
-        return Ok(format!("{document:#}\n"));
-    }
-    // TOML lets nobody append a `[[table]]` to a list that was written as `[]`.
-    if let Some(lists) = document.as_object_mut() {
-        lists.retain(|_, list| list.as_array().is_none_or(|list| !list.is_empty()));
-    }
-    Ok(toml::to_string(&document)?)
 }

@@ -8,9 +8,8 @@ use clap::{Args, Subcommand};
 
 use super::{
     Error,
-    document_file::{FormatName, read_bytes},
-    export::write_document,
-    print,
+    document_file::{FormatName, write_document},
+    input, print,
 };
 use crate::import::{self, File, Options};
 
@@ -63,7 +62,5 @@ impl Import {
 }
 
 fn read(path: &Path) -> Result<File, Error> {
-    let name =
-        if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-    Ok(File { bytes: read_bytes(path, &name)?, name })
+    Ok(File { bytes: input::read(path)?, name: input::name(path) })
 }

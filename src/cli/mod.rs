@@ -9,10 +9,12 @@ mod document_file;
 mod examples;
 mod export;
 mod import;
+mod input;
 mod network;
 mod replay;
 mod serve;
 mod server;
+mod signals;
 
 use std::{
     io::{self, Write},

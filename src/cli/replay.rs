@@ -1,7 +1,6 @@
 use std::{
-    fs::File,
     io::{self, BufRead, BufReader, BufWriter, Read, Write},
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -11,6 +10,7 @@ use serde_json::Value;
 use super::{
     Error,
     document_file::{DocumentFile, FormatName},
+    input,
 };
 use crate::{
     engine::{Decision, Fingerprints, Recorded, Replay as Replayer, Rules},
@@ -48,49 +48,19 @@ impl Replay {
             |name: &Name| counters[counters.partition_point(|(other, _)| *other < name)].1.clone();
         let rules = Arc::new(Rules::compile(&config, Fingerprints::default(), counters_of));
         match self.replay(&rules) {
-            Err(error)
-                if error
-                    .downcast_ref()
-                    .is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) =>
-            {
-                return Ok(());
-            }
+            Err(error) if is_broken_pipe(&error) => return Ok(()),
             result => result?,
         }
-        for (rule, RuleCounters { pass, block, shadow, .. }) in
-            counters.iter().map(|(rule, counters)| (rule, &**counters))
-        {
-            let shadowed = if shadow.get() > 0 {
-                format!(", {} would be blocked", shadow.get())
-            } else {
-                String::new()
-            };
-            let unused = if pass.get() + block.get() + shadow.get() == 0 {
-                " (no call matched it, or had a value for its key)"
-            } else {
-                ""
-            };
-            writeln!(
-                io::stderr(),
-                "{rule}: {} passed, {} blocked{shadowed}{unused}",
-                pass.get(),
-                block.get()
-            )?;
+        for (rule, counters) in &counters {
+            writeln!(io::stderr(), "{rule}: {}", summary(counters))?;
         }
         Ok(())
     }
 
     fn replay(&self, rules: &Arc<Rules>) -> Result<(), Error> {
-        let name = if self.calls == Path::new("-") {
-            "standard input".into()
-        } else {
-            self.calls.display().to_string()
-        };
+        let name = input::name(&self.calls);
         let cannot_read = |error| format!("cannot read {name}: {error}");
-        let input: Box<dyn Read> = match self.calls == Path::new("-") {
-            true => Box::new(io::stdin()),
-            false => Box::new(File::open(&self.calls).map_err(cannot_read)?),
-        };
+        let input = input::open(&self.calls).map_err(cannot_read)?;
         let mut input = BufReader::new(
             encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(input),
         );
@@ -99,13 +69,8 @@ impl Replay {
         let (mut line, mut latest) = (Vec::new(), 0);
         for number in 1.. {
             line.clear();
-            if input
-                .by_ref()
-                .take(MAX_LINE as u64 + 1)
-                .read_until(b'\n', &mut line)
-                .map_err(cannot_read)?
-                == 0
-            {
+            let mut bounded = input.by_ref().take(MAX_LINE as u64 + 1);
+            if bounded.read_until(b'\n', &mut line).map_err(cannot_read)? == 0 {
                 break;
             }
             if !line.trim_ascii().is_empty() {
@@ -118,6 +83,21 @@ impl Replay {
         write_decisions(&mut replayer, &mut output)?;
         Ok(output.flush()?)
     }
+}
+
+fn is_broken_pipe(error: &Error) -> bool {
+    error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn summary(counters: &RuleCounters) -> String {
+    let (pass, block, shadow) = (counters.pass.get(), counters.block.get(), counters.shadow.get());
+    let mut text = format!("{pass} passed, {block} blocked");
+    if shadow > 0 {
+        text += &format!(", {shadow} would be blocked");
+    } else if pass + block == 0 {
+        text += " (no call matched it, or had a value for its key)";
+    }
+    text
 }
 
 fn offer(
