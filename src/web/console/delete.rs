@@ -1,6 +1,5 @@
 use askama::Template;
 use axum::{
-    Extension,
     extract::Request,
     response::{IntoResponse, Redirect, Response},
 };
@@ -8,12 +7,13 @@ use http::StatusCode;
 
 use super::{
     forms::{self, Typed},
-    page::{Chrome, or_failure, render},
+    page::{Chrome, render},
+    section::Section,
 };
 use crate::{
     control::Expect,
     model::Digest,
-    web::{Shared, collection::Collection, extract::Named, guard::User},
+    web::{collection::Collection, extract::Named},
 };
 
 #[derive(Template)]
@@ -26,36 +26,22 @@ struct DeletePage<'a> {
     consequence: &'static str,
 }
 
-pub async fn confirm(
-    web: Shared,
-    user: User,
-    Extension(collection): Extension<Collection>,
-    Named(name): Named,
-) -> Response {
-    let fields = collection
-        .check_write(&user.author)
-        .and_then(|()| collection.get(&web.control.snapshot(), &name));
-    let page = fields.map(|fields| {
-        let chrome = Chrome::new(&web, &user, Some(collection.slug()));
+pub async fn confirm(section: Section, Named(name): Named) -> Response {
+    let page = section.check_write().and_then(|()| section.get(&name)).map(|fields| {
+        let (chrome, collection) = (section.chrome(), section.collection);
         let (tag, consequence) = (Digest::tag_of(&fields), forms::of(collection).on_delete);
         render(StatusCode::OK, &DeletePage { chrome, collection, name: &name, tag, consequence })
     });
-    or_failure(&web, &user, page)
+    section.or_failure(page)
 }
 
-pub async fn delete(
-    web: Shared,
-    user: User,
-    Extension(collection): Extension<Collection>,
-    Named(name): Named,
-    request: Request,
-) -> Response {
+pub async fn delete(section: Section, Named(name): Named, request: Request) -> Response {
+    let Section { web, user, collection } = &section;
     let page = async {
-        let typed = Typed::posted_by(&user, request).await?;
-        collection
-            .delete(&web, &user.author, name, Expect::OneOf(vec![typed.get("tag").to_owned()]))
-            .await?;
+        let typed = Typed::posted_by(user, request).await?;
+        let expect = Expect::OneOf(vec![typed.get("tag").to_owned()]);
+        collection.delete(web, &user.author, name, expect).await?;
         Ok(Redirect::to(&format!("/{}?deleted=true", collection.slug())).into_response())
     };
-    or_failure(&web, &user, page.await)
+    section.or_failure(page.await)
 }

@@ -1,15 +1,16 @@
 use askama::Template;
-use axum::{Extension, response::Response};
+use axum::response::Response;
 use http::StatusCode;
 use serde::Deserialize;
 
 use super::{
     forms,
-    page::{Chrome, or_failure, plural, render},
+    page::{Chrome, plural, render},
     rows::{self, Cell},
+    section::Section,
     words::count,
 };
-use crate::web::{Shared, collection::Collection, extract::Params, guard::User};
+use crate::web::{collection::Collection, extract::Params};
 
 const PAGE_ROWS: usize = 100;
 
@@ -41,13 +42,9 @@ pub struct View {
     deleted: bool,
 }
 
-pub async fn show(
-    web: Shared,
-    user: User,
-    Extension(collection): Extension<Collection>,
-    Params(mut view): Params<View>,
-) -> Response {
-    let page = collection.check_read(&user.author).map(|()| {
+pub async fn show(section: Section, Params(mut view): Params<View>) -> Response {
+    let (web, collection) = (&section.web, section.collection);
+    let page = section.check_read().map(|()| {
         let snapshot = web.control.snapshot();
         let mut names = collection.names(&snapshot);
         let (total, wanted) = (names.len(), view.q.trim().to_ascii_lowercase());
@@ -58,14 +55,14 @@ pub async fn show(
         view.page = view.page.min(pages - 1);
         let shown = names.iter().skip(view.page * PAGE_ROWS).take(PAGE_ROWS);
         let page = ListPage {
-            chrome: Chrome::new(&web, &user, Some(collection.slug())),
+            chrome: section.chrome(),
             collection,
             heading: plural(collection),
             purpose: forms::of(collection).purpose,
-            may_change: collection.check_write(&user.author).is_ok(),
+            may_change: section.check_write().is_ok(),
             columns: rows::columns(collection),
             rows: shown
-                .map(|name| (*name, rows::cells(&web, &snapshot, collection, name)))
+                .map(|name| (*name, rows::cells(web, &snapshot, collection, name)))
                 .collect(),
             view: &view,
             total,
@@ -75,5 +72,5 @@ pub async fn show(
         };
         render(StatusCode::OK, &page)
     });
-    or_failure(&web, &user, page)
+    section.or_failure(page)
 }
