@@ -1,5 +1,7 @@
 //! Recent calls, filtered.
 
+use std::sync::Arc;
+
 use axum::{
     Json,
     response::{IntoResponse, Response},
@@ -72,32 +74,22 @@ impl Search {
         let holds = |text: &str, part: &str| {
             text.as_bytes().windows(part.len()).any(|w| w.eq_ignore_ascii_case(part.as_bytes()))
         };
+        let has_words = |text: &str| words.as_ref().is_none_or(|words| holds(text, words));
+        let span_ms = self.from_ms.unwrap_or(0)..self.to_ms.unwrap_or(u64::MAX);
         // Many calls share a subject, which is judged once.
         let mut subjects = foldhash::HashMap::default();
         let fits = |call: &RecentCall| {
-            let (is_taken, has_words) =
-                *subjects.entry(std::sync::Arc::as_ptr(&call.subject)).or_insert_with(|| {
-                    (
-                        filter.takes(&call.subject),
-                        words.as_ref().is_none_or(|words| {
-                            call.subject.labels().iter().any(|label| holds(label, words))
-                        }),
-                    )
-                });
-            let own_texts = [call.id.as_deref(), call.rule.as_deref()];
+            let judge =
+                || (filter.takes(&call.subject), call.subject.labels().into_iter().any(has_words));
+            let (is_taken, subject_has_words) =
+                *subjects.entry(Arc::as_ptr(&call.subject)).or_insert_with(judge);
+            let (own_id, own_rule) = (call.id.as_deref(), call.rule.as_deref());
             is_taken
-                && (self.from_ms.unwrap_or(0)..self.to_ms.unwrap_or(u64::MAX))
-                    .contains(&call.ended_ms())
+                && span_ms.contains(&call.ended_ms())
                 && outcome.is_none_or(|outcome| outcome == call.outcome)
-                && [&id, &rule]
-                    .into_iter()
-                    .zip(own_texts)
-                    .all(|(wanted, own)| wanted.is_none() || wanted.as_deref() == own)
-                && (has_words
-                    || own_texts
-                        .into_iter()
-                        .flatten()
-                        .any(|text| words.as_ref().is_some_and(|words| holds(text, words))))
+                && (id.is_none() || id.as_deref() == own_id)
+                && (rule.is_none() || rule.as_deref() == own_rule)
+                && (subject_has_words || own_id.into_iter().chain(own_rule).any(has_words))
         };
         Ok(web.telemetry.recent.calls().newest(limit, fits).into_iter().cloned().collect())
     }

@@ -5,6 +5,8 @@ mod rules;
 mod tables;
 mod view;
 
+use std::{ops::Range, sync::Arc};
+
 use askama::Template;
 use axum::response::Response;
 use http::StatusCode;
@@ -12,7 +14,7 @@ use http::StatusCode;
 pub use self::view::View;
 use self::{
     charts::{Chart, ERRORS, FAILED, REFUSED},
-    rules::Governing,
+    rules::{Governing, RuleRow},
     tables::Table,
     view::RANGES,
 };
@@ -20,12 +22,12 @@ use super::{
     calls::CallTable,
     link::link,
     page::{Chrome, or_failure, render},
-    rows::{self, Cell},
-    rule_words::rule_in_words,
+    rows::Cell,
     words::{amount, count, counted, milliseconds},
 };
 use crate::{
     model::{Kind, Name},
+    store::Revised,
     telemetry::{Slice, Step, Survey, UNROUTED},
     web::{Problem, Shared, Web, api::calls::Search, extract::Params, guard::User},
 };
@@ -50,8 +52,7 @@ struct TrafficPage<'a> {
     /// JSON pairs of Unix milliseconds and what changed then.
     marks: String,
     tables: Vec<Table>,
-    /// The path of each one's form, its name, what it does, and its state.
-    rules: Vec<(String, Name, String, Cell)>,
+    rules: Vec<RuleRow>,
     calls: CallTable,
     calls_url: String,
 }
@@ -88,27 +89,6 @@ async fn page(web: &Web, user: &User, mut view: View) -> Result<Response, Proble
         });
         last.map_or(0, |revised| revised.at_ms as u64)
     };
-    let marks = revisions
-        .iter()
-        .filter(|revised| (survey.start_ms..end_ms).contains(&(revised.at_ms as u64)))
-        .map(|revised| {
-            let what = match &revised.changes[..] {
-                [change] => format!("{} {}", change.kind.noun(), change.name),
-                changes => counted(changes.len() as u64, "item"),
-            };
-            (revised.at_ms, format!("{} changed {what}", revised.author))
-        });
-    let flow_rules = governing.flow.values().take(50).map(|(rule, _)| {
-        ("flow-rules", &rule.name, rule_in_words(rule), rows::flow_state(web, rule))
-    });
-    let caps = governing.connection.values().take(50).map(|rule| {
-        (
-            "connection-rules",
-            &rule.name,
-            format!("At most {} to {}.", counted(rule.max_connections, "socket"), rule.selector),
-            Cell::Text(String::new()),
-        )
-    });
 
     let span = view.moment.map(|moment| (moment, moment + range.step_ms));
     let (from_ms, to_ms) = (span.map(|(from, _)| from), span.map(|(_, to)| to).or(view.at));
@@ -130,15 +110,10 @@ async fn page(web: &Web, user: &User, mut view: View) -> Result<Response, Proble
         survey: &survey,
         end_ms,
         charts: charts::charts(&survey, governing.tightest_rate(&view.caller, changed_ms)),
-        marks: serde_json::json!(marks.collect::<Vec<_>>()).to_string(),
+        marks: marks(&revisions, survey.start_ms..end_ms),
         tables: tables::tables(&view, &survey, &lately, &latest.origins),
         lately: lately.whole(),
-        rules: flow_rules
-            .chain(caps)
-            .map(|(kind, name, words, state)| {
-                (format!("/{kind}/{name}/edit"), name.clone(), words, state)
-            })
-            .collect(),
+        rules: governing.rows(web),
         calls: CallTable::new(search.run(web, if view.moment.is_some() { 50 } else { 8 })?, user),
         calls_url: link(
             "/calls",
@@ -146,6 +121,20 @@ async fn page(web: &Web, user: &User, mut view: View) -> Result<Response, Proble
         ),
     };
     Ok(render(StatusCode::OK, &page))
+}
+
+/// The changes to the configuration that the charts point out, as JSON.
+fn marks(revisions: &[Arc<Revised>], span_ms: Range<u64>) -> String {
+    let marks = revisions.iter().filter(|revised| span_ms.contains(&(revised.at_ms as u64))).map(
+        |revised| {
+            let what = match &revised.changes[..] {
+                [change] => format!("{} {}", change.kind.noun(), change.name),
+                changes => counted(changes.len() as u64, "item"),
+            };
+            (revised.at_ms, format!("{} changed {what}", revised.author))
+        },
+    );
+    serde_json::json!(marks.collect::<Vec<_>>()).to_string()
 }
 
 async fn survey(

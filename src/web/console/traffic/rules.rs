@@ -6,8 +6,21 @@ use super::charts::RateLimit;
 use crate::{
     model::{Call, ConnectionRule, FlowRule, Identity, Key, Mode, Name, Policy},
     telemetry::Survey,
-    web::Web,
+    web::{
+        Web,
+        console::{
+            rows::{Cell, flow_state},
+            rule_words::rule_in_words,
+            words::counted,
+        },
+    },
 };
+
+/// Of each kind.
+const MOST_ROWS: usize = 50;
+
+/// The path of a rule's form, its name, what it does, and its state.
+pub type RuleRow = (String, Name, String, Cell);
 
 #[derive(Default)]
 pub struct Governing {
@@ -35,6 +48,23 @@ impl Governing {
             governing.subjects += 1;
         }
         governing
+    }
+
+    pub fn rows(&self, web: &Web) -> Vec<RuleRow> {
+        let flow = self.flow.values().take(MOST_ROWS).map(|(rule, _)| {
+            let url = format!("/flow-rules/{}/edit", rule.name);
+            (url, rule.name.clone(), rule_in_words(rule), flow_state(web, rule))
+        });
+        let caps = self.connection.values().take(MOST_ROWS).map(|rule| {
+            let url = format!("/connection-rules/{}/edit", rule.name);
+            let words = format!(
+                "At most {} to {}.",
+                counted(rule.max_connections, "socket"),
+                rule.selector
+            );
+            (url, rule.name.clone(), words, Cell::Text(String::new()))
+        });
+        flow.chain(caps).collect()
     }
 
     /// The tightest rate that all the calls share. `changed_ms` says when a rule was last changed.
