@@ -10,6 +10,7 @@ use http::StatusCode;
 use super::{
     forms::Typed,
     page::{Chrome, or_failure, render},
+    words::count,
 };
 use crate::{
     control::Follower,
