@@ -145,3 +145,17 @@ async fn the_rule_form_shows_the_chosen_type_says_it_back_and_the_list_shows_it_
     server.get("/up/status/500").await;
     browser.until_text("#items .error", "Open").await;
 }
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn the_review_of_an_import_has_each_heading_over_its_column() {
+    let server = Server::start().await;
+    let browser = Browser::logged_in(&server).await;
+    browser.follow("nav a[href='/import']").await;
+    browser.submit(&[("text", r#"[{"resource": "pay", "count": 5}]"#)]).await;
+    let edges = "return [...document.querySelectorAll('main tr')]
+        .map(row => [...row.cells].map(cell => cell.getBoundingClientRect().left))";
+    let edges = browser.script(edges).await;
+    assert!(edges[0].is_array());
+    assert_eq!(edges[0], edges[1]);
+}
