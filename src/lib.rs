@@ -37,7 +37,7 @@ pub use embed::{
     ReplyBody, Resource, Weir,
 };
 
-// The modules stand in layers, and each uses only those in the groups below its own.
+// From the top layer down. `docs/architecture.md` says which may use which.
 
 #[cfg(feature = "server")]
 #[doc(hidden)]

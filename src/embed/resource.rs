@@ -52,19 +52,14 @@ impl Resource {
         let resolved = Resolved::new(&weir.core, name, key);
         let resolved = resolved.map_err(|why| Error::invalid("the resource", why))?;
         let resolved = ArcSwap::from_pointee(resolved);
-        Ok(Self {
-            weir,
-            name: name.into(),
-            key: key.map(Into::into),
-            resolved,
-            tab: Arc::default(),
-        })
+        let tab = weir.core.engine.tab();
+        Ok(Self { weir, name: name.into(), key: key.map(Into::into), resolved, tab })
     }
 
     /// Decides at once, whatever the rules' `max_wait`. It needs no async runtime.
     #[inline]
     pub fn try_enter(&self) -> Result<Guard<'_>, Refused> {
-        match self.weir.core.engine.draw(&self.tab) {
+        match self.tab.draw() {
             true => Ok(Guard { permit: None, resource: self }),
             false => self.decide_now(),
         }
@@ -82,7 +77,7 @@ impl Resource {
     /// Waits for up to the rules' `max_wait`, on any executor. Dropping the future leaves the queue.
     pub async fn enter(&self) -> Result<Guard<'_>, Refused> {
         let engine = &self.weir.core.engine;
-        if engine.draw(&self.tab) {
+        if self.tab.draw() {
             return Ok(Guard { permit: None, resource: self });
         }
         let Resolved { call, matched, meter, .. } = &*arc_swap::Guard::into_inner(self.resolved()?);

@@ -1,6 +1,7 @@
 //! Compiled rules, and admission on the real clock.
 
 mod budgets;
+mod clock;
 pub mod fallback;
 mod gates;
 mod keys;
@@ -19,7 +20,7 @@ mod vendor_gates;
 use std::{
     collections::HashMap,
     sync::{Arc, atomic::AtomicU64},
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use arc_swap::{ArcSwap, Guard};
@@ -32,12 +33,12 @@ pub use replay::{Decision, Recorded, Replay};
 pub use rule_gates::RuleState;
 pub use rules::Rules;
 pub use tabs::Tab;
-use tokio::{
-    sync::{Notify, oneshot},
-    time::Instant,
-};
+use tokio::sync::{Notify, oneshot};
 
-use self::gates::{Entry, Gates, Ticket};
+use self::{
+    clock::{Clock, unix_nanos},
+    gates::{Entry, Gates, Ticket},
+};
 use crate::{
     flow::{Claims, Grant, Nanos, Rank},
     model::{Call, Origin, Quota, Vendor},
@@ -59,8 +60,7 @@ pub struct Engine {
     /// How many pauses there have been, so that a call can see without the lock that none is new.
     pauses: AtomicU64,
     pauses_changed: Notify,
-    started: Instant,
-    started_unix: Nanos,
+    clock: Clock,
 }
 
 struct State {
@@ -106,8 +106,7 @@ impl Engine {
             vendors: ArcSwap::default(),
             pauses: 0.into(),
             pauses_changed: Notify::new(),
-            started: Instant::now(),
-            started_unix: unix_nanos(),
+            clock: Clock::start(),
         }
     }
 
@@ -156,7 +155,7 @@ impl Engine {
             (Entry::Waiting(_), None) => return (Err(Refusal::Stopping), Duration::ZERO),
         };
         let _queued = Queued { engine: self, rank };
-        (answer.await.unwrap_or(Err(Refusal::Stopping)), self.instant(now).elapsed())
+        (answer.await.unwrap_or(Err(Refusal::Stopping)), self.clock.instant(now).elapsed())
     }
 
     /// Admits a call that has no patience, and spends its quota in the same step. There is a permit
@@ -181,10 +180,9 @@ impl Engine {
         })
     }
 
-    /// Admits a call on its tab, if that is open.
-    #[inline]
-    pub fn draw(&self, tab: &Tab) -> bool {
-        tab.draw(|| self.now())
+    /// For one kind of work. It starts closed.
+    pub fn tab(&self) -> Arc<Tab> {
+        Tab::new(self.clock).into()
     }
 
     /// Brings the counts of passed calls up to date.
@@ -256,13 +254,8 @@ impl Engine {
     }
 
     /// Unix time, on a clock that never goes back.
-    #[inline]
     pub fn now(&self) -> Nanos {
-        self.started_unix + self.started.elapsed().as_nanos() as Nanos
-    }
-
-    fn instant(&self, at: Nanos) -> Instant {
-        self.started + Duration::from_nanos(at - self.started_unix)
+        self.clock.now()
     }
 
     /// Runs one step under the lock, then answers the waiters that it decided.
@@ -317,8 +310,4 @@ impl Drop for Queued<'_> {
     fn drop(&mut self) {
         self.engine.update(|state, now| state.gates.admission.cancel(self.rank, now));
     }
-}
-
-fn unix_nanos() -> Nanos {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as Nanos
 }

@@ -46,7 +46,7 @@ impl Permit {
     }
 
     pub fn admitted(&self) -> Instant {
-        self.engine.instant(self.admitted)
+        self.engine.clock.instant(self.admitted)
     }
 
     pub(super) fn admitted_at(&self) -> Nanos {

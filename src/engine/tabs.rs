@@ -8,7 +8,7 @@ use std::sync::{
     },
 };
 
-use super::Matched;
+use super::{Clock, Matched};
 use crate::{
     flow::{Admission, Claim, Claims, Nanos, Run},
     telemetry::Count,
@@ -21,17 +21,23 @@ const MOST_CALLS: u64 = 1 << 40;
 const MOST_OPEN: usize = 64;
 
 /// The calls that one kind of work may still make on the room reserved for it.
-#[derive(Default)]
 pub struct Tab {
     left: AtomicI64,
+    /// Zero while it is closed.
     until: AtomicU64,
+    clock: Clock,
 }
 
 impl Tab {
+    pub(super) fn new(clock: Clock) -> Self {
+        Self { left: 0.into(), until: 0.into(), clock }
+    }
+
+    /// Admits a call, if it is open and has one left.
     #[inline]
-    pub(super) fn draw(&self, now: impl FnOnce() -> Nanos) -> bool {
+    pub fn draw(&self) -> bool {
         self.until.load(Relaxed) > 0
-            && now() < self.until.load(Acquire)
+            && self.clock.now() < self.until.load(Acquire)
             && self.left.fetch_sub(1, AcqRel) > 0
     }
 }
@@ -123,8 +129,9 @@ mod tests {
 
     impl Work {
         fn new(rules: &Value) -> Self {
-            let (tabs, passed) = Default::default();
-            let work = Self { engine: Engine::new(Host::Embedded).into(), tabs, passed, drawn: 0 };
+            let engine = Arc::new(Engine::new(Host::Embedded));
+            let tabs = [(); 3].map(|()| engine.tab());
+            let work = Self { engine, tabs, passed: Arc::default(), drawn: 0 };
             work.install(rules);
             work
         }
@@ -143,7 +150,7 @@ mod tests {
             let matched = rules.matching(&call);
             let passes = |_: &usize| {
                 // A tab that is never drawn on leaves the full decision.
-                let is_drawn = tab.is_some_and(|tab| self.engine.draw(&self.tabs[tab]));
+                let is_drawn = tab.is_some_and(|tab| self.tabs[tab].draw());
                 self.drawn += usize::from(is_drawn);
                 let tab = (&self.tabs[tab.unwrap_or(2)], &self.passed);
                 is_drawn || self.engine.start_now(&call, &matched, tab).is_ok()

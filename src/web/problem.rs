@@ -52,7 +52,7 @@ impl From<Invalid> for Problem {
 
 impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
-        tracing::error!(%error, "a change could not be stored");
+        tracing::error!(%error, "the database failed a request");
         Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
     }
 }

@@ -60,7 +60,7 @@ pub async fn advance(
     let Advance { next } = fields.finish(|| Some(Advance { next: next? }))?;
     issuer.advance(next).await??;
     tracing::info!(allocator = name, next, author = author.name, "allocator advanced");
-    Ok(issuer.state())
+    Ok(state(web, name)?)
 }
 
 /// With the other nodes' draws in its rate.

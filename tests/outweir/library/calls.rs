@@ -153,3 +153,27 @@ async fn the_layer_holds_a_slot_until_the_body_ends_and_refuses_a_bare_path() {
 async fn echo(request: Request<Full<Bytes>>) -> Result<Response<Full<Bytes>>, Infallible> {
     Ok(Response::new(request.into_body()))
 }
+
+#[tokio::test]
+async fn guards_on_two_threads_pass_exactly_a_large_limit_and_all_are_counted() {
+    let rule = json!({"name": "r", "match": "job", "type": "rate", "limit": 20_000, "per": "1h"});
+    let weir = Weir::builder().rules(json!({"flow_rules": [rule]})).build().unwrap();
+    let registry = prometheus::Registry::new();
+    weir.register(&registry).unwrap();
+    let counted = || prometheus::TextEncoder::new().encode_to_string(&registry.gather()).unwrap();
+    let job = weir.resource("job").unwrap();
+    for _ in 0..100 {
+        job.enter().await.unwrap().succeeded();
+    }
+    assert_has(&counted(), r#"outweir_rule_decisions_total{decision="pass",rule="r"} 100"#);
+
+    let passes = || (0..12_000).filter(|_| job.try_enter().is_ok()).count();
+    let passed = std::thread::scope(|scope| {
+        [scope.spawn(passes), scope.spawn(passes)].map(|thread| thread.join().unwrap())
+    });
+    assert_eq!(passed[0] + passed[1], 19_900);
+    assert_has(
+        &counted(),
+        r#"outweir_resource_decisions_total{decision="pass",resource="job"} 20000"#,
+    );
+}
