@@ -43,8 +43,8 @@ pub const MIGRATE: &str = "Example:
 pub const RECOVER: &str = "Example:
   outweir recover --database postgres://outweir@db/outweir";
 
-pub const COMPLETIONS: &str = "Example:
-  outweir completions bash > ~/.local/share/bash-completion/completions/outweir";
+pub const COMPLETIONS: &str = "Example, for a file that ~/.bashrc then sources:
+  outweir completions bash > ~/.outweir.bash";
 
 #[cfg(test)]
 mod tests {

@@ -9,7 +9,7 @@ use clap::{Args, Subcommand};
 use super::{
     Error,
     document_file::{FormatName, write_document},
-    input, print,
+    examples, input, print,
 };
 use crate::import::{self, File, Options};
 
@@ -31,12 +31,14 @@ pub struct Import {
 #[derive(Subcommand)]
 enum Source {
     /// Sentinel's flow, degrade, param and authority rules
+    #[command(after_help = examples::IMPORT)]
     Sentinel {
         /// JSON from a file source, Nacos or the dashboard; - is standard input
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
     /// The connectionManagement section of .NET Framework
+    #[command(after_help = examples::IMPORT)]
     Dotnet {
         /// An app.config or a web.config; - is standard input
         file: PathBuf,

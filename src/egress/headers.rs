@@ -82,7 +82,7 @@ fn connection_options(headers: &HeaderMap) -> impl Iterator<Item = &str> {
 fn drop_hop_by_hop(headers: &mut HeaderMap) {
     let mut dropped: SmallVec<[HeaderName; 4]> =
         headers.keys().filter(|name| stays_behind(name)).cloned().collect();
-    let names_others = |value: &HeaderValue| value != "keep-alive" && value != "close";
+    let names_others = |value: &HeaderValue| value != "keep-alive";
     if headers.iter().any(|(name, value)| name == header::CONNECTION && names_others(value)) {
         let named = connection_options(headers).filter(|option| headers.contains_key(*option));
         // Without this header hyper would send a GET's chunked body as no body.

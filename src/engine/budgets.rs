@@ -145,11 +145,13 @@ impl Engine {
         budgets
     }
 
-    /// False if there is no such budget.
-    pub fn forget_budget(self: &Arc<Self>, id: &str) -> bool {
+    /// False if there is no such budget. A pause that began after `as_of_ms` stands.
+    pub fn forget_budget(self: &Arc<Self>, id: &str, as_of_ms: Option<u64>) -> bool {
         let is_found = self.update(|state, now| {
             let (admission, gates) = state.gates.vendor_gates();
-            gates.is_some_and(|gates| gates.forget(admission, id, now))
+            let ago =
+                as_of_ms.map_or(0, |at| unix_nanos().saturating_sub(at.saturating_mul(1_000_000)));
+            gates.is_some_and(|gates| gates.forget(admission, id, now.saturating_sub(ago), now))
         });
         self.pauses_changed.notify_one();
         is_found

@@ -197,11 +197,17 @@ impl VendorGates {
     }
 
     /// False if there is no such budget.
-    pub fn forget<W>(&self, admission: &mut Admission<W>, id: &str, now: Nanos) -> bool {
+    pub fn forget<W>(
+        &self,
+        admission: &mut Admission<W>,
+        id: &str,
+        as_of: Nanos,
+        now: Nanos,
+    ) -> bool {
         let found = self.all().find(|(origin, _, key, _)| self.id(origin, *key) == id);
         found
             .and_then(|(.., budget)| {
-                admission.with_budget(budget.gate, now, |budget| budget.forget(now))
+                admission.with_budget(budget.gate, now, |budget| budget.forget(as_of, now))
             })
             .is_some()
     }

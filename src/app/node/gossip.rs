@@ -138,7 +138,7 @@ impl Parts {
             // What this node knows of the budget, it has learnt since.
             Cleared::Budget(_) if deed.at_ms < self.telemetry.started_ms => {}
             Cleared::Budget(id) => {
-                self.engine.forget_budget(id);
+                self.engine.forget_budget(id, Some(deed.at_ms + 1));
                 self.peers.forget_budget(id);
             }
         }

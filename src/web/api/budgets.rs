@@ -121,7 +121,7 @@ pub fn forget(web: &Web, author: &Author, id: &str) -> Result<(), Rejection> {
     if author.role == Role::Viewer {
         return Err(Rejection::Forbidden { role: author.role, noun: "budget" });
     }
-    if !(web.engine.forget_budget(id) | web.peers.forget_budget(id)) {
+    if !(web.engine.forget_budget(id, None) | web.peers.forget_budget(id)) {
         return Err(Rejection::not_found("budget", id));
     }
     (web.tell_peers)(Cleared::Budget(id.into()));
