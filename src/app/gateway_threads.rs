@@ -1,43 +1,38 @@
 use std::{io, sync::Arc, time::Duration};
 
-use tokio::{net::TcpListener, runtime::Builder, sync::oneshot};
+use tokio::{net::TcpListener, sync::oneshot};
 
 use super::{Parts, Settings};
-use crate::listen::{Certificate, Clients};
+use crate::listen::{Certificate, Clients, Threads};
 
 /// How long callers get to read the replies to calls that the drain had to break off.
 const LAST_REPLIES: Duration = Duration::from_secs(1);
 
-/// The gateway has a runtime to itself, so that no page, scrape or commit can hold up a call.
+/// The gateway has threads to itself, so that no page, scrape or commit can hold up a call.
 pub struct GatewayThreads {
     stop: Option<oneshot::Sender<()>>,
     ended: oneshot::Receiver<()>,
 }
 
 impl GatewayThreads {
-    pub fn start(
+    pub async fn start(
         listener: std::net::TcpListener,
         tls: Option<Arc<Certificate>>,
         parts: &Arc<Parts>,
         settings: &Settings,
     ) -> io::Result<Self> {
-        let mut builder = match settings.threads.get() {
-            1 => Builder::new_current_thread(),
-            _ => Builder::new_multi_thread(),
-        };
-        let runtime = builder
-            .worker_threads(settings.threads.get())
-            .thread_name("gateway")
-            .enable_all()
-            .build()?;
-        let listener = {
-            let _inside = runtime.enter();
-            TcpListener::from_std(listener)?
-        };
+        // Runtimes may not be dropped inside another, as they are when a later one fails to start.
+        let count = settings.threads.get();
+        let started = tokio::task::spawn_blocking(move || {
+            let threads = Threads::start("gateway", count)?;
+            let listener = threads.first.block_on(async { TcpListener::from_std(listener) })?;
+            io::Result::Ok((threads, listener))
+        });
+        let (threads, listener) = started.await??;
         let ((stop, stopped), (end, ended)) = (oneshot::channel(), oneshot::channel());
         let (parts, gateway) = (parts.clone(), Arc::new(parts.gateway(settings)));
-        let (clients, drain_timeout) =
-            (Clients::new(settings.gateway_clients).with_tls(tls), settings.drain_timeout);
+        let clients = Clients::new(settings.gateway_clients).with_tls(tls).on(&threads);
+        let drain_timeout = settings.drain_timeout;
         let serve = async move {
             tokio::spawn(parts.engine.clone().run_timers());
             tokio::spawn(parts.pool.clone().run_sweeper());
@@ -53,9 +48,8 @@ impl GatewayThreads {
             }
         };
         std::thread::Builder::new().name("gateway".into()).spawn(move || {
-            runtime.block_on(serve);
-            // Drops every task. Only a DNS lookup can outlast that, and nothing needs its answer.
-            runtime.shutdown_timeout(LAST_REPLIES);
+            threads.first.block_on(serve);
+            threads.stop();
             let _ = end.send(());
         })?;
         Ok(Self { stop: Some(stop), ended })

@@ -92,7 +92,8 @@ impl App {
         parts.sample(&mut Default::default()).await;
 
         let gateway_threads =
-            GatewayThreads::start(gateway_listener.into_std()?, tls.clone(), &parts, &settings)?;
+            GatewayThreads::start(gateway_listener.into_std()?, tls.clone(), &parts, &settings)
+                .await?;
         let stage = watch::Sender::new(Stage::Serving);
         let admin_port =
             Arc::new(web::AdminPort::new(parts.web(&settings, gateway, stage.subscribe())));

@@ -55,6 +55,9 @@ impl Settings {
         let files = rlimit::increase_nofile_limit(1 << 16).unwrap_or(1024);
         let share =
             |percent: u64, most: u64| (files.saturating_mul(percent) / 100).min(most) as u32;
+        // Each thread's runtime holds four files.
+        let most_threads = NonZeroUsize::new(share(4, 4096) as usize / 4);
+        let cores = std::thread::available_parallelism().ok();
         Self {
             gateway: (Ipv4Addr::LOCALHOST, 0).into(),
             admin: (Ipv4Addr::LOCALHOST, 0).into(),
@@ -67,7 +70,7 @@ impl Settings {
             config: None,
             database: None,
             redis: None,
-            threads: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
+            threads: cores.min(most_threads).unwrap_or(NonZeroUsize::MIN),
             drain_delay: Duration::ZERO,
             drain_timeout: Duration::from_secs(30),
             public_metrics: false,

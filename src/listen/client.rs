@@ -15,15 +15,18 @@ use tokio::{
     time::Instant,
 };
 
-use super::ClientLimits;
+use super::{ClientLimits, Thread};
 use crate::socket::poll_write_pieces;
 
 /// One accepted connection. It keeps its seat until the last user, a tunnel perhaps, lets go.
 pub struct Client {
     pub address: IpAddr,
     pub(super) state: Mutex<State>,
-    _seat: OwnedSemaphorePermit,
+    _seat: Seat,
 }
+
+/// Counts a connection under its port's cap, and on its thread.
+type Seat = (OwnedSemaphorePermit, Option<Thread>);
 
 pub(super) struct State {
     pub stream: TcpStream,
@@ -54,7 +57,7 @@ pub(super) enum Order {
 }
 
 impl Client {
-    pub(super) fn new(stream: TcpStream, address: IpAddr, seat: OwnedSemaphorePermit) -> Self {
+    pub(super) fn new(stream: TcpStream, address: IpAddr, seat: Seat) -> Self {
         let _ = stream.set_nodelay(true);
         let (phase, order) = (Phase::SendingHead(None), Order::Serve);
         let state = State { stream, phase, order, task: None, legacy: false, write_blocked: None };

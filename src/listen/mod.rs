@@ -3,10 +3,12 @@
 mod certificate;
 mod client;
 mod connection;
+mod threads;
 
 use std::{
     error::Error,
-    io::Write,
+    io::{self, Write},
+    net::IpAddr,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -16,11 +18,14 @@ pub use client::Client;
 use http::{Request, Response};
 use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
+pub use threads::Threads;
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::Semaphore,
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::Instant,
 };
+
+use self::threads::Thread;
 
 /// The most bytes in a request line and its headers. There may be 100 headers.
 pub const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -64,17 +69,23 @@ pub struct Clients {
     seats: Arc<Semaphore>,
     open: Mutex<Vec<Weak<Client>>>,
     certificate: Option<Arc<Certificate>>,
+    threads: Vec<Thread>,
 }
 
 impl Clients {
     pub fn new(limits: ClientLimits) -> Self {
         let seats = Arc::new(Semaphore::new(limits.max_connections as usize));
-        Self { limits, seats, open: Mutex::default(), certificate: None }
+        Self { limits, seats, open: Mutex::default(), certificate: None, threads: Vec::new() }
     }
 
     /// With a certificate, the port speaks only TLS.
     pub fn with_tls(self, certificate: Option<Arc<Certificate>>) -> Self {
         Self { certificate, ..self }
+    }
+
+    /// Each connection goes to the thread that has the fewest.
+    pub fn on(self, threads: &Threads) -> Self {
+        Self { threads: threads.each(), ..self }
     }
 
     /// Runs until dropped, which closes the listener and leaves its connections open.
@@ -87,9 +98,9 @@ impl Clients {
                 accepted = listener.accept() => match accepted {
                     Ok((stream, peer)) => match self.seats.clone().try_acquire_owned() {
                         Ok(seat) => {
-                            let client = Arc::new(Client::new(stream, peer.ip(), seat));
-                            self.open.lock().push(Arc::downgrade(&client));
-                            self.spawn(client, handler.clone());
+                            if let Err(error) = self.spawn(stream, peer.ip(), seat, handler.clone()) {
+                                tracing::warn!(%error, "could not accept a connection");
+                            }
                         }
                         // A reply would take a handshake, which is the cost that the cap bounds.
                         Err(_) if self.certificate.is_some() => drop(stream),
@@ -112,11 +123,25 @@ impl Clients {
         tokio::time::timeout(patience, all_seats).await.is_ok()
     }
 
-    fn spawn<H: Handler>(&self, client: Arc<Client>, handler: Arc<H>) {
+    fn spawn<H: Handler>(
+        &self,
+        mut stream: TcpStream,
+        address: IpAddr,
+        seat: OwnedSemaphorePermit,
+        handler: Arc<H>,
+    ) -> io::Result<()> {
+        let thread = self.threads.iter().min_by_key(|thread| Arc::strong_count(thread));
+        let _there = thread.map(|thread| thread.enter());
+        if self.threads.len() > 1 {
+            stream = TcpStream::from_std(stream.into_std()?)?;
+        }
+        let client = Arc::new(Client::new(stream, address, (seat, thread.cloned())));
+        self.open.lock().push(Arc::downgrade(&client));
         match &self.certificate {
             Some(tls) => tokio::spawn(connection::serve_tls(client, handler, tls.acceptor())),
             None => tokio::spawn(connection::serve_plain(client, handler)),
         };
+        Ok(())
     }
 
     fn cut_slow_clients(&self) {

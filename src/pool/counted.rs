@@ -1,4 +1,5 @@
 use std::{
+    future::poll_fn,
     io::{self, IoSlice},
     net::SocketAddr,
     pin::Pin,
@@ -7,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
     net::TcpStream,
@@ -34,11 +36,37 @@ impl Drop for Place {
     }
 }
 
+/// A TCP stream, and with it the thread whose runtime hears of its events.
+#[derive(Clone, Default)]
+pub struct Registration(Arc<Mutex<Option<TcpStream>>>);
+
+impl Registration {
+    /// Returns once a write can go through at once: an attempt that has to wait would spend the
+    /// call's quota before its time.
+    pub async fn move_here(&self) -> io::Result<()> {
+        {
+            let mut stream = self.0.lock();
+            *stream = stream.take().map(|it| TcpStream::from_std(it.into_std()?)).transpose()?;
+        }
+        poll_fn(|cx| self.with(|stream| stream.poll_write_ready(cx))).await
+    }
+
+    fn with<T>(
+        &self,
+        poll: impl FnOnce(Pin<&mut TcpStream>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        match &mut *self.0.lock() {
+            Some(stream) => poll(Pin::new(stream)),
+            None => Poll::Ready(Err(io::ErrorKind::NotConnected.into())),
+        }
+    }
+}
+
 /// A TCP stream that keeps its place under the cap however it is dropped: by a cancelled dial,
 /// by TLS, by hyper or by a tunnel.
 pub struct Counted {
     place: Option<Place>,
-    stream: Option<TcpStream>,
+    stream: Registration,
     peer: SocketAddr,
 }
 
@@ -50,12 +78,12 @@ impl Counted {
         timeout: Duration,
     ) -> Result<Self, (Option<Place>, io::Error)> {
         // If this future is dropped the peer may have accepted already, so the place lingers.
-        let mut counted = Self { place: Some(place), stream: None, peer };
+        let mut counted = Self { place: Some(place), stream: Registration::default(), peer };
         let connected = tokio::time::timeout(timeout, TcpStream::connect(peer)).await;
         match connected.map_err(io::Error::from).flatten() {
             Ok(stream) => {
                 let _ = stream.set_nodelay(true);
-                counted.stream = Some(stream);
+                *counted.stream.0.lock() = Some(stream);
                 Ok(counted)
             }
             Err(error) => Err((counted.place.take(), error)),
@@ -66,21 +94,15 @@ impl Counted {
         self.peer
     }
 
-    fn with<T>(
-        &mut self,
-        poll: impl FnOnce(Pin<&mut TcpStream>) -> Poll<io::Result<T>>,
-    ) -> Poll<io::Result<T>> {
-        match &mut self.stream {
-            Some(stream) => poll(Pin::new(stream)),
-            None => Poll::Ready(Err(io::ErrorKind::NotConnected.into())),
-        }
+    pub(super) fn registration(&self) -> Registration {
+        self.stream.clone()
     }
 }
 
 impl Drop for Counted {
     fn drop(&mut self) {
+        let stream = self.stream.0.lock().take();
         let (Some(place), Ok(runtime)) = (self.place.take(), Handle::try_current()) else { return };
-        let stream = self.stream.take();
         runtime.spawn(async move {
             let _ = tokio::time::timeout(LINGER, until_peer_closes(stream)).await;
             drop(place);
@@ -96,29 +118,29 @@ async fn until_peer_closes(stream: Option<TcpStream>) {
 
 impl AsyncRead for Counted {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.with(|stream| stream.poll_read(cx, buf))
+        self.stream.with(|stream| stream.poll_read(cx, buf))
     }
 }
 
 impl AsyncWrite for Counted {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.with(|stream| stream.poll_write(cx, buf))
+        self.stream.with(|stream| stream.poll_write(cx, buf))
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.with(|stream| poll_write_pieces(stream, cx, bufs))
+        self.stream.with(|stream| poll_write_pieces(stream, cx, bufs))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -129,7 +151,7 @@ impl AsyncWrite for Counted {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.with(|stream| stream.poll_shutdown(cx))
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream.with(|stream| stream.poll_shutdown(cx))
     }
 }

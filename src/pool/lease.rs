@@ -3,6 +3,7 @@ use std::{
     net::SocketAddr,
     pin::{Pin, pin},
     sync::Arc,
+    thread,
     time::Duration,
 };
 
@@ -13,15 +14,15 @@ use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    task::AbortHandle,
     time::{Instant, Sleep, sleep, timeout},
 };
 
 use super::{
     DialError, OnWrite, Upload, Wanted,
-    counted::LINGER,
+    counted::{LINGER, Registration},
     destination,
-    origin::OriginPool,
+    driver::Driver,
+    origin::{Idle, OriginPool},
     wire::{Tripwire, Wire},
 };
 use crate::model::SocketTimes;
@@ -29,7 +30,7 @@ use crate::model::SocketTimes;
 /// An HTTP connection. Its task reads it while it is idle too, and so sees the peer close.
 pub struct Socket {
     sender: http1::SendRequest<Upload>,
-    driver: AbortHandle,
+    driver: Driver,
     tripwire: Tripwire,
     tls: Option<Arc<ClientConfig>>,
     is_public: bool,
@@ -61,7 +62,6 @@ impl Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         self.tripwire.revoke();
-        self.driver.abort();
     }
 }
 
@@ -96,14 +96,14 @@ impl Lease {
 
     pub(super) fn dialled(&mut self) {
         if take(&mut self.dialling) {
-            self.home.dialled(self.socket.as_ref().map(|socket| socket.driver.clone()));
+            self.home.dialled(self.socket.as_ref().map(|socket| socket.driver.task.clone()));
         }
     }
 
     pub(super) async fn speak_http<S>(
         &mut self,
         stream: S,
-        peer: SocketAddr,
+        (peer, registration): (SocketAddr, Registration),
         wanted: &Wanted<'_>,
     ) -> Result<(), DialError>
     where
@@ -116,7 +116,7 @@ impl Lease {
             handshake.map_err(|e| DialError::Connect(std::io::Error::other(e)))?;
         self.socket = Some(Box::new(Socket {
             sender,
-            driver: tokio::spawn(connection.with_upgrades()).abort_handle(),
+            driver: Driver::spawn(Box::pin(connection.with_upgrades()), registration),
             tripwire,
             tls: wanted.tls.cloned(),
             is_public: destination::is_public(peer.ip()),
@@ -128,14 +128,25 @@ impl Lease {
         Ok(())
     }
 
-    /// For a socket that was idle. Its task may still be finishing the last call.
+    /// For a socket that was idle. Its task may be on another thread, or still finishing the last call.
     pub(super) async fn is_usable(&mut self) -> bool {
         let Some(socket) = &mut self.socket else { return false };
         if socket.has_outlived(self.times, Instant::now()) {
             return false;
         }
-        socket.sender.is_ready()
-            || matches!(Box::pin(timeout(LINGER, socket.sender.ready())).await, Ok(Ok(())))
+        let is_here = socket.driver.thread == thread::current().id();
+        if is_here && socket.sender.is_ready() {
+            return true;
+        }
+        let ready = async {
+            if !is_here {
+                socket.driver.move_here().await.ok()?;
+                self.home.moved(socket.driver.task.clone());
+                socket.reply_due.set(sleep(Duration::ZERO));
+            }
+            socket.sender.ready().await.ok()
+        };
+        Box::pin(timeout(LINGER, ready)).await == Ok(Some(()))
     }
 
     /// Whether an earlier call used the socket, which the peer may then have been closing.
@@ -182,6 +193,9 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.dialled();
-        self.home.give_back(self.socket.take().filter(|_| self.keep));
+        let kept = self.socket.take().filter(|_| self.keep);
+        self.home.give_back(kept.and_then(|socket| {
+            Some(Idle { thread: socket.driver.thread, since: socket.rested?.0, socket })
+        }));
     }
 }

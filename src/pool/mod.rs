@@ -3,6 +3,7 @@
 mod counted;
 mod destination;
 mod dial;
+mod driver;
 mod lease;
 mod origin;
 mod upload;
@@ -102,7 +103,7 @@ impl Pool {
         origins.pools.get(origin).map_or(0, |pool| pool.set_cap(origins.cap(origin))).max(share)
     }
 
-    /// A socket that is ready for a call: the newest idle one that fits, or else a new one.
+    /// A socket that is ready for a call: an idle one that fits, or else a new one.
     pub async fn checkout(&self, wanted: &Wanted<'_>) -> Result<Lease, DialError> {
         let home = self.home(wanted.origin);
         loop {
@@ -177,12 +178,12 @@ impl Pool {
     ) -> Result<Lease, DialError> {
         let deadline = tokio::time::Instant::now() + wanted.times.connect;
         let socket = self.dialler.connect(place, wanted, deadline).await?;
-        let address = socket.peer();
+        let beneath = (socket.peer(), socket.registration());
         match wanted.tls {
-            None => lease.speak_http(socket, address, wanted).await?,
+            None => lease.speak_http(socket, beneath, wanted).await?,
             Some(tls) => {
                 let socket = dial::secure(socket, wanted.origin, tls, deadline).await?;
-                lease.speak_http(socket, address, wanted).await?;
+                lease.speak_http(socket, beneath, wanted).await?;
             }
         }
         Ok(lease)

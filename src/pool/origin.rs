@@ -3,6 +3,7 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
+    thread::{self, ThreadId},
     time::Duration,
 };
 
@@ -17,6 +18,7 @@ use super::{
 
 /// An admitted call waits here only for sockets to close, unless the cap fell under its feet.
 const MAX_WAIT: Duration = Duration::from_secs(5);
+const ABOUT_AS_NEW: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sockets {
@@ -42,11 +44,30 @@ struct State {
     leased: u64,
     dialling: u64,
     /// Longest idle first.
-    #[expect(clippy::vec_box, reason = "each call takes one out and puts it back")]
-    idle: Vec<Box<Socket>>,
+    idle: Vec<Idle>,
     /// Whether a call may be waiting for one.
     is_awaited: bool,
     drivers: Vec<AbortHandle>,
+}
+
+/// What choosing a socket needs lies beside it, so that a search touches no other thread's.
+pub struct Idle {
+    pub thread: ThreadId,
+    pub since: Instant,
+    pub socket: Box<Socket>,
+}
+
+impl State {
+    /// The newest that fits, since the peer is least likely to be closing it. Among those that are
+    /// about as new, this thread's comes first.
+    fn best_idle(&self, wanted: &Wanted<'_>) -> Option<usize> {
+        let (here, newest) = (thread::current().id(), self.idle.last()?.since);
+        let newest_first = self.idle.iter().enumerate().rev();
+        let mut as_new = newest_first.take_while(|(_, idle)| newest - idle.since < ABOUT_AS_NEW);
+        let own = as_new.find(|(_, idle)| idle.thread == here && idle.socket.fits(wanted));
+        let any = || self.idle.iter().rposition(|idle| idle.socket.fits(wanted));
+        own.map(|(position, _)| position).or_else(any)
+    }
 }
 
 pub enum Taken {
@@ -90,8 +111,8 @@ impl OriginPool {
 
     fn try_take(self: &Arc<Self>, wanted: &Wanted<'_>) -> Option<Taken> {
         let mut state = self.state.lock();
-        if let Some(position) = state.idle.iter().rposition(|socket| socket.fits(wanted)) {
-            let socket = state.idle.remove(position);
+        if let Some(position) = state.best_idle(wanted) {
+            let socket = state.idle.remove(position).socket;
             self.idle_room.fetch_add(1, Relaxed);
             state.leased += 1;
             return Some(Taken::Idle(Lease::new(self.clone(), Some(socket), wanted.times)));
@@ -111,15 +132,19 @@ impl OriginPool {
         state.drivers.extend(driver);
     }
 
+    pub fn moved(&self, driver: AbortHandle) {
+        self.state.lock().drivers.push(driver);
+    }
+
     /// Ends a lease, keeping its socket if there is one and there is room.
-    pub fn give_back(&self, socket: Option<Box<Socket>>) {
+    pub fn give_back(&self, idle: Option<Idle>) {
         let mut state = self.state.lock();
         state.leased -= 1;
-        let Some(socket) = socket else { return };
+        let Some(idle) = idle else { return };
         if state.leased + (state.idle.len() as u64) < state.cap
             && self.idle_room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_ok()
         {
-            state.idle.push(socket);
+            state.idle.push(idle);
             if std::mem::take(&mut state.is_awaited) {
                 self.changed.notify_waiters();
             }
@@ -152,7 +177,7 @@ impl OriginPool {
     pub fn sweep(&self) {
         let now = Instant::now();
         let mut state = self.state.lock();
-        let closed = state.idle.extract_if(.., |socket| socket.is_spent(now)).count();
+        let closed = state.idle.extract_if(.., |idle| idle.socket.is_spent(now)).count();
         self.idle_room.fetch_add(closed, Relaxed);
         state.drivers.retain(|driver| !driver.is_finished());
     }
@@ -166,7 +191,7 @@ impl OriginPool {
     pub fn sockets(&self) -> Sockets {
         let now = Instant::now();
         let state = self.state.lock();
-        let idle = state.idle.iter().filter(|socket| !socket.is_spent(now)).count() as u64;
+        let idle = state.idle.iter().filter(|idle| !idle.socket.is_spent(now)).count() as u64;
         // A call can outlive its socket, while it passes on the last of a reply.
         let leased = state.leased.min(state.open.saturating_sub(idle));
         let dialling = state.dialling.min(leased);

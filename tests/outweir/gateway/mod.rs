@@ -12,5 +12,6 @@ mod rule_fields;
 mod sockets;
 mod stamps;
 mod streams;
+mod threads;
 mod tls;
 mod tunnels;

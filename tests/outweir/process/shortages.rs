@@ -79,6 +79,15 @@ async fn under_a_low_limit_on_descriptors_a_crowd_is_turned_away_and_the_admin_p
 }
 
 #[tokio::test]
+async fn more_threads_than_there_are_descriptors_for_is_an_error_that_says_so() {
+    let folder = TempDir::new().unwrap();
+    let script =
+        ["-c", "ulimit -n 128; exec \"$0\" serve --threads 100", env!("CARGO_BIN_EXE_outweir")];
+    let error = run(&mut outweir_by("sh", folder.path(), &script), "").await.unwrap_err();
+    assert_has(&error, "cannot start the gateway's threads: Too many open files");
+}
+
+#[tokio::test]
 async fn with_the_disk_full_only_what_needs_it_fails_and_nothing_is_lost() {
     let (mock, folder) = (Mock::start().await, TempDir::new().unwrap());
     // With the signal ignored, a write past the limit on a file's size fails as on a full disk.
