@@ -48,7 +48,7 @@ pub struct Serve {
     /// A document to apply at the start, if it has changed since it was last applied
     #[arg(long, env = "OUTWEIR_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Threads that serve calls [default: all cores]
+    /// Threads that serve calls [default: all cores, as far as the limit on open files allows]
     #[arg(long, env = "OUTWEIR_THREADS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
     /// How long to serve on after SIGTERM or Ctrl-C, while /readyz says 503

@@ -1,4 +1,4 @@
-//! Threads with a runtime each. A connection stays on one, so its calls wake no other.
+//! Threads with a runtime each. A connection stays on one, since handing work over costs CPU.
 
 use std::{io, sync::Arc, thread::JoinHandle};
 
@@ -36,10 +36,10 @@ impl Threads {
         [self.first.handle()].into_iter().chain(others).cloned().map(Arc::new).collect()
     }
 
-    /// Drops every task, once none runs that could still use another runtime's socket or timer.
-    /// Only a DNS lookup can outlast that, and nothing needs its answer.
+    /// Drops every task. Only a DNS lookup can outlast that, and nothing needs its answer.
     pub fn stop(self) {
-        let threads: Vec<_> = self.others.into_iter().map(|(.., thread)| thread).collect();
+        // Dropping its sender ends a thread. All end first, since a task may use any runtime's timer.
+        let threads: Vec<_> = self.others.into_iter().map(|(_, _stop, thread)| thread).collect();
         let others: Vec<_> = threads.into_iter().flat_map(JoinHandle::join).collect();
         others.into_iter().chain([self.first]).for_each(Runtime::shutdown_background);
     }

@@ -1,5 +1,5 @@
 //! The task that speaks HTTP on a socket. It moves to the thread of the call that takes the socket,
-//! since waking another thread at each step would cost more than the rest of the call.
+//! which costs less than waking another thread at each step of each call.
 
 use std::{
     future::poll_fn,
@@ -24,18 +24,14 @@ pub struct Driver {
     registration: Registration,
     pub task: AbortHandle,
     pub thread: ThreadId,
+    /// Earlier tasks, now empty. Each is ended from its own thread, so as not to wake that one.
+    left_behind: Vec<(ThreadId, AbortHandle)>,
 }
 
 impl Driver {
     pub fn spawn(connection: Connection, registration: Registration) -> Self {
-        let shared = Arc::new(Mutex::new(Some(connection)));
-        let connection = Arc::downgrade(&shared);
-        let task = tokio::spawn(poll_fn(move |cx| {
-            let mut connection = shared.lock();
-            connection.take_if(|connection| connection.as_mut().poll(cx).is_ready());
-            if connection.is_some() { Poll::Pending } else { Poll::Ready(()) }
-        }));
-        Self { connection, registration, task: task.abort_handle(), thread: thread::current().id() }
+        let ((connection, task), thread) = (drive(connection), thread::current().id());
+        Self { connection, registration, task, thread, left_behind: Vec::new() }
     }
 
     /// Fails if the socket has closed.
@@ -43,13 +39,28 @@ impl Driver {
         let connection = self.connection.upgrade().and_then(|shared| shared.lock().take());
         let connection = connection.ok_or(io::ErrorKind::NotConnected)?;
         self.registration.move_here().await?;
-        *self = Self::spawn(connection, self.registration.clone());
+        let here = thread::current().id();
+        self.left_behind.extract_if(.., |(at, _)| *at == here).for_each(|(_, task)| task.abort());
+        self.left_behind.push((self.thread, self.task.clone()));
+        ((self.connection, self.task), self.thread) = (drive(connection), here);
         Ok(())
     }
+}
+
+fn drive(connection: Connection) -> (Weak<Mutex<Option<Connection>>>, AbortHandle) {
+    let shared = Arc::new(Mutex::new(Some(connection)));
+    let connection = Arc::downgrade(&shared);
+    let task = tokio::spawn(poll_fn(move |cx| {
+        let mut connection = shared.lock();
+        connection.take_if(|connection| connection.as_mut().poll(cx).is_ready());
+        if connection.is_some() { Poll::Pending } else { Poll::Ready(()) }
+    }));
+    (connection, task.abort_handle())
 }
 
 impl Drop for Driver {
     fn drop(&mut self) {
         self.task.abort();
+        self.left_behind.iter().for_each(|(_, task)| task.abort());
     }
 }

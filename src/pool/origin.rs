@@ -48,6 +48,7 @@ struct State {
     /// Whether a call may be waiting for one.
     is_awaited: bool,
     drivers: Vec<AbortHandle>,
+    is_cut: bool,
 }
 
 /// What choosing a socket needs lies beside it, so that a search touches no other thread's.
@@ -58,6 +59,11 @@ pub struct Idle {
 }
 
 impl State {
+    /// A call that began after the cut would be written, and its caller never told.
+    fn add_driver(&mut self, driver: AbortHandle) {
+        if self.is_cut { driver.abort() } else { self.drivers.push(driver) }
+    }
+
     /// The newest that fits, since the peer is least likely to be closing it. Among those that are
     /// about as new, this thread's comes first.
     fn best_idle(&self, wanted: &Wanted<'_>) -> Option<usize> {
@@ -129,11 +135,11 @@ impl OriginPool {
     pub fn dialled(&self, driver: Option<AbortHandle>) {
         let mut state = self.state.lock();
         state.dialling -= 1;
-        state.drivers.extend(driver);
+        driver.into_iter().for_each(|driver| state.add_driver(driver));
     }
 
     pub fn moved(&self, driver: AbortHandle) {
-        self.state.lock().drivers.push(driver);
+        self.state.lock().add_driver(driver);
     }
 
     /// Ends a lease, keeping its socket if there is one and there is room.
@@ -184,7 +190,7 @@ impl OriginPool {
 
     pub fn cut_all(&self) {
         let mut state = self.state.lock();
-        state.cap = 0;
+        (state.cap, state.is_cut) = (0, true);
         state.drivers.iter().for_each(AbortHandle::abort);
     }
 

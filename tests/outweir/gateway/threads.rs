@@ -63,3 +63,17 @@ async fn a_call_on_a_socket_that_has_moved_is_broken_off_when_the_drain_ends() {
     let (reply, ()) = tokio::join!(client.message(), server.stop());
     assert_eq!((reply.unwrap().header("outweir-outcome"), mock.accepted()), (Some("unknown"), 1));
 }
+
+#[tokio::test]
+async fn a_call_that_gets_its_socket_after_the_drain_ends_is_not_written_in_silence() {
+    let pki = Pki::new();
+    let mock = Mock::listen(Some((pki.acceptor(false), |_| 400)), Socket::answer_all).await;
+    let server = Server::with(|settings| settings.drain_timeout = Duration::ZERO).await;
+    server.set_secret("CA", pki.ca_pem());
+    server.put("upstreams/up", json!({"url": mock.url(), "tls": {"ca": "CA"}})).await;
+    let mut client = server.raw("POST /up/hold HTTP/1.1\r\n\r\n").await;
+    mock.until_open(1).await;
+    let (reply, ()) = tokio::join!(client.message(), server.stop());
+    let is_warned = reply.is_some_and(|reply| reply.header("outweir-outcome") == Some("unknown"));
+    assert_eq!(mock.count(), usize::from(is_warned));
+}
