@@ -41,13 +41,13 @@ impl Drop for Place {
 pub struct Registration(Arc<Mutex<Option<TcpStream>>>);
 
 impl Registration {
-    /// Returns once a write can go through at once: an attempt that has to wait would spend the
-    /// call's quota before its time.
-    pub async fn move_here(&self) -> io::Result<()> {
-        {
-            let mut stream = self.0.lock();
-            *stream = stream.take().map(|it| TcpStream::from_std(it.into_std()?)).transpose()?;
-        }
+    pub fn move_here(&self) -> io::Result<()> {
+        let mut stream = self.0.lock();
+        *stream = stream.take().map(|it| TcpStream::from_std(it.into_std()?)).transpose()?;
+        Ok(())
+    }
+
+    pub async fn writable(&self) -> io::Result<()> {
         poll_fn(|cx| self.with(|stream| stream.poll_write_ready(cx))).await
     }
 

@@ -38,12 +38,14 @@ impl Driver {
     pub async fn move_here(&mut self) -> io::Result<()> {
         let connection = self.connection.upgrade().and_then(|shared| shared.lock().take());
         let connection = connection.ok_or(io::ErrorKind::NotConnected)?;
-        self.registration.move_here().await?;
+        self.registration.move_here()?;
         let here = thread::current().id();
         self.left_behind.extract_if(.., |(at, _)| *at == here).for_each(|(_, task)| task.abort());
         self.left_behind.push((self.thread, self.task.clone()));
         ((self.connection, self.task), self.thread) = (drive(connection), here);
-        Ok(())
+        // A write that had to wait would spend the call's quota before its time. Meanwhile the new
+        // task runs once, so that the request wakes it and not the old one.
+        self.registration.writable().await
     }
 }
 
