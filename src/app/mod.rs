@@ -107,6 +107,7 @@ impl App {
         tasks.spawn(parts.clone().run_sampler());
         tasks.spawn(parts.clone().run_grants());
         tasks.spawn(parts.clone().run_pause_saver());
+        tasks.spawn(parts.clone().run_minute_saver());
         tasks.spawn(parts.clone().run_unknown_saver());
         tasks.spawn(parts.control.clone().run_expiry());
         if parts.store.is_shared() {

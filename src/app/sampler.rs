@@ -29,20 +29,15 @@ impl Parts {
     }
 
     /// Closes the second that has just ended.
-    pub async fn sample(self: &Arc<Self>, trips: &mut Trips) {
+    pub async fn sample(&self, trips: &mut Trips) {
         let mut readings = self.readings();
         self.raise_alerts(&readings, trips);
-        let (second, minute) =
-            self.telemetry.close_second(unix_ms() / 1000 * 1000, &mut readings.origins);
-        if let Some(minute) = minute {
-            let parts = self.clone();
-            tokio::spawn(async move { parts.save_minute(minute).await });
-        }
+        let second = self.telemetry.close_second(unix_ms() / 1000 * 1000, &mut readings.origins);
         self.tell_second(&second, &readings.origins);
         if !self.peers.current().is_empty() {
             tokio::time::sleep(PEERS_NEWS).await;
         }
-        self.telemetry.feed.publish(second, readings.origins);
+        self.telemetry.publish(second, readings.origins);
     }
 
     pub async fn run_sampler(self: Arc<Self>) {

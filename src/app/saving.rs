@@ -9,7 +9,7 @@ use crate::{
     cluster::News,
     model::{Pause, unix_ms},
     store::StoreError,
-    telemetry::{MAX_UNKNOWN, Slice},
+    telemetry::MAX_UNKNOWN,
 };
 
 const LOOK_AT_ALL: Duration = Duration::from_secs(1);
@@ -90,10 +90,23 @@ impl Parts {
         }
     }
 
-    pub(super) async fn save_minute(&self, minute: Slice) {
-        if let Err(error) = self.store.add_minute(minute.start_ms, &minute.into_stored()).await {
-            tracing::warn!(%error, "could not store a minute of traffic");
+    pub async fn run_minute_saver(self: Arc<Self>) {
+        const RETRY: Duration = Duration::from_secs(5);
+        loop {
+            self.telemetry.minutes.until_unsaved().await;
+            while let Err(error) = self.save_minutes().await {
+                tracing::warn!(%error, "could not store a minute of traffic; trying again");
+                tokio::time::sleep(RETRY).await;
+            }
         }
+    }
+
+    async fn save_minutes(&self) -> Result<(), StoreError> {
+        while let Some(minute) = self.telemetry.minutes.oldest_unsaved() {
+            self.store.add_minute(minute.start_ms, &minute.bytes, minute.begin_write()).await?;
+            self.telemetry.minutes.mark_saved(&minute);
+        }
+        Ok(())
     }
 
     pub async fn run_unknown_saver(self: Arc<Self>) {
@@ -120,10 +133,10 @@ impl Parts {
 
     async fn save_traffic(&self) {
         self.save_unknown().await;
-        let (_, over) =
-            self.telemetry.close_second(unix_ms().next_multiple_of(1000), &mut self.origins());
-        for minute in over.into_iter().chain(self.telemetry.feed.take_minute()) {
-            self.save_minute(minute).await;
+        self.telemetry.close_second(unix_ms().next_multiple_of(1000), &mut self.origins());
+        self.telemetry.minutes.close();
+        if let Err(error) = self.save_minutes().await {
+            tracing::warn!(%error, "could not store the last minutes of traffic");
         }
     }
 

@@ -51,11 +51,11 @@ impl Published {
 pub struct Feed {
     latest: watch::Sender<Arc<Published>>,
     seconds: Mutex<VecDeque<Arc<Slice>>>,
-    /// The seconds of the minute that is not over.
-    minute: Mutex<Vec<Arc<Slice>>>,
-    /// What other nodes have told since the last second was published, by node.
-    peers: Mutex<HashMap<u64, (Slice, Vec<OriginReading>)>>,
+    peers: Mutex<PeerSeconds>,
 }
+
+/// What other nodes have told since the last second was published, by node.
+type PeerSeconds = HashMap<u64, (Slice, Vec<OriginReading>)>;
 
 impl Feed {
     pub fn subscribe(&self) -> watch::Receiver<Arc<Published>> {
@@ -70,9 +70,8 @@ impl Feed {
         self.peers.lock().insert(slice.node, (slice, origins));
     }
 
-    /// Shows this node's second, with what the others have told of theirs.
-    pub fn publish(&self, mut slice: Slice, mut origins: Vec<OriginReading>) {
-        let (start_ms, peers) = (slice.start_ms, std::mem::take(&mut *self.peers.lock()));
+    fn publish(&self, mut slice: Slice, mut origins: Vec<OriginReading>, peers: PeerSeconds) {
+        let start_ms = slice.start_ms;
         if !peers.is_empty() {
             // Adding to the last second, emptied, lets the history share one copy of each subject.
             let mut known = self.latest().slice.clone();
@@ -113,26 +112,11 @@ impl Feed {
             .collect();
         seconds.iter().for_each(|slice| survey.add(slice));
     }
-
-    /// The minute so far, which then begins anew.
-    pub fn take_minute(&self) -> Option<Slice> {
-        let seconds = std::mem::take(&mut *self.minute.lock());
-        Some(Slice::sum(seconds.first()?.start_ms / 60_000 * 60_000, &seconds))
-    }
-
-    /// Where the minutes that can have been stored end.
-    pub fn unstored_from_ms(&self) -> u64 {
-        self.minute.lock().first().map_or(u64::MAX, |slice| slice.start_ms)
-    }
 }
 
 impl Telemetry {
-    /// Closes this node's second that ends at `end_ms`. Also gives a minute to store, if one is over.
-    pub fn close_second(
-        &self,
-        end_ms: u64,
-        origins: &mut [OriginReading],
-    ) -> (Slice, Option<Slice>) {
+    /// Closes this node's second that ends at `end_ms`.
+    pub fn close_second(&self, end_ms: u64, origins: &mut [OriginReading]) -> Slice {
         origins.sort_by_cached_key(|reading| {
             (Reverse(reading.waiting + reading.sockets()), reading.origin.clone())
         });
@@ -146,15 +130,15 @@ impl Telemetry {
             rows: self.take_rows(),
             sockets: sockets.collect(),
         };
-        let is_new_minute = self
-            .feed
-            .minute
-            .lock()
-            .first()
-            .is_some_and(|first| first.start_ms / 60_000 != slice.start_ms / 60_000);
-        let minute = is_new_minute.then(|| self.feed.take_minute()).flatten();
-        self.feed.minute.lock().push(busiest(&slice));
-        (slice, minute)
+        self.minutes.add_second(busiest(&slice));
+        slice
+    }
+
+    /// Shows this node's second, with what the others have told of theirs.
+    pub fn publish(&self, slice: Slice, origins: Vec<OriginReading>) {
+        let peers = std::mem::take(&mut *self.feed.peers.lock());
+        peers.keys().for_each(|node| self.minutes.heard_from(*node));
+        self.feed.publish(slice, origins, peers);
     }
 }
 

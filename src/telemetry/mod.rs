@@ -8,6 +8,7 @@ mod frame;
 mod labels;
 mod latency;
 mod meters;
+mod minutes;
 mod outcome;
 mod readings;
 mod recent;
@@ -22,6 +23,7 @@ pub use alerts::{About, Alert, AlertKind, Alerts, Announced};
 pub use calls::{CallRecord, Labels};
 pub use feed::{Feed, Published};
 pub use labels::{Bounded, OTHER};
+pub use minutes::Minutes;
 pub use outcome::{Counts, Outcome};
 use parking_lot::RwLock;
 use prometheus::{
@@ -65,6 +67,7 @@ pub struct Telemetry {
     node: u64,
     pub started_ms: u64,
     pub feed: Feed,
+    pub minutes: Minutes,
     pub recent: Arc<Recent>,
     pub alerts: Alerts,
 }
@@ -122,6 +125,7 @@ impl Telemetry {
             recent: Arc::default(),
             alerts: Alerts::default(),
             feed: Feed::default(),
+            minutes: Minutes::default(),
             registry,
         })
     }

@@ -28,7 +28,7 @@ use super::{
 use crate::{
     model::{Kind, Name},
     store::Revised,
-    telemetry::{Slice, Step, Survey, UNROUTED},
+    telemetry::{Step, Survey, UNROUTED},
     web::{Problem, Shared, Web, api::calls::Search, extract::Params, guard::User},
 };
 
@@ -144,19 +144,16 @@ async fn survey(
     step_ms: u64,
     steps: usize,
 ) -> Result<Survey, Problem> {
-    let (mut survey, feed) =
-        (Survey::new(view.filter(), end_ms, step_ms, steps), &web.telemetry.feed);
-    let mut from_ms = survey.start_ms;
-    if step_ms >= 60_000 {
-        from_ms = feed.unstored_from_ms();
-        let stored = survey.start_ms..end_ms.min(from_ms);
-        web.store
-            .read_minutes(stored, |bytes| {
-                Slice::from_stored(bytes).iter().for_each(|slice| survey.add(slice))
-            })
-            .await?;
+    let mut survey = Survey::new(view.filter(), end_ms, step_ms, steps);
+    let start_ms = survey.start_ms;
+    if step_ms < 60_000 {
+        web.telemetry.feed.survey(&mut survey, start_ms, end_ms);
+    } else {
+        let unstored = web.telemetry.unstored();
+        let add = |bytes: &[u8]| unstored.add_stored(&mut survey, bytes);
+        web.store.read_minutes(start_ms..end_ms, add).await?;
+        unstored.add_rest(&mut survey, end_ms);
     }
-    feed.survey(&mut survey, from_ms, end_ms);
     Ok(survey)
 }
 
