@@ -37,7 +37,7 @@ impl Parts {
         if !self.peers.current().is_empty() {
             tokio::time::sleep(PEERS_NEWS).await;
         }
-        self.telemetry.publish(second, readings.origins);
+        self.telemetry.feed.publish(second, readings.origins);
     }
 
     pub async fn run_sampler(self: Arc<Self>) {

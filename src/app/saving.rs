@@ -103,7 +103,7 @@ impl Parts {
 
     async fn save_minutes(&self) -> Result<(), StoreError> {
         while let Some(minute) = self.telemetry.minutes.oldest_unsaved() {
-            self.store.add_minute(minute.start_ms, &minute.bytes, minute.begin_write()).await?;
+            self.store.add_minute(minute.start_ms, &minute.bytes).await?;
             self.telemetry.minutes.mark_saved(&minute);
         }
         Ok(())
@@ -150,5 +150,41 @@ impl Parts {
         let ids = self.ids.give_back().await;
         self.store.close().await;
         quotas.and(pauses).and(ids)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sqlx::{Connection, SqliteConnection};
+
+    use super::*;
+    use crate::app::{App, Settings};
+
+    #[tokio::test]
+    async fn a_minute_whose_write_fails_is_written_later() {
+        let folder = tempfile::tempdir().unwrap();
+        let app = App::start(Settings::new(folder.path().into())).await.unwrap();
+        let file = folder.path().join("outweir.db");
+        let mut database = SqliteConnection::connect(file.to_str().unwrap()).await.unwrap();
+        let mut run = async |sql: &'static str| sqlx::raw_sql(sql).execute(&mut database).await;
+        run("ALTER TABLE minutes RENAME TO away").await.unwrap();
+        let (minutes, store) = (&app.parts.telemetry.minutes, &app.parts.store);
+        minutes.close();
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        let minute = minutes.oldest_unsaved().unwrap();
+        run("ALTER TABLE away RENAME TO minutes").await.unwrap();
+        let saved = async {
+            while minutes.oldest_unsaved().is_some() {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(30), saved).await.unwrap();
+        let (mut copies, span_ms) = (0, minute.start_ms..minute.start_ms + 1);
+        store
+            .read_minutes(span_ms, |bytes| copies += u8::from(bytes == minute.bytes))
+            .await
+            .unwrap();
+        assert_eq!(copies, 1);
+        app.stop().await.unwrap();
     }
 }

@@ -7,18 +7,11 @@ use super::{Lock, Store, StoreError, args};
 const KEEP_MINUTES_MS: i64 = 7 * 86_400_000;
 
 impl Store {
-    /// A repeat replaces what an earlier try may have committed.
-    pub async fn add_minute(
-        &self,
-        start_ms: u64,
-        slice: &[u8],
-        is_repeat: bool,
-    ) -> Result<(), StoreError> {
+    /// Safe to repeat, since a write that failed may have committed.
+    pub async fn add_minute(&self, start_ms: u64, slice: &[u8]) -> Result<(), StoreError> {
         let (mut writing, start_ms) = (self.write(Lock::Traffic).await?, start_ms as i64);
-        if is_repeat {
-            let earlier = "DELETE FROM minutes WHERE start_ms = $1 AND slice = $2";
-            writing.run(earlier, args![start_ms, slice.to_vec()]).await?;
-        }
+        let earlier_try = "DELETE FROM minutes WHERE start_ms = $1 AND slice = $2";
+        writing.run(earlier_try, args![start_ms, slice.to_vec()]).await?;
         writing.run("INSERT INTO minutes VALUES ($1, $2)", args![start_ms, slice.to_vec()]).await?;
         let expire = "DELETE FROM minutes WHERE start_ms < $1";
         writing.run(expire, args![start_ms - KEEP_MINUTES_MS]).await?;
@@ -67,15 +60,15 @@ mod tests {
     use crate::store::{DataFolder, Store};
 
     #[tokio::test]
-    async fn a_repeated_write_leaves_one_minute_and_two_like_runs_leave_two() {
+    async fn a_repeated_write_leaves_one_minute_beside_the_other_nodes() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(&DataFolder::lock(folder.path()).unwrap()).await.unwrap();
-        for (slice, is_repeat) in [(b"a", false), (b"a", false), (b"b", false), (b"b", true)] {
-            store.add_minute(60_000, slice, is_repeat).await.unwrap();
+        for slice in [b"a", b"b", b"b"] {
+            store.add_minute(60_000, slice).await.unwrap();
         }
         let mut read = Vec::new();
         store.read_minutes(0..120_000, |slice| read.extend_from_slice(slice)).await.unwrap();
         read.sort();
-        assert_eq!(read, b"aab");
+        assert_eq!(read, b"ab");
     }
 }

@@ -51,11 +51,9 @@ impl Published {
 pub struct Feed {
     latest: watch::Sender<Arc<Published>>,
     seconds: Mutex<VecDeque<Arc<Slice>>>,
-    peers: Mutex<PeerSeconds>,
+    /// What other nodes have told since the last second was published, by node.
+    peers: Mutex<HashMap<u64, (Slice, Vec<OriginReading>)>>,
 }
-
-/// What other nodes have told since the last second was published, by node.
-type PeerSeconds = HashMap<u64, (Slice, Vec<OriginReading>)>;
 
 impl Feed {
     pub fn subscribe(&self) -> watch::Receiver<Arc<Published>> {
@@ -66,12 +64,9 @@ impl Feed {
         self.latest.borrow().clone()
     }
 
-    pub fn add_peer(&self, slice: Slice, origins: Vec<OriginReading>) {
-        self.peers.lock().insert(slice.node, (slice, origins));
-    }
-
-    fn publish(&self, mut slice: Slice, mut origins: Vec<OriginReading>, peers: PeerSeconds) {
-        let start_ms = slice.start_ms;
+    /// Shows this node's second, with what the others have told of theirs.
+    pub fn publish(&self, mut slice: Slice, mut origins: Vec<OriginReading>) {
+        let (start_ms, peers) = (slice.start_ms, std::mem::take(&mut *self.peers.lock()));
         if !peers.is_empty() {
             // Adding to the last second, emptied, lets the history share one copy of each subject.
             let mut known = self.latest().slice.clone();
@@ -101,13 +96,13 @@ impl Feed {
         self.latest.send_replace(Arc::new(Published { slice, origins, events: Mutex::default() }));
     }
 
-    /// Adds the seconds that began in a span of Unix time.
-    pub fn survey(&self, survey: &mut Survey, from_ms: u64, to_ms: u64) {
+    /// Adds the seconds that began before `end_ms`.
+    pub fn survey(&self, survey: &mut Survey, end_ms: u64) {
         let seconds: Vec<_> = self
             .seconds
             .lock()
             .iter()
-            .filter(|slice| (from_ms..to_ms).contains(&slice.start_ms))
+            .filter(|slice| (survey.start_ms..end_ms).contains(&slice.start_ms))
             .cloned()
             .collect();
         seconds.iter().for_each(|slice| survey.add(slice));
@@ -130,15 +125,14 @@ impl Telemetry {
             rows: self.take_rows(),
             sockets: sockets.collect(),
         };
-        self.minutes.add_second(busiest(&slice));
+        self.minutes.add_own(busiest(&slice));
         slice
     }
 
-    /// Shows this node's second, with what the others have told of theirs.
-    pub fn publish(&self, slice: Slice, origins: Vec<OriginReading>) {
-        let peers = std::mem::take(&mut *self.feed.peers.lock());
-        peers.keys().for_each(|node| self.minutes.heard_from(*node));
-        self.feed.publish(slice, origins, peers);
+    /// Takes in another node's second.
+    pub fn add_peer(&self, slice: Slice, origins: Vec<OriginReading>) {
+        self.minutes.add_heard(&slice);
+        self.feed.peers.lock().insert(slice.node, (slice, origins));
     }
 }
 

@@ -1,131 +1,126 @@
-//! Hands traffic over from memory to the database, so that a survey of both counts each call once.
+//! Hands traffic over from memory to the database, so that a survey of both counts no call twice.
 
 use std::{
-    collections::{HashSet, VecDeque},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    collections::{HashMap, VecDeque},
+    sync::Arc,
 };
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Slice, Survey, Telemetry};
+use super::{Slice, Survey};
 
 const MINUTE_MS: u64 = 60_000;
 /// While the database is away, this many minutes wait for it.
 const MAX_UNSAVED: usize = 360;
+/// How long another node's minute is shown from memory, if that node does not store it.
+const HEARD_MS: u64 = 3 * MINUTE_MS;
+const HEARD_ROWS: usize = 100;
 
-/// This node's minutes that the database does not have yet.
-#[derive(Default)]
+/// A minute's node and `start_ms`, which no other minute shares.
+type Key = (u64, u64);
+
+/// The minutes that the database may not have yet.
 pub struct Minutes {
+    started_ms: u64,
     state: Mutex<State>,
     has_unsaved: Notify,
 }
 
 #[derive(Default)]
 struct State {
-    /// The seconds of the minute that is not over.
+    /// This node's seconds in the minute that is not over.
     open: Vec<Arc<Slice>>,
-    /// The other nodes that have told of a second in it.
-    heard: HashSet<u64>,
-    unsaved: VecDeque<Arc<Minute>>,
+    unsaved: VecDeque<Minute>,
+    /// The sums of the seconds that other nodes have told.
+    heard: HashMap<Key, Arc<Slice>>,
 }
 
 /// A minute that is over, as it is stored.
+#[derive(Clone, PartialEq)]
 pub struct Minute {
     pub start_ms: u64,
-    pub bytes: Vec<u8>,
-    was_tried: AtomicBool,
-}
-
-impl Minute {
-    /// Says whether a write was begun before, which may have committed though it failed.
-    pub fn begin_write(&self) -> bool {
-        self.was_tried.swap(true, Relaxed)
-    }
+    pub bytes: Bytes,
 }
 
 impl Minutes {
-    pub(super) fn add_second(&self, second: Arc<Slice>) {
+    pub(super) fn new(started_ms: u64) -> Self {
+        Self { started_ms, state: Mutex::default(), has_unsaved: Notify::new() }
+    }
+
+    pub(super) fn add_own(&self, second: Arc<Slice>) {
         let open_ms = self.state.lock().open.first().map(|first| minute_of(first.start_ms));
         if open_ms != Some(minute_of(second.start_ms)) {
             self.close();
         }
-        self.state.lock().open.push(second);
+        let State { open, heard, .. } = &mut *self.state.lock();
+        heard.retain(|(_, start_ms), _| start_ms.abs_diff(second.start_ms) < HEARD_MS);
+        open.push(second);
     }
 
-    pub(super) fn heard_from(&self, node: u64) {
-        self.state.lock().heard.insert(node);
+    pub(super) fn add_heard(&self, second: &Slice) {
+        let (start_ms, mut state) = (minute_of(second.start_ms), self.state.lock());
+        let minute = state.heard.entry((second.node, start_ms)).or_default();
+        let mut sum = Slice::sum(start_ms, &[second.clone().into(), minute.clone()]);
+        sum.keep_busiest(HEARD_ROWS);
+        *minute = sum.into();
     }
 
     /// Ends the open minute.
     pub fn close(&self) {
-        let State { open, heard, unsaved } = &mut *self.state.lock();
-        let Some(start_ms) = open.first().map(|first| minute_of(first.start_ms)) else { return };
-        let bytes = Slice::sum(start_ms, &std::mem::take(open)).into_stored();
-        heard.clear();
+        let State { open, unsaved, .. } = &mut *self.state.lock();
+        let Some(minute) = self.sum(&std::mem::take(open)) else { return };
         if unsaved.len() == MAX_UNSAVED {
+            tracing::warn!("dropped the oldest minute of traffic that waited for the database");
             unsaved.pop_front();
         }
-        unsaved.push_back(Minute { start_ms, bytes, was_tried: false.into() }.into());
+        unsaved.push_back(Minute { start_ms: minute.start_ms, bytes: minute.into_stored().into() });
         self.has_unsaved.notify_one();
+    }
+
+    fn sum(&self, seconds: &[Arc<Slice>]) -> Option<Slice> {
+        let first = seconds.first()?;
+        let minute_ms = minute_of(first.start_ms);
+        // Every run of a lone server is node 0, so its start tells two runs in one minute apart.
+        let is_first_alone = first.node == 0 && minute_ms == minute_of(self.started_ms);
+        Some(Slice::sum(if is_first_alone { self.started_ms } else { minute_ms }, seconds))
     }
 
     pub async fn until_unsaved(&self) {
         self.has_unsaved.notified().await;
     }
 
-    pub fn oldest_unsaved(&self) -> Option<Arc<Minute>> {
+    pub fn oldest_unsaved(&self) -> Option<Minute> {
         self.state.lock().unsaved.front().cloned()
     }
 
-    pub fn mark_saved(&self, minute: &Arc<Minute>) {
-        self.state.lock().unsaved.retain(|unsaved| !Arc::ptr_eq(unsaved, minute));
+    pub fn mark_saved(&self, minute: &Minute) {
+        self.state.lock().unsaved.retain(|unsaved| unsaved != minute);
+    }
+
+    /// Take this before reading the database, or a minute stored in between is in neither.
+    pub fn unstored(&self) -> Unstored {
+        let State { open, unsaved, heard } = &*self.state.lock();
+        let closed = unsaved.iter().filter_map(|minute| Slice::from_stored(&minute.bytes));
+        let own = closed.chain(self.sum(open)).map(Arc::new);
+        Unstored(own.chain(heard.values().cloned()).collect())
     }
 }
 
-/// What a survey takes from memory, fixed before it reads the database.
-pub struct Unstored<'a> {
-    telemetry: &'a Telemetry,
-    from_ms: u64,
-    heard: HashSet<u64>,
-    unsaved: VecDeque<Arc<Minute>>,
-}
+/// The minutes in memory. Where the database has one too, its copy counts, since it is whole.
+pub struct Unstored(Vec<Arc<Slice>>);
 
-impl Telemetry {
-    pub fn unstored(&self) -> Unstored<'_> {
-        let State { open, heard, unsaved } = &*self.minutes.state.lock();
-        Unstored {
-            telemetry: self,
-            from_ms: open.first().map_or(u64::MAX, |first| first.start_ms),
-            heard: heard.clone(),
-            unsaved: unsaved.clone(),
-        }
-    }
-}
-
-impl Unstored<'_> {
-    /// Adds a stored minute, unless memory has its calls too.
-    pub fn add_stored(&self, survey: &mut Survey, bytes: &[u8]) {
-        let Some(minute) = Slice::from_stored(bytes) else { return };
-        // Of the minute in which this node started, memory lacks what ended before that: its own
-        // last run, and nodes that it has not heard from.
-        let is_in_seconds = minute.start_ms >= minute_of(self.from_ms)
-            && (minute.start_ms > self.telemetry.started_ms || self.heard.contains(&minute.node));
-        if !is_in_seconds && self.unsaved.iter().all(|unsaved| unsaved.bytes != bytes) {
-            survey.add(&minute);
-        }
+impl Unstored {
+    pub fn add_stored(&mut self, survey: &mut Survey, bytes: &[u8]) {
+        let Some(stored) = Slice::from_stored(bytes) else { return };
+        self.0.retain(|minute| (minute.node, minute.start_ms) != (stored.node, stored.start_ms));
+        survey.add(&stored);
     }
 
-    /// Adds what memory has from before `end_ms`.
+    /// Adds the others that began before `end_ms`.
     pub fn add_rest(self, survey: &mut Survey, end_ms: u64) {
-        let unsaved = self.unsaved.iter().filter(|minute| minute.start_ms < end_ms);
-        for minute in unsaved.filter_map(|minute| Slice::from_stored(&minute.bytes)) {
-            survey.add(&minute);
-        }
-        self.telemetry.feed.survey(survey, self.from_ms, end_ms);
+        self.0.iter().filter(|minute| minute.start_ms < end_ms).for_each(|it| survey.add(it));
     }
 }
 
@@ -136,13 +131,14 @@ fn minute_of(unix_ms: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::telemetry::{Filter, Labels};
+    use crate::telemetry::{Filter, Labels, Telemetry};
 
     const NOON: u64 = 1_800_014_400_000;
-    type Database = Vec<Vec<u8>>;
+    type Database = Vec<Bytes>;
 
     fn start(node: Option<u64>, now_ms: u64) -> Telemetry {
-        let telemetry = Telemetry { started_ms: now_ms, ..Telemetry::new(node).unwrap() };
+        let telemetry =
+            Telemetry { minutes: Minutes::new(now_ms), ..Telemetry::new(node).unwrap() };
         tick(&telemetry, now_ms / 1000 * 1000);
         telemetry
     }
@@ -156,9 +152,7 @@ mod tests {
     }
 
     fn tick(telemetry: &Telemetry, end_ms: u64) -> Slice {
-        let second = telemetry.close_second(end_ms, &mut []);
-        telemetry.publish(second.clone(), Vec::new());
-        second
+        telemetry.close_second(end_ms, &mut [])
     }
 
     fn save(telemetry: &Telemetry, database: &mut Database) {
@@ -174,7 +168,7 @@ mod tests {
         save(&telemetry, database);
     }
 
-    fn counted(unstored: Unstored, database: &Database, end_ms: u64) -> u64 {
+    fn counted(mut unstored: Unstored, database: &Database, end_ms: u64) -> u64 {
         let mut survey = Survey::new(Filter::new([""; 4], None), end_ms, MINUTE_MS, 600);
         database.iter().for_each(|bytes| unstored.add_stored(&mut survey, bytes));
         unstored.add_rest(&mut survey, end_ms);
@@ -193,40 +187,59 @@ mod tests {
                 call(&new);
                 tick(&new, end_ms);
                 save(&new, &mut database);
-                assert_eq!(counted(new.unstored(), &database, end_ms), calls, "{restart_ms}");
+                assert_eq!(
+                    counted(new.minutes.unstored(), &database, end_ms),
+                    calls,
+                    "{restart_ms}"
+                );
             }
         }
     }
 
     #[test]
-    fn a_minute_counts_once_before_during_and_after_its_write() {
-        let (telemetry, mut database) = (start(None, NOON - 30_000), Database::new());
-        tick(&telemetry, NOON + 1000);
-        save(&telemetry, &mut database);
-        call(&telemetry);
-        tick(&telemetry, NOON + 2000);
-        let (while_open, end_ms) = (telemetry.unstored(), NOON + 61_000);
-        tick(&telemetry, end_ms);
-        assert_eq!(counted(telemetry.unstored(), &database, end_ms), 1);
-        let while_unsaved = telemetry.unstored();
-        save(&telemetry, &mut database);
-        for unstored in [while_open, while_unsaved, telemetry.unstored()] {
-            assert_eq!(counted(unstored, &database, end_ms), 1);
+    fn a_first_or_later_minute_counts_once_before_during_and_after_its_write() {
+        for started_ms in [NOON + 500, NOON - 30_000] {
+            let (telemetry, mut database) = (start(None, started_ms), Database::new());
+            call(&telemetry);
+            tick(&telemetry, NOON + 2000);
+            let (while_open, end_ms) = (telemetry.minutes.unstored(), NOON + 61_000);
+            tick(&telemetry, end_ms);
+            assert_eq!(counted(telemetry.minutes.unstored(), &database, end_ms), 1);
+            let while_unsaved = telemetry.minutes.unstored();
+            save(&telemetry, &mut database);
+            for unstored in [while_open, while_unsaved, telemetry.minutes.unstored()] {
+                assert_eq!(counted(unstored, &database, end_ms), 1);
+            }
         }
     }
 
     #[test]
-    fn a_peer_that_stops_in_a_nodes_first_minute_counts_once() {
-        let [peer, node] = [1, 2].map(|id| start(Some(id), NOON + 20_000));
+    fn two_like_runs_in_one_minute_store_unlike_minutes() {
         let mut database = Database::new();
-        call(&peer);
-        node.feed.add_peer(tick(&peer, NOON + 21_000), Vec::new());
-        tick(&node, NOON + 21_000);
-        stop(peer, NOON + 21_500, &mut database);
-        for end_ms in [NOON + 22_000, NOON + 61_000] {
-            tick(&node, end_ms);
-            assert_eq!(counted(node.unstored(), &database, end_ms), 1);
+        for started_ms in [NOON + 10_000, NOON + 20_000] {
+            stop(start(None, started_ms), started_ms + 500, &mut database);
         }
+        assert_ne!(database[0], database[1]);
+    }
+
+    #[test]
+    fn a_peer_counts_as_far_as_it_was_heard_until_it_stores_the_whole_minute() {
+        let (peer, mut database) = (start(Some(1), NOON + 10_000), Database::new());
+        call(&peer);
+        tick(&peer, NOON + 11_000);
+        let node = start(Some(2), NOON + 20_000);
+        for end_ms in [NOON + 21_000, NOON + 22_000] {
+            call(&peer);
+            node.add_peer(tick(&peer, end_ms), Vec::new());
+        }
+        call(&peer);
+        let end_ms = NOON + 61_000;
+        tick(&node, end_ms);
+        assert_eq!(counted(node.minutes.unstored(), &database, end_ms), 2);
+        stop(peer, NOON + 22_500, &mut database);
+        assert_eq!(counted(node.minutes.unstored(), &database, end_ms), 4);
+        tick(&node, NOON + HEARD_MS + 1000);
+        assert!(node.minutes.state.lock().heard.is_empty());
     }
 
     #[test]

@@ -75,7 +75,7 @@ pub struct Telemetry {
 impl Telemetry {
     /// `node` is for one of several.
     pub fn new(node: Option<u64>) -> prometheus::Result<Self> {
-        let registry = Registry::new();
+        let (registry, started_ms) = (Registry::new(), crate::model::unix_ms());
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
         let counter = |name, help, labels: &[&str]| {
@@ -121,11 +121,11 @@ impl Telemetry {
             accounts: RwLock::default(),
             other: Live::new(Subject::other().into()).into(),
             node: node.unwrap_or(0),
-            started_ms: crate::model::unix_ms(),
+            started_ms,
             recent: Arc::default(),
             alerts: Alerts::default(),
             feed: Feed::default(),
-            minutes: Minutes::default(),
+            minutes: Minutes::new(started_ms),
             registry,
         })
     }

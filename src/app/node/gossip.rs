@@ -104,7 +104,7 @@ impl Parts {
         match news {
             News::Second(second) if second.node.id == self.node.id => {}
             News::Second(mut second) => {
-                self.telemetry.feed.add_peer(
+                self.telemetry.add_peer(
                     std::mem::take(&mut second.slice),
                     std::mem::take(&mut second.origins),
                 );

@@ -145,13 +145,11 @@ async fn survey(
     steps: usize,
 ) -> Result<Survey, Problem> {
     let mut survey = Survey::new(view.filter(), end_ms, step_ms, steps);
-    let start_ms = survey.start_ms;
     if step_ms < 60_000 {
-        web.telemetry.feed.survey(&mut survey, start_ms, end_ms);
+        web.telemetry.feed.survey(&mut survey, end_ms);
     } else {
-        let unstored = web.telemetry.unstored();
-        let add = |bytes: &[u8]| unstored.add_stored(&mut survey, bytes);
-        web.store.read_minutes(start_ms..end_ms, add).await?;
+        let (mut unstored, span_ms) = (web.telemetry.minutes.unstored(), survey.start_ms..end_ms);
+        web.store.read_minutes(span_ms, |bytes| unstored.add_stored(&mut survey, bytes)).await?;
         unstored.add_rest(&mut survey, end_ms);
     }
     Ok(survey)
