@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use super::Parts;
 use crate::{
-    control::Follower,
+    control::{Follower, FollowerState},
     flow::BreakerState,
-    model::{Name, unix_ms},
+    model::{FlowRule, Key, Mode, Name, Origin, Scope, unix_ms},
     telemetry::{About, AlertKind, AllocatorReading, BreakerReading, BudgetReading, Readings},
 };
 
@@ -26,17 +26,50 @@ impl Parts {
     }
 
     fn alert_on_breakers(&self, breakers: &[BreakerReading], trips: &mut Trips) {
-        for BreakerReading { rule, state } in breakers {
-            let count = self.telemetry.rule(rule).trips.get();
-            let has_tripped = trips.insert(rule.clone(), count).unwrap_or(0) < count;
-            if has_tripped || *state != BreakerState::Closed {
-                self.telemetry.alerts.raise(
-                    AlertKind::BreakerOpen,
-                    About::FlowRule(rule.clone()),
-                    format!("Breaker {rule} has opened"),
-                );
+        let config = self.control.snapshot().config;
+        trips.retain(|name, _| config.flow_rule(name).is_some());
+        for BreakerReading { rule: name, state } in breakers {
+            let count = self.telemetry.rule(name).trips.get();
+            let has_tripped = trips.insert(name.clone(), count).unwrap_or(0) < count;
+            if (has_tripped || *state != BreakerState::Closed)
+                && let Some(rule) = config.flow_rule(name).filter(|rule| rule.mode != Mode::Off)
+            {
+                let about = About::FlowRule(name.clone());
+                self.telemetry.alerts.raise(AlertKind::BreakerOpen, about, self.opening_of(rule));
             }
         }
+    }
+
+    fn opening_of(&self, rule: &FlowRule) -> String {
+        let (name, calls) = (&rule.name, self.calls_under_breaker(rule));
+        match rule.mode {
+            Mode::Shadow => format!(
+                "Breaker {name} has opened for {calls}, but it is a shadow and refuses nothing"
+            ),
+            _ => format!("Breaker {name} has opened for {calls}"),
+        }
+    }
+
+    /// The calls that it has opened for, with one of its open keys if it has keys.
+    fn calls_under_breaker(&self, rule: &FlowRule) -> String {
+        let rules = self.engine.rules();
+        let calls = match &rule.selector.scope {
+            Scope::Everything => "calls".to_owned(),
+            Scope::Origin(origin) => format!("calls to {}", rules.origin_name(origin)),
+            _ => format!("calls to {}", rule.selector),
+        };
+        let Some(key) = &rule.key else { return calls };
+        match (key, self.engine.rule_state(&rule.name).fullest_key) {
+            (_, None) => calls,
+            (Key::Origin, Some(origin)) => format!("calls to {}", self.origin_name(&origin)),
+            (Key::Caller, Some(caller)) => format!("{calls} from {caller}"),
+            (_, Some(fingerprint)) => format!("{calls} with {key} {fingerprint}"),
+        }
+    }
+
+    fn origin_name(&self, origin: &str) -> String {
+        let parsed = origin.parse().ok().and_then(|url| Origin::of_url(&url).ok());
+        parsed.map_or_else(|| origin.to_owned(), |origin| self.engine.rules().origin_name(&origin))
     }
 
     fn alert_on_budgets(&self, budgets: &[BudgetReading]) {
@@ -45,10 +78,11 @@ impl Parts {
             if *is_told_to_wait || *paused_seconds >= 1.0 {
                 let which =
                     if bucket.is_empty() { String::new() } else { format!(", for {bucket}") };
+                let name = self.origin_name(origin);
                 self.telemetry.alerts.raise(
                     AlertKind::BudgetPaused,
                     About::Origin(origin.clone()),
-                    format!("Calls to {origin} are paused at the vendor's word{which}"),
+                    format!("Calls to {name} are paused at the vendor's word{which}"),
                 );
             }
         }
@@ -76,10 +110,13 @@ impl Parts {
     }
 
     fn alert_on_followers(&self) {
-        for Follower { name, report, behind, lags } in self.control.followers(unix_ms() as i64) {
+        for Follower { name, report, behind, state } in self.control.followers(unix_ms() as i64) {
             let (kind, how) = match (report.error, behind) {
+                (Some(error), _) if report.applied.is_none() => {
+                    (AlertKind::SubscriberError, format!("has applied nothing yet: {error}"))
+                }
                 (Some(error), _) => (AlertKind::SubscriberError, format!("reports: {error}")),
-                _ if !lags => continue,
+                _ if state != FollowerState::Lagging => continue,
                 (_, Some(1)) => (AlertKind::SubscriberLags, "is a revision behind".into()),
                 (_, Some(count)) => {
                     (AlertKind::SubscriberLags, format!("is {count} revisions behind"))

@@ -50,6 +50,7 @@ pub struct Second {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct FollowerNews {
     pub name: Name,
+    /// Empty if it has applied nothing.
     pub applied: String,
     pub error: Option<String>,
     pub counts: Option<Arc<model::Usage>>,

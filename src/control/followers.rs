@@ -9,6 +9,8 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{Control, Rejection, Snapshot};
 use crate::{
@@ -27,7 +29,8 @@ const GRACE_MS: i64 = 30_000;
 
 #[derive(Clone, Debug)]
 pub struct Report {
-    pub applied: Revision,
+    /// `None` if it has never applied a revision. Then `error` says why.
+    pub applied: Option<Revision>,
     pub error: Option<String>,
     pub counts: Option<Arc<Usage>>,
     pub at_ms: i64,
@@ -37,9 +40,22 @@ pub struct Report {
 pub struct Follower {
     pub name: Name,
     pub report: Report,
-    /// In revisions. `None` if what it applied is from another database.
+    /// In revisions. `None` if it has applied nothing, or a revision of another database.
     pub behind: Option<u64>,
-    pub lags: bool,
+    pub state: FollowerState,
+}
+
+/// From the worst to the best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FollowerState {
+    /// It reports an error, whatever revision it gives.
+    Failing,
+    /// It has left a revision unapplied for 30 s, or follows another database.
+    Lagging,
+    /// It has not yet applied a recent revision.
+    Behind,
+    UpToDate,
 }
 
 #[derive(Default)]
@@ -93,21 +109,31 @@ impl Followers {
 
 impl Follower {
     fn new(name: Name, report: Report, snapshot: &Snapshot, now_ms: i64) -> Self {
+        let applied = report.applied.as_ref();
+        let gap = applied.and_then(|applied| snapshot.revision.since(applied));
         // Another node's follower can be ahead of this node.
-        let behind = snapshot.revision.since(&report.applied).map(|gap| gap.max(0) as u64);
-        let first_missed = snapshot.history.after(&report.applied);
-        let lags = behind != Some(0)
-            && first_missed.is_none_or(|missed| now_ms - missed.at_ms >= GRACE_MS);
-        Self { name, report, behind, lags }
+        let behind = gap.map(|gap| gap.max(0) as u64);
+        let first_missed = applied.and_then(|applied| snapshot.history.after(applied));
+        let state = if report.error.is_some() {
+            FollowerState::Failing
+        } else if behind == Some(0) {
+            FollowerState::UpToDate
+        } else if first_missed.is_some_and(|missed| now_ms - missed.at_ms < GRACE_MS) {
+            FollowerState::Behind
+        } else {
+            FollowerState::Lagging
+        };
+        Self { name, report, behind, state }
     }
 }
 
 impl Control {
     pub fn report(&self, name: Name, report: Report) -> Result<Follower, Invalid> {
         let snapshot = self.snapshot();
-        if let Some(..0) = snapshot.revision.since(&report.applied) {
-            let why =
-                format!("{} does not exist; the latest is {}", report.applied, snapshot.revision);
+        if let Some(applied) = &report.applied
+            && let Some(..0) = snapshot.revision.since(applied)
+        {
+            let why = format!("{applied} does not exist; the latest is {}", snapshot.revision);
             return Err(Invalid::field("applied", why));
         }
         self.followers.put(name.clone(), report.clone())?;
@@ -163,8 +189,7 @@ mod tests {
     use crate::{control::History, store::Revised};
 
     fn put(followers: &Followers, name: &str) -> Result<(), Invalid> {
-        let report =
-            Report { applied: "abc-0".parse().unwrap(), error: None, counts: None, at_ms: 0 };
+        let report = Report { applied: "abc-0".parse().ok(), error: None, counts: None, at_ms: 0 };
         followers.put(name.parse().unwrap(), report)
     }
 
@@ -183,10 +208,10 @@ mod tests {
             ..Default::default()
         };
         put(&followers, "a").unwrap();
-        let lags = |now_ms| followers.list(&snapshot, now_ms).first().map(|follower| follower.lags);
+        let state = |now_ms| followers.list(&snapshot, now_ms).first().map(|it| it.state);
         assert_eq!(
-            [GRACE_MS + 4, GRACE_MS + 5, FORGET_AFTER_MS].map(lags),
-            [Some(false), Some(true), None]
+            [GRACE_MS + 4, GRACE_MS + 5, FORGET_AFTER_MS].map(state),
+            [Some(FollowerState::Behind), Some(FollowerState::Lagging), None]
         );
     }
 
@@ -194,7 +219,7 @@ mod tests {
     fn past_their_bound_counts_are_kept_only_in_place_of_a_silent_followers() {
         let followers = Followers::default();
         let keeps = |name: &str, at_ms| {
-            let (applied, counts) = ("abc-0".parse().unwrap(), Some(Arc::default()));
+            let (applied, counts) = ("abc-0".parse().ok(), Some(Arc::default()));
             followers
                 .put(name.parse().unwrap(), Report { applied, error: None, counts, at_ms })
                 .unwrap();

@@ -12,7 +12,7 @@ mod tokens;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use edit::{Edit, Expect};
-pub use followers::{Follower, Report};
+pub use followers::{Follower, FollowerState, Report};
 pub use history::History;
 pub use rejection::Rejection;
 use tokio::sync::{Mutex, watch};

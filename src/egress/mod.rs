@@ -166,7 +166,11 @@ impl Egress {
                         About::Origin(target.call.origin.to_string())
                     }
                 };
-                let message = format!("Calls to {} are refused: {refusal}", target.call.origin);
+                let name = match target.upstream {
+                    Some(upstream) => upstream.name.to_string(),
+                    None => target.rules.origin_name(&target.call.origin),
+                };
+                let message = format!("Calls to {name} are refused: {refusal}");
                 self.telemetry.alerts.raise(AlertKind::QueueOverflow, about, message);
             }
         }

@@ -198,12 +198,21 @@ impl Follower {
         let mut counts = self.core.usage();
         counts.resources.truncate(Usage::MAX_ROWS);
         counts.rules.truncate(Usage::MAX_ROWS);
-        // A report needs a revision, so until one has succeeded it is the one that failed.
-        let report = json!({"applied": applied.unwrap_or(seen), "error": error, "counts": counts});
-        let request = self.admin.api(Method::PUT, &format!("subscribers/{}", self.name));
-        if let Err(error) = send(request.timeout(PROMPTLY).json(&report)).await {
+        let mut report = json!({"applied": applied, "error": error, "counts": counts});
+        let mut sent = self.send_report(&report).await;
+        if applied.is_none() && sent.as_ref().is_err_and(|error| error.status() == Some(422)) {
+            // A server of release 0.1.0 takes no report without a revision.
+            report["applied"] = seen.into();
+            sent = self.send_report(&report).await;
+        }
+        if let Err(error) = sent {
             tracing::debug!(follower = %self.name, "the report was not taken: {error}");
         }
+    }
+
+    async fn send_report(&self, report: &Value) -> Result<Response, Error> {
+        let request = self.admin.api(Method::PUT, &format!("subscribers/{}", self.name));
+        send(request.timeout(PROMPTLY).json(report)).await
     }
 }
 

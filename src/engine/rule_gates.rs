@@ -10,7 +10,7 @@ use crate::{
 
 /// How many calls may wait for one budget.
 const MAX_QUEUE: u64 = 10_000;
-const MAX_KEYS_PER_RULE: usize = 20_000;
+pub(super) const MAX_KEYS_PER_RULE: usize = 20_000;
 const MAX_KEYS: usize = 200_000;
 /// A window this long holds across a crash.
 const DURABLE_FROM: Span = Span::minutes(1);
@@ -57,6 +57,14 @@ impl RuleGates {
         };
         gates.shared = admission.add_gate(gates.spec(None));
         gates
+    }
+
+    /// Whether these gates serve the next version of their rule. What a rate has spent stays spent
+    /// while it is off, but a breaker that is off hears of no call, so its state would go stale.
+    pub fn carry_over_to(&self, next: &FlowRule) -> bool {
+        let is_switched_off = next.mode == Mode::Off && self.rule.mode != Mode::Off;
+        next.continues(&self.rule)
+            && !(is_switched_off && matches!(next.policy, Policy::Breaker(_)))
     }
 
     pub fn edit<W>(

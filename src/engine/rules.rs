@@ -94,6 +94,18 @@ impl Rules {
         self.upstreams_by_origin.get(origin).map_or(&[], Vec::as_slice)
     }
 
+    /// What people know an origin as: its upstreams' names, or else the origin itself.
+    pub fn origin_name(&self, origin: &Origin) -> String {
+        const MOST_NAMED: usize = 3;
+        let upstreams = self.upstreams_on(origin);
+        let names: Vec<_> = upstreams.iter().take(MOST_NAMED).map(|it| &*it.name).collect();
+        match upstreams.len() {
+            0 => origin.to_string(),
+            1..=MOST_NAMED => names.join(" or "),
+            all => format!("{} or {} more", names.join(", "), all - MOST_NAMED),
+        }
+    }
+
     /// The origins that an upstream or a connection rule names exactly.
     pub fn named_origins(&self) -> &HashSet<Origin> {
         &self.named_origins

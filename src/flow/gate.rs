@@ -73,7 +73,7 @@ pub(super) struct Gate {
 pub(super) enum Meter {
     Slots(u64),
     Rate(Box<Rate>),
-    Breaker(Breaker),
+    Breaker(Box<Breaker>),
     Vendor(Box<VendorBudget>),
 }
 
@@ -83,7 +83,7 @@ impl Gate {
         let meter = match limit {
             Limit::Slots(limit) => Meter::Slots(limit),
             Limit::Rate(spec) => Meter::Rate(Rate::new(spec).into()),
-            Limit::Breaker(settings) => Meter::Breaker(Breaker::new(settings)),
+            Limit::Breaker(settings) => Meter::Breaker(Breaker::new(settings).into()),
             Limit::Vendor { bans } => Meter::Vendor(VendorBudget::new(bans).into()),
         };
         Self {
@@ -115,7 +115,7 @@ impl Gate {
                     .map(|id| self.allowance.take().unwrap_or_else(|| Allowance::new(id).into()));
                 self.allowance.iter_mut().for_each(|allowance| allowance.shrink(rate));
             }
-            (Meter::Breaker(breaker), Limit::Breaker(settings)) => breaker.settings = settings,
+            (Meter::Breaker(breaker), Limit::Breaker(settings)) => breaker.edit(settings, now),
             _ => {}
         }
         self.apply_share(now);
@@ -125,7 +125,7 @@ impl Gate {
         let ((spent, limit), breaker) = match &mut self.meter {
             Meter::Slots(limit) => ((0, *limit), BreakerState::Closed),
             Meter::Rate(rate) => (rate.usage(now), BreakerState::Closed),
-            Meter::Breaker(breaker) => ((0, 0), breaker.state()),
+            Meter::Breaker(breaker) => ((0, 0), breaker.state(now)),
             Meter::Vendor(_) => Default::default(),
         };
         let limit = self.share.as_ref().map_or(limit, |share| share.whole);

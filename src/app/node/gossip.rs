@@ -70,7 +70,8 @@ impl Parts {
         budgets.sort_by_key(|it| Reverse((it.paused_for.is_some(), it.in_flight + it.waiting)));
         budgets.truncate(MOST_TOLD);
         let follower = |(name, Report { applied, error, counts, at_ms }): (Name, Report)| {
-            FollowerNews { name, applied: applied.to_string(), error, counts, at_ms }
+            let applied = applied.map(|revision| revision.to_string()).unwrap_or_default();
+            FollowerNews { name, applied, error, counts, at_ms }
         };
 
         let config = self.control.snapshot().config;
@@ -127,7 +128,8 @@ impl Parts {
 
     fn hear_follower(&self, FollowerNews { name, applied, error, counts, at_ms }: FollowerNews) {
         let cleared = Cleared::Follower(name.to_string());
-        if let Ok(applied) = applied.parse()
+        let applied = applied.parse().ok();
+        if (applied.is_some() || error.is_some())
             && !self.node.deeds.has_cleared_since(&cleared, at_ms as u64)
         {
             self.control.hear_report(name, Report { applied, error, counts, at_ms });

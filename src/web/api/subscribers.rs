@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 use super::revisions::rfc3339;
 use crate::{
     cluster::Cleared,
-    control::{Follower, Rejection, Report},
+    control::{Follower, FollowerState, Rejection, Report},
     model::{
         Author, Invalid, Role, Usage,
         reading::{
@@ -31,9 +31,9 @@ const MAX_ERROR_CHARS: usize = 1000;
 
 #[derive(ToSchema)]
 struct SubscriberReport {
-    /// The revision that it has in use.
-    #[schema(value_type = String)]
-    applied: Revision,
+    /// The revision that it has in use. A follower that has none leaves it out, and gives `error`.
+    #[schema(value_type = Option<String>)]
+    applied: Option<Revision>,
     /// Why it could not apply a later one. Only the first 1,000 characters are kept.
     error: Option<String>,
     /// What it has passed and refused in its own process.
@@ -43,22 +43,25 @@ struct SubscriberReport {
 #[derive(Serialize, ToSchema)]
 pub struct Subscriber {
     name: String,
-    applied: String,
+    state: FollowerState,
+    /// Null if it has never applied a revision.
+    applied: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     counts: Option<Arc<Usage>>,
-    /// In revisions. Null if `applied` is from another database, or from before a restore.
+    /// In revisions. Null if `applied` is null, from another database, or from before a restore.
     behind: Option<u64>,
     #[schema(format = DateTime)]
     last_seen: String,
 }
 
 impl From<Follower> for Subscriber {
-    fn from(Follower { name, report, behind, .. }: Follower) -> Self {
+    fn from(Follower { name, report, behind, state }: Follower) -> Self {
         Self {
             name: name.to_string(),
-            applied: report.applied.to_string(),
+            state,
+            applied: report.applied.map(|revision| revision.to_string()),
             error: report.error,
             counts: report.counts,
             behind,
@@ -91,19 +94,32 @@ pub async fn report_subscriber(
 ) -> Result<Json<Subscriber>, Problem> {
     let name = parameter("name", &name)?;
     let SubscriberReport { applied, error, counts } = read_report(&fields)?;
-    web.control.reach(&applied).await?;
+    if let Some(applied) = &applied {
+        web.control.reach(applied).await?;
+    }
     Ok(Json(web.control.report(name, Report { applied, error, counts, at_ms: unix_ms() })?.into()))
 }
 
 fn read_report(fields: &Value) -> Result<SubscriberReport, Invalid> {
     let mut fields = reading::Fields::of(fields)?;
-    let applied = fields.required("applied", "the document's revision", parsed);
     // Cut, not refused: a follower in trouble must still be heard.
     let error: Option<String> =
         fields.optional("error", |value| Ok(text(value)?.chars().take(MAX_ERROR_CHARS).collect()));
     let error = error.filter(|error| !error.is_empty());
+    // A script whose variable is still empty has applied nothing.
+    let applied = fields.optional("applied", |value| match text(value)? {
+        "" => Ok(None),
+        _ => parsed(value).map(Some),
+    });
+    let is_wrong = applied.is_none() && fields.has("applied");
+    let applied = applied.flatten();
+    if applied.is_none() && error.is_none() && !is_wrong {
+        let why =
+            "is required: the document's revision. Only a report with an error may leave it out";
+        fields.reject("applied", why);
+    }
     let counts = fields.optional("counts", Usage::read).filter(|it| !it.is_empty()).map(Arc::new);
-    fields.finish(|| Some(SubscriberReport { applied: applied?, error, counts }))
+    fields.finish(|| Some(SubscriberReport { applied, error, counts }))
 }
 
 /// Forget a follower that is gone. Admins only.

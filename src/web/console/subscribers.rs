@@ -13,7 +13,7 @@ use super::{
     words::count,
 };
 use crate::{
-    control::Follower,
+    control::{Follower, FollowerState},
     model::Role,
     store::{Revision, unix_ms},
     web::{Shared, api::subscribers, events::Transport, extract::Named, guard::User},
@@ -38,13 +38,10 @@ struct SubscribersPage {
 
 pub async fn show(web: Shared, user: User) -> Response {
     let mut followers = web.control.followers(unix_ms());
-    let is_well =
-        |follower: &Follower| follower.report.error.is_none() && follower.behind == Some(0);
-    let (total, up_to_date) =
-        (followers.len() as u64, followers.iter().filter(|f| is_well(f)).count() as u64);
-    followers.sort_by_key(|follower| {
-        (follower.report.error.is_none(), !follower.lags, is_well(follower))
-    });
+    let total = followers.len() as u64;
+    let up_to_date =
+        followers.iter().filter(|it| it.state == FollowerState::UpToDate).count() as u64;
+    followers.sort_by_key(|follower| follower.state);
     followers.truncate(MAX_ROWS);
     let elsewhere = web.peers.current().into_iter().map(|second| second.subscribers);
     let [streams, polls] = elsewhere

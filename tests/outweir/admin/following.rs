@@ -200,18 +200,66 @@ async fn reports_show_who_is_behind_and_an_error_raises_an_alert() {
 }
 
 #[tokio::test]
-#[ignore = "needs curl and jq"]
-async fn the_example_follower_applies_and_reports() {
+async fn a_follower_with_an_error_is_failing_whatever_revision_it_gives() {
     let server = Server::start().await;
-    let _follower = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/follow.sh"))
-        .args(["edge", "jq", "-e", ".callers | length < 2"])
+    let latest = server.revision().await;
+    for (report, applied) in [
+        (json!({"error": "no disk"}), Value::Null),
+        (json!({"applied": null, "error": "no disk"}), Value::Null),
+        (json!({"applied": "", "error": "no disk"}), Value::Null),
+        (json!({"applied": latest, "error": "no disk"}), json!(latest)),
+    ] {
+        server.put("subscribers/edge", report).await;
+        let item = server.read("subscribers").await.json()["items"][0].take();
+        assert_eq!((&item["state"], &item["applied"]), (&json!("failing"), &applied));
+        let page = server.page(Method::GET, "/subscribers").bearer_auth(TOKEN).reply().await.text;
+        assert!(page.contains(">Failing<") && page.contains("0 of 1"), "{page}");
+        assert_eq!(page.matches("Up to date").count(), 1, "only the figure's label says so");
+        assert_eq!(page.contains("Nothing yet"), applied.is_null());
+    }
+    let report = json!({"applied": latest, "error": ""});
+    assert_eq!(server.put("subscribers/edge", report).await["state"], "up_to_date");
+    for report in [json!({"applied": "", "error": ""}), json!({"applied": "?", "error": "x"})] {
+        let errors =
+            server.try_put("subscribers/edge", report).await.is(422).json()["errors"].take();
+        assert_eq!((&errors[0]["field"], errors.get(1)), (&json!("applied"), None));
+    }
+}
+
+fn example_follower(server: &Server, command: &[&str]) -> tokio::process::Child {
+    Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/follow.sh"))
+        .arg("edge")
+        .args(command)
         .env("OUTWEIR_SERVER", format!("http://{}", server.admin))
         .envs([("OUTWEIR_TOKEN", TOKEN), ("no_proxy", "*")])
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .kill_on_drop(true)
         .spawn()
-        .unwrap();
+        .unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs curl and jq"]
+async fn the_example_follower_tries_again_until_its_command_succeeds() {
+    let (server, folder) = (Server::start().await, tempfile::tempdir().unwrap());
+    let file = folder.path().join("later/outweir.json");
+    let _follower = example_follower(&server, &["tee", file.to_str().unwrap()]);
+    let report = async || server.read("subscribers").await.json()["items"][0].clone();
+    eventually("it fails", async || report().await["state"] == "failing").await;
+    assert_eq!(report().await["applied"], Value::Null);
+    assert_has(report().await["error"].as_str().unwrap(), "with status 1");
+
+    std::fs::create_dir(file.parent().unwrap()).unwrap();
+    eventually("it recovers", async || report().await["state"] == "up_to_date").await;
+    assert_has(&std::fs::read_to_string(&file).unwrap(), &server.revision().await);
+}
+
+#[tokio::test]
+#[ignore = "needs curl and jq"]
+async fn the_example_follower_applies_and_reports() {
+    let server = Server::start().await;
+    let _follower = example_follower(&server, &["jq", "-e", ".callers | length < 2"]);
     for (caller, behind, has_error) in [("a", 0, false), ("b", 1, true)] {
         server.put(&format!("callers/{caller}"), json!({})).await;
         eventually("the follower reports", async || {

@@ -1,4 +1,5 @@
 mod access;
+mod alert_names;
 mod config;
 mod following;
 mod forms;

@@ -130,3 +130,65 @@ async fn callers_that_hang_up_do_not_open_it() {
     server.until_metric("outweir_calls_in_flight", "", 0).await;
     server.get("/up/").await.is(200);
 }
+
+#[tokio::test]
+async fn calls_that_all_time_out_open_it_though_each_has_a_window_to_itself() {
+    let mock = Mock::start().await;
+    let server = Server::before(&mock).await;
+    server.put("upstreams/up", json!({"url": mock.url(), "response_timeout": "200ms"})).await;
+    let rule = json!({"type": "breaker", "trip": "error_ratio", "threshold": 0.5, "min_calls": 3,
+        "window": "50ms", "open_for": "1h"});
+    server.rule("b", rule).await;
+    for (path, status) in [("hold", 504), ("hold", 504), ("", 200)] {
+        server.get(&format!("/up/{path}")).await.is(status);
+    }
+    for status in [504, 504, 504, 503] {
+        server.get("/up/hold").await.is(status);
+    }
+    assert_eq!(mock.count(), 6);
+}
+
+#[tokio::test]
+async fn switching_a_breaker_off_ends_its_metric_and_its_alert() {
+    let mock = Mock::start().await;
+    let server = Server::before(&mock).await;
+    let mut alerts = server.events("topics=alerts").await;
+    let mut rule = breaker("1h");
+    rule["match"] = mock.url().into();
+    server.rule("b", rule.clone()).await;
+    server.get("/up/status/500").await.is(500);
+    assert_eq!(alerts.next("alert").await["message"], "Breaker b has opened for calls to up");
+    let shows_alert = async || {
+        let page = server.page(Method::GET, "/nodes").bearer_auth(TOKEN).reply().await;
+        page.text.contains("Breaker b has opened")
+    };
+    assert!(shows_alert().await);
+
+    rule["mode"] = "off".into();
+    server.rule("b", rule).await;
+    assert_eq!(server.metric("outweir_breaker_state", "").await, 0.0);
+    eventually("the alert ends", async || !shows_alert().await).await;
+    server.rule("b", breaker("1h")).await;
+    server.get("/up/").await.is(200);
+}
+
+#[tokio::test]
+async fn a_shadows_alert_says_that_it_refuses_nothing_and_whose_calls_fail() {
+    let mock = Mock::start().await;
+    let server = Server::before(&mock).await;
+    let mut alerts = server.events("topics=alerts").await;
+    for (name, selector, key, calls) in
+        [("a", "up", "caller", "calls to up from batch"), ("b", "*", "origin", "calls to up")]
+    {
+        let mut rule = breaker("1h");
+        (rule["match"], rule["key"], rule["mode"]) = (selector.into(), key.into(), "shadow".into());
+        server.rule(name, rule).await;
+        server.get_with("/up/status/500", "outweir-caller", "batch").await.is(500);
+        assert_eq!(
+            alerts.next("alert").await["message"],
+            format!(
+                "Breaker {name} has opened for {calls}, but it is a shadow and refuses nothing"
+            )
+        );
+    }
+}

@@ -177,3 +177,22 @@ async fn guards_on_two_threads_pass_exactly_a_large_limit_and_all_are_counted() 
         r#"outweir_resource_decisions_total{decision="pass",resource="job"} 20000"#,
     );
 }
+
+#[tokio::test]
+async fn a_breaker_opens_on_slow_failures_and_starts_closed_after_it_was_off() {
+    let rule = |mode: &str| {
+        json!({"flow_rules": [{"name": "b", "match": "job", "type": "breaker", "mode": mode,
+            "trip": "error_ratio", "threshold": 0.5, "min_calls": 3, "window": "5ms", "open_for": "1h"}]})
+    };
+    let weir = Weir::builder().rules(rule("enforce")).build().unwrap();
+    let job = weir.resource("job").unwrap();
+    for _ in 0..3 {
+        let work = job.try_enter().unwrap();
+        pause(10).await;
+        work.failed();
+    }
+    assert_eq!(job.try_enter().unwrap_err().reason(), Reason::Breaker);
+    weir.set_rules(rule("off")).unwrap();
+    weir.set_rules(rule("enforce")).unwrap();
+    job.try_enter().unwrap().succeeded();
+}

@@ -1,3 +1,6 @@
+#[cfg(test)]
+mod tests;
+
 use std::{collections::HashMap, sync::Arc};
 
 use super::{
@@ -139,7 +142,8 @@ impl<R> Gates<R> {
         self.next_sweep = now + SWEEP_EVERY;
     }
 
-    /// A rule keeps its gates while it keeps its name, type and key.
+    /// A rule keeps its gates while it keeps its name, type and key, unless it is a breaker that
+    /// is switched off.
     pub fn install(&mut self, rules: Arc<Rules>, now: Nanos) {
         self.close_tabs(Nanos::MAX, now);
         let (admission, table) = (&mut self.admission, &mut self.table);
@@ -151,7 +155,7 @@ impl<R> Gates<R> {
         for rule in rules.flow.iter().map(|flow| &flow.rule) {
             let is_gone = |gates: &RuleGates| {
                 gates.rule.name < rule.name
-                    || (gates.rule.name == rule.name && !rule.continues(&gates.rule))
+                    || (gates.rule.name == rule.name && !gates.carry_over_to(rule))
             };
             while let Some(gates) = old.next_if(is_gone) {
                 remove(gates, admission);
