@@ -11,7 +11,7 @@ use super::{
     document_file::{FormatName, write_document},
     examples, input, print,
 };
-use crate::import::{self, File, Options};
+use crate::import::{self, File, Interface, Options};
 
 #[derive(Args)]
 pub struct Import {
@@ -30,7 +30,7 @@ pub struct Import {
 
 #[derive(Subcommand)]
 enum Source {
-    /// Sentinel's flow, degrade, param and authority rules
+    /// The rules of Sentinel for Java or for Go
     #[command(after_help = examples::IMPORT)]
     Sentinel {
         /// JSON from a file source, Nacos or the dashboard; - is standard input
@@ -47,7 +47,11 @@ enum Source {
 
 impl Import {
     pub fn run(self) -> Result<(), Error> {
-        let options = Options { instances: self.instances, shadow: self.shadow };
+        let options = Options {
+            instances: self.instances,
+            shadow: self.shadow,
+            interface: Interface::Command,
+        };
         let imported = match &self.source {
             Source::Sentinel { files } => {
                 let files: Result<Vec<_>, _> = files.iter().map(|path| read(path)).collect();

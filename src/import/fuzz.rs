@@ -10,7 +10,8 @@ fn samples(folder: &str) -> Vec<Vec<u8>> {
 
 fn check(input: &[u8], import: impl Fn(File, Options) -> Result<Imported, Broken>) -> bool {
     let instances = [1, 3, u32::MAX][input.len() % 3].try_into().unwrap();
-    let options = Options { instances, shadow: input.len().is_multiple_of(2) };
+    let options =
+        Options { instances, shadow: input.len().is_multiple_of(2), interface: Interface::Command };
     match import(File { name: "file".into(), bytes: input.into() }, options) {
         Ok(Imported { document, .. }) => {
             // Through TOML, which is what users get, and which holds less than JSON does.
@@ -29,10 +30,9 @@ fn check(input: &[u8], import: impl Fn(File, Options) -> Result<Imported, Broken
 
 #[test]
 fn sentinels_files_give_a_valid_document_or_a_reason() {
-    let words = r#"[ ] { } " , : \" null true default other GET: http://a.test/ * / {id} %2e .. grade strategy refResource controlBehavior limitApp count"#;
-    fuzz(1500, &samples("sentinel/rule-files"), words, |input| {
-        check(input, |file, options| sentinel(&[file], options))
-    });
+    let words = r#"[ ] { } " , : \" null true default other GET: http://a.test/ * / {id} %2e .. grade strategy refResource controlBehavior limitApp count threshold metricType statIntervalInMs retryTimeoutMs paramIndex specificItems intervalSec ?a={a} {id:.+} 1e300 -1 0.001"#;
+    let samples = [samples("sentinel/rule-files"), samples("sentinel/go")].concat();
+    fuzz(3000, &samples, words, |input| check(input, |file, options| sentinel(&[file], options)));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod dotnet;
 mod draft;
+mod foreign;
 #[cfg(test)]
 mod fuzz;
 mod names;
@@ -24,6 +25,34 @@ pub struct Options {
     /// Both sources limit one process, and Outweir limits the total.
     pub instances: NonZeroU32,
     pub shadow: bool,
+    pub interface: Interface,
+}
+
+/// Where the notes will be read, so that their advice can be followed there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Interface {
+    Command,
+    Console,
+}
+
+impl Options {
+    /// What the reader knows `instances` as.
+    fn instances_label(self) -> &'static str {
+        match self.interface {
+            Interface::Command => "--instances",
+            Interface::Console => "Instances",
+        }
+    }
+
+    /// What to say while `instances` is 1.
+    fn instances_hint(self) -> Option<String> {
+        let label = self.instances_label();
+        (self.instances.get() == 1).then(|| {
+            format!(
+                "each limit was for one process and is now for all; give their number as {label}"
+            )
+        })
+    }
 }
 
 pub struct Imported {

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::{
     Broken, File, Imported, Options,
     draft::Draft,
+    foreign::Format,
     names::{self, Names},
     text::quoted,
 };
@@ -29,7 +30,10 @@ impl Entry {
 }
 
 pub fn dotnet(file: &File, options: Options) -> Result<Imported, Broken> {
-    let section = section::read(file)?;
+    let section = section::read(file).map_err(|broken| {
+        let format = Format::of(file);
+        format.and_then(|it| it.refusal_as_dotnet(file, options.interface)).unwrap_or(broken)
+    })?;
     let (mut draft, mut names) = (Draft::default(), Names::default());
     for line in section.elsewhere {
         let why = "this is not the application's own section, which is \
@@ -148,8 +152,8 @@ fn note_differences(draft: &mut Draft, options: Options) {
         "a call at the cap waits {} for a socket and then gets 503; raise max_wait to wait longer",
         ConnectionRule::DEFAULT_WAIT
     ));
-    if options.instances.get() == 1 {
-        draft.note_once("each limit was for one process and is now for all; see --instances");
+    if let Some(hint) = options.instances_hint() {
+        draft.note_once(hint);
     }
     if options.shadow {
         draft.note_once("only flow rules can be shadows, so these connection rules are enforced");

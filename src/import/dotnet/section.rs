@@ -13,6 +13,8 @@ use crate::import::{
 
 const MAX_DEPTH: usize = 128;
 const SECTION: &str = "connectionManagement";
+const TRANSFORM: &str = "this is an XDT transform, such as Web.Release.config, which only lists \
+    changes to another file; import the web.config or app.config that publishing makes of the two";
 
 #[derive(Default)]
 pub struct Section {
@@ -57,6 +59,7 @@ pub fn read(file: &File) -> Result<Section, Broken> {
             Event::Start(_) if open.is_empty() && has_root => {
                 return Err(broken("not valid XML: a second root element"));
             }
+            Event::Start(element) if is_transform(&element) => return Err(broken(TRANSFORM)),
             Event::Start(element) => {
                 let parent = open.last().map(|(place, _)| *place);
                 let place = section.enter(parent, &element, text.line_at(offset));
@@ -76,6 +79,18 @@ pub fn read(file: &File) -> Result<Section, Broken> {
             _ => {}
         }
     }
+}
+
+/// A file may bind XDT's namespace to any prefix, so only the local names tell.
+fn is_transform(element: &BytesStart<'_>) -> bool {
+    let mut attributes = element.attributes();
+    attributes.with_checks(false).map_while(Result::ok).any(|attribute| {
+        let (name, prefix) = attribute.key.decompose();
+        prefix.is_some_and(|prefix| prefix.as_ref() != b"xmlns")
+            && [&b"Transform"[..], b"Locator"]
+                .iter()
+                .any(|it| name.as_ref().eq_ignore_ascii_case(it))
+    })
 }
 
 fn declared_encoding(file: &File) -> Result<&'static Encoding, Broken> {

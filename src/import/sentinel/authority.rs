@@ -4,13 +4,17 @@ use super::{
     rule::{Rule, is_caller_name},
     saved::{Saved, Skip, left_out, require},
 };
-use crate::{import::text::quoted, model::Name};
+use crate::{
+    import::{Interface, Options, text::quoted},
+    model::Name,
+};
 
 const ALLOW: &str = "an allow list refuses unnamed callers, which Sentinel let pass. Its names are \
-    now callers: give each a token or a network before you enforce it. Unlike the console, \
-    outweir apply replaces a caller of the same name, so take out those that you have";
+    now callers: give each a token or a network before you enforce it";
+const REPLACES: &str =
+    "outweir apply replaces a caller of the same name, so take out those that you have";
 
-pub fn convert(saved: &Saved) -> Result<Rule, Skip> {
+pub fn convert(saved: &Saved, options: Options) -> Result<Rule, Skip> {
     let listed = saved.text("limitApp")?;
     require(listed.is_some(), "an authority rule needs a limitApp")?;
     let allows = match saved.whole("strategy")?.unwrap_or(0) {
@@ -40,7 +44,10 @@ pub fn convert(saved: &Saved) -> Result<Rule, Skip> {
     rule.set(if allows { "allow" } else { "deny" }, names.clone());
     if allows {
         rule.callers = names;
-        rule.general.push(ALLOW);
+        rule.note_once(ALLOW);
+        if options.interface == Interface::Command {
+            rule.note_once(REPLACES);
+        }
     }
     Ok(rule)
 }

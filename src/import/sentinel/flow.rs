@@ -7,6 +7,7 @@ use super::{
     rule::{Rule, is_caller_name},
     saved::{Saved, Skip, left_out, require},
 };
+use crate::import::Options;
 
 const EXACT_WINDOW: &str = "rates hold in every span of a second, where Sentinel's half-second \
     buckets let up to twice the count through; bursts may be refused sooner";
@@ -61,18 +62,12 @@ impl Flow {
 }
 
 /// `named` are the origins that the resource's flow rules name.
-pub fn convert(saved: &Saved, named: &BTreeSet<String>, instances: u64) -> Result<Rule, Skip> {
+pub fn convert(saved: &Saved, named: &BTreeSet<String>, options: Options) -> Result<Rule, Skip> {
     let (flow, mut rule) = (Flow::read(saved)?, Rule::default());
-    let (count, scale) = (rule.count(saved)?, rule.scale(saved, instances)?);
+    let (count, scale) = (rule.amount(saved, "count")?, rule.scale(saved, options)?);
     match &flow.shaping {
         Some(shaping) => set_rate(&mut rule, shaping, count, scale),
-        None => {
-            rule.set_type("concurrency");
-            let limit = rule.rounded_down(count);
-            rule.set("limit", limit.saturating_mul(scale));
-            rule.general
-                .push("a call is in flight until its body ends, not only until its headers");
-        }
+        None => set_concurrency(&mut rule, count, scale),
     }
     let queues = flow.shaping.as_ref().is_some_and(|shaping| shaping.queue_ms.is_some());
     let mut reads_total = false;
@@ -90,10 +85,8 @@ pub fn convert(saved: &Saved, named: &BTreeSet<String>, instances: u64) -> Resul
             }
         }
         (1, Some(other)) => {
-            let counted = Resource::read(other)?;
-            rule.set("counts", counted.selector.clone());
-            (rule.counted, reads_total) = (Some(counted), true);
-            rule.role = format!("related-{}", rule.role);
+            set_counted(&mut rule, other)?;
+            reads_total = true;
         }
         (2, Some(_)) => {
             return left_out(
@@ -105,6 +98,22 @@ pub fn convert(saved: &Saved, named: &BTreeSet<String>, instances: u64) -> Resul
     }
     set_callers(&mut rule, &flow, named, reads_total)?;
     Ok(rule)
+}
+
+pub fn set_concurrency(rule: &mut Rule, count: f64, scale: u64) {
+    rule.set_type("concurrency");
+    let limit = rule.rounded_down(count);
+    rule.set("limit", limit.saturating_mul(scale));
+    rule.note_once("a call is in flight until its body ends, not only until its headers");
+}
+
+/// Has another resource's calls spend the rule's budget.
+pub fn set_counted(rule: &mut Rule, resource: &str) -> Result<(), Skip> {
+    let counted = Resource::read(resource)?;
+    rule.set("counts", counted.selector.clone());
+    rule.counted = Some(counted);
+    rule.role = format!("related-{}", rule.role);
+    Ok(())
 }
 
 fn set_rate(rule: &mut Rule, shaping: &Shaping, count: f64, scale: u64) {
@@ -127,7 +136,7 @@ fn set_rate(rule: &mut Rule, shaping: &Shaping, count: f64, scale: u64) {
                 ));
             }
         }
-        None => rule.general.push(EXACT_WINDOW),
+        None => rule.note_once(EXACT_WINDOW),
     }
     match shaping.warm_up_ms {
         None => {}
@@ -206,7 +215,7 @@ fn set_callers(
         }
     }
     rule.role = format!("{} {}", rule.role, flow.origin);
-    rule.general.push(CALLERS);
+    rule.note_once(CALLERS);
     Ok(())
 }
 

@@ -1,8 +1,10 @@
-//! Sentinel's flow, degrade, param and authority rules as flow rules.
+//! The rules of Sentinel for Java and for Go, as flow rules.
 
 mod authority;
 mod degrade;
 mod flow;
+mod go;
+mod kinds;
 mod lenient;
 mod output;
 mod param;
@@ -13,18 +15,30 @@ mod shapes;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use kinds::Kind;
 use output::Output;
 use resource::Resource;
 use rule::Rule;
 use saved::{Saved, Skip, left_out, require};
-use shapes::{Found, Kind};
+use shapes::Found;
 
-use super::{Broken, File, Imported, Options, text::quoted};
+use super::{Broken, File, Imported, Options, foreign::Format, text::quoted};
+
+const SYSTEM: &str = "it guards a process's own load and inbound calls, which Outweir does not see; \
+    keep it in Sentinel, or cap all outbound calls with a rule whose match is \"*\"";
+const GATEWAY: &str = "it guards a gateway's inbound routes; keep it in Sentinel, or write a rate \
+    rule on the URL that the route calls";
+const REGEX: &str = "selectors have no regular expressions; write a rule whose match has {name} for \
+    a segment, as in GET:https://api.example.com/items/{id}, with key = \"path:id\" for a budget \
+    for each";
 
 pub fn sentinel(files: &[File], options: Options) -> Result<Imported, Broken> {
     let (mut output, mut rules) = (Output::new(options), Vec::new());
     for file in files {
-        let found = shapes::rules_in(file)?;
+        let found = shapes::rules_in(file).map_err(|broken| {
+            let format = Format::of(file);
+            format.and_then(|it| it.refusal_as_sentinel(file, options.interface)).unwrap_or(broken)
+        })?;
         if found.is_empty() {
             output.draft.note(&file.name, "it holds no rules");
         }
@@ -62,10 +76,11 @@ fn describe(Found { kind, number, rule, .. }: &Found) -> Result<String, Broken> 
 
 /// What a rule's meaning takes from the other rules of its resource.
 struct Context {
-    instances: u64,
+    options: Options,
     named_origins: HashMap<String, BTreeSet<String>>,
     has_authority: HashSet<String>,
-    param_index: HashMap<String, Option<i64>>,
+    /// What the first keyed rule of each resource reads.
+    arguments: HashMap<String, String>,
 }
 
 impl Context {
@@ -76,65 +91,51 @@ impl Context {
                 named_origins.entry(resource).or_default().insert(flow.origin);
             }
         }
-        let instances = options.instances.get().into();
         Ok(Self {
-            instances,
+            options,
             named_origins,
             has_authority: HashSet::new(),
-            param_index: HashMap::new(),
+            arguments: HashMap::new(),
         })
     }
 
-    fn convert(
-        &mut self,
-        Found { kind, rule: saved, .. }: &Found,
-    ) -> Result<(Resource, Rule), Skip> {
+    fn convert(&mut self, found: &Found) -> Result<(Resource, Rule), Skip> {
+        let (saved, options) = (&found.rule, self.options);
         let name = saved.text("resource")?.unwrap_or_default();
-        let mut rule = match kind {
-            Kind::System => {
-                return left_out(
-                    "it guards a process's own load and inbound calls, which Outweir does not see; \
-                 keep it in Sentinel, or cap all outbound calls with a rule whose match is \"*\"",
-                );
-            }
-            Kind::Gateway => {
-                return left_out(
-                    "it guards a gateway's inbound routes; keep it in Sentinel, or write a rate rule \
-                 on the URL that the route calls",
-                );
-            }
+        let unknown: Vec<_> = saved.names().filter(|it| !found.kind.knows(it)).take(10).collect();
+        let mut rule = match found.kind {
+            Kind::System => return left_out(SYSTEM),
+            Kind::Gateway => return left_out(GATEWAY),
             _ if name.is_empty() => {
-                return Err(Skip::LeftOut(
-                    "it has no resource, so Sentinel does not load it either".into(),
-                ));
+                return left_out("it has no resource, so Sentinel does not load it either");
             }
-            _ if saved.flag("regex")? => {
-                return left_out(
-                    "selectors have no regular expressions; write a rule whose match has {name} for \
-                 a segment, as in GET:https://api.example.com/items/{id}, with key = \"path:id\" \
-                 for a budget for each",
-                );
-            }
+            _ if saved.flag("regex")? => return left_out(REGEX),
+            _ if let Some(why) = unread_limit(found, &unknown) => return left_out(why),
             Kind::Flow => {
                 let named = self.named_origins.entry(name.clone()).or_default();
-                flow::convert(saved, named, self.instances)?
+                flow::convert(saved, named, options)?
             }
-            Kind::Degrade => degrade::convert(saved, self.instances)?,
-            Kind::Param => self.param(&name, saved)?,
+            Kind::Degrade => degrade::convert(saved, &Resource::read(&name)?, options)?,
+            Kind::Param => param::convert(saved, options)?,
             Kind::Authority => self.authority(&name, saved)?,
+            Kind::GoFlow => go::flow::convert(saved, options)?,
+            Kind::GoIsolation => go::isolation::convert(saved, options)?,
+            Kind::GoBreaker => go::breaker::convert(saved, &Resource::read(&name)?, options)?,
+            Kind::GoHotspot => go::hotspot::convert(saved, options)?,
         };
-        for field in saved.names().filter(|field| !shapes::is_known_field(field)).take(10) {
+        if matches!(found.kind, Kind::Param | Kind::GoHotspot) {
+            let argument = param::argument(saved)?;
+            if *self.arguments.entry(name.clone()).or_insert_with(|| argument.clone()) != argument {
+                rule.note("an earlier rule reads another argument from that header; give this one's key a header of its own");
+            }
+        }
+        if found.is_guessed {
+            rule.note("it is read as a flow rule of Sentinel Go, in calls a second; if it is an isolation rule, add \"metricType\": 0 and import again");
+        }
+        for field in unknown {
             rule.note(format!("the field {} is ignored, as Sentinel ignores it", quoted(field)));
         }
         Ok((Resource::read(&name)?, rule))
-    }
-
-    fn param(&mut self, resource: &str, saved: &Saved) -> Result<Rule, Skip> {
-        let (mut rule, index) = (param::convert(saved, self.instances)?, saved.whole("paramIdx")?);
-        if *self.param_index.entry(resource.into()).or_insert(index) != index {
-            rule.note("an earlier rule reads another argument from that header; give this one's key a header of its own");
-        }
-        Ok(rule)
     }
 
     fn authority(&mut self, resource: &str, saved: &Saved) -> Result<Rule, Skip> {
@@ -143,6 +144,27 @@ impl Context {
             is_first,
             "only a resource's first authority rule counts; put these names in that one",
         )?;
-        authority::convert(saved)
+        authority::convert(saved, self.options)
     }
+}
+
+/// Sentinel reads a missing limit as 0, which refuses every call. Beside a field that it does not
+/// know, the limit is more likely in that field: misspelt, or in another product's format.
+fn unread_limit(Found { kind, rule, .. }: &Found, unknown: &[&str]) -> Option<String> {
+    let field = if kind.is_go() { "threshold" } else { "count" };
+    if *kind == Kind::Authority || rule.has_any(&[field]) {
+        return None;
+    }
+    if kind.is_go() && rule.has_any(&["count"]) {
+        return Some(
+            "it has a count, as in Sentinel Go before 1.0, whose other fields had other meanings; \
+             write it with a threshold, as 1.0 does"
+                .into(),
+        );
+    }
+    let other = quoted(unknown.first()?);
+    Some(format!(
+        "it has no {field}, and Sentinel has no field {other}; give its limit as {field}, which \
+         may be 0 to refuse every call"
+    ))
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use serde_json::{Map, Value, json};
 
 use super::{
-    resource::Resource,
+    resource::{Adapter, Resource},
     rule::Rule,
     saved::{Skip, left_out},
 };
@@ -22,6 +22,11 @@ const URLS: &str = "a rule on a URL takes its calls whatever their query or clos
     Sentinel took each spelling for another resource";
 const BARE_NAMES: &str = "a rule on a plain name takes the calls that carry the name in \
     Outweir-Resource, or that go through an upstream of that name";
+
+const WHOLE_ORIGIN: &str = "Spring's RestTemplate adapter enters a URL with no path for every call \
+    to that host, so the rule takes every path";
+const MIXED_EXTENT: &str = "one of its two resources is a whole host, and a rule is exact in both \
+    or in neither, so the other now takes the paths below its own too";
 
 pub struct Output {
     pub draft: Draft,
@@ -46,14 +51,19 @@ impl Output {
         }
     }
 
-    pub fn add(&mut self, about: &str, resource: Resource, rule: Rule) -> Result<(), Skip> {
+    pub fn add(&mut self, about: &str, resource: Resource, mut rule: Rule) -> Result<(), Skip> {
         let resources: Vec<_> = [&resource].into_iter().chain(&rule.counted).collect();
         let mut fields = Map::new();
         // Only a rule that is kept takes a name.
         fields.insert("name".into(), "unnamed".into());
         fields.insert("match".into(), resource.selector.clone().into());
-        if resources.iter().any(|resource| resource.origin.is_some()) {
-            fields.insert("exact".into(), true.into());
+        let has_whole_origin = resources.iter().any(|it| it.is_whole_origin);
+        if resources.iter().any(|it| it.origin.is_some() && !it.is_whole_origin) {
+            if has_whole_origin {
+                rule.notes.push(MIXED_EXTENT.into());
+            } else {
+                fields.insert("exact".into(), true.into());
+            }
         }
         fields.extend(rule.fields);
         if self.options.shadow {
@@ -64,9 +74,10 @@ impl Output {
             return left_out(format!("it is beyond what a flow rule holds: {invalid}"));
         }
         if !self.seen.insert(item.to_string()) {
-            return left_out(
-                "it repeats an earlier rule; if each is one machine's, give their number as --instances",
-            );
+            return left_out(format!(
+                "it repeats an earlier rule; if each is one machine's, give their number as {}",
+                self.options.instances_label()
+            ));
         }
         item["name"] = self.rule_names.claim(&resource.subject, &rule.role).into();
         self.draft.add(Kind::FlowRule, item);
@@ -77,12 +88,19 @@ impl Output {
         Ok(())
     }
 
-    fn provide_for(
-        &mut self,
-        about: &str,
-        Resource { selector, origin, is_respelled, .. }: &Resource,
-    ) {
+    fn provide_for(&mut self, about: &str, resource: &Resource) {
+        let Resource { selector, origin, is_respelled, .. } = resource;
         if let Some(origin) = origin {
+            if resource.is_whole_origin {
+                self.draft.note(about, WHOLE_ORIGIN);
+            }
+            if resource.adapter == Adapter::Spring && is_service_name(origin) {
+                self.draft.note_once(format!(
+                    "{} looks like a service that Spring's load balancer finds in a registry; \
+                     Outweir looks it up in DNS, so it must resolve there",
+                    origin.host()
+                ));
+            }
             self.origins.insert(origin.to_string(), origin.clone());
             return self.draft.note_once(URLS);
         }
@@ -105,10 +123,13 @@ impl Output {
         for name in self.callers {
             self.draft.add(Kind::Caller, json!({"name": name}));
         }
-        if self.options.instances.get() == 1 && !self.seen.is_empty() {
-            self.draft
-                .note_once("each limit was for one process and is now for all; see --instances");
+        if let Some(hint) = self.options.instances_hint().filter(|_| !self.seen.is_empty()) {
+            self.draft.note_once(hint);
         }
         self.draft.finish()
     }
+}
+
+fn is_service_name(origin: &Origin) -> bool {
+    !origin.authority().contains(['.', ':']) && origin.host() != "localhost"
 }

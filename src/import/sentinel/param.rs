@@ -6,68 +6,128 @@ use super::{
     rule::Rule,
     saved::{Saved, Skip, require},
 };
-use crate::import::text::quoted;
+use crate::import::{Options, text::quoted};
 
 const REFILL: &str = "a bucket refills steadily, where Sentinel's refills once its whole duration \
     has passed; the long-run rate is the same";
 
-pub fn convert(saved: &Saved, instances: u64) -> Result<Rule, Skip> {
+pub fn convert(saved: &Saved, options: Options) -> Result<Rule, Skip> {
     let mut rule = Rule::default();
-    let (count, scale) = (rule.count(saved)?, rule.scale(saved, instances)?);
+    let (count, scale) = (rule.amount(saved, "count")?, rule.scale(saved, options)?);
     let (index, grade) = (saved.whole("paramIdx")?, saved.whole("grade")?.unwrap_or(1));
     let seconds = saved.whole("durationInSec")?.unwrap_or(1);
-    let extra = saved.whole("burstCount")?.unwrap_or(0);
-    let wait = saved.whole("maxQueueingTimeMs")?.unwrap_or(0);
     require(index.is_some(), "a param rule needs a paramIdx")?;
     require(matches!(grade, 0 | 1), "grade must be 0 or 1")?;
     require(seconds > 0, "durationInSec must be above 0")?;
-    require(extra >= 0 && wait >= 0, "burstCount and maxQueueingTimeMs must be 0 or more")?;
-
-    let (limit, per_ms) = (rule.rounded_down(count), seconds.unsigned_abs().saturating_mul(1000));
-    rule.set_type(if grade == 0 { "concurrency" } else { "rate" });
-    rule.role = format!("key-{}", rule.role);
-    rule.set("limit", limit.saturating_mul(scale));
-    if grade == 1 {
-        rule.set_span("per", per_ms);
-        if saved.whole("controlBehavior")? == Some(2) {
-            rule.set("algorithm", "pace");
-            // Here Sentinel refuses a wait of just the limit, and its waits are whole milliseconds.
-            rule.set_span("max_wait", wait.unsigned_abs().saturating_sub(1));
-            rule.general.push("a key's gaps are not rounded to milliseconds as Sentinel's are");
-        } else {
-            rule.set("algorithm", "bucket");
-            rule.set("burst", limit.saturating_add(extra.unsigned_abs()).saturating_mul(scale));
-            rule.general.push(REFILL);
-        }
+    let rate = KeyedRate::read(saved, seconds, saved.whole("controlBehavior")? == Some(2))?;
+    let mut items = Vec::new();
+    for item in saved.objects("paramFlowItemList")? {
+        items.push((item.text("object")?, item.whole("count")?));
     }
-    rule.set("key", "header:Outweir-Key");
-    set_overrides(&mut rule, saved, scale)?;
-    rule.note(format!(
-        "send argument {} in the header Outweir-Key; a call without it is not limited",
-        index.unwrap_or_default()
-    ));
+    let keyed = Keyed { count, rate: (grade == 1).then_some(rate), items };
+    keyed.write(&mut rule, &argument(saved)?, scale);
     rule.ignore_limit_app(saved)?;
     Ok(rule)
 }
 
-fn set_overrides(rule: &mut Rule, saved: &Saved, scale: u64) -> Result<(), Skip> {
-    let mut overrides = Map::new();
-    for item in saved.objects("paramFlowItemList")? {
-        let limit = item.whole("count")?.and_then(|count| u64::try_from(count).ok());
-        let (Some(value), Some(limit)) = (item.text("object")?, limit) else {
-            rule.note("an item with no object, or no count of 0 or more, is dropped");
-            continue;
-        };
-        let limit = limit.saturating_mul(scale);
-        if overrides.insert(value.clone(), limit.into()).is_some_and(|earlier| earlier != limit) {
-            rule.note(format!(
-                "a header has no type, so the last item for {} stands",
-                quoted(&value)
-            ));
+/// What a rule of either dialect reads its value from, in words.
+pub fn argument(saved: &Saved) -> Result<String, Skip> {
+    let index = saved.whole("paramIdx")?.or(saved.whole("paramIndex")?).unwrap_or(0);
+    Ok(match saved.text("paramKey")? {
+        Some(key) => format!("the attachment {}", quoted(&key)),
+        None => format!("argument {index}"),
+    })
+}
+
+/// A limit for each value, of either dialect.
+pub struct Keyed {
+    pub count: f64,
+    /// `None` for concurrency.
+    pub rate: Option<KeyedRate>,
+    pub items: Vec<Override>,
+}
+
+/// A value, and the count of its own. A saved item may lack either.
+pub type Override = (Option<String>, Option<i64>);
+
+pub struct KeyedRate {
+    seconds: u64,
+    burst_count: u64,
+    /// `None` if calls over the limit are refused at once.
+    queue_ms: Option<u64>,
+}
+
+impl KeyedRate {
+    pub fn read(saved: &Saved, seconds: i64, queues: bool) -> Result<Self, Skip> {
+        let extra = saved.whole("burstCount")?.unwrap_or(0);
+        let wait = saved.whole("maxQueueingTimeMs")?.unwrap_or(0);
+        require(extra >= 0 && wait >= 0, "burstCount and maxQueueingTimeMs must be 0 or more")?;
+        Ok(Self {
+            seconds: seconds.unsigned_abs(),
+            burst_count: extra.unsigned_abs(),
+            queue_ms: queues.then_some(wait.unsigned_abs()),
+        })
+    }
+
+    fn write(&self, rule: &mut Rule, limit: u64, scale: u64) {
+        rule.set_span("per", self.seconds.saturating_mul(1000));
+        if let Some(wait) = self.queue_ms {
+            rule.set("algorithm", "pace");
+            // Here Sentinel refuses a wait of just the limit, and its waits are whole milliseconds.
+            rule.set_span("max_wait", wait.saturating_sub(1));
+            rule.note_once("a key's gaps are not rounded to milliseconds as Sentinel's are");
+            return;
+        }
+        rule.set("algorithm", "bucket");
+        // Left unset, the burst follows later edits of the limit.
+        if self.burst_count > 0 {
+            rule.set("burst", limit.saturating_add(self.burst_count).saturating_mul(scale));
+        }
+        rule.note_once(REFILL);
+    }
+}
+
+impl Keyed {
+    pub fn write(self, rule: &mut Rule, argument: &str, scale: u64) {
+        let limit = rule.rounded_down(self.count);
+        rule.set_type(if self.rate.is_some() { "rate" } else { "concurrency" });
+        rule.role = format!("key-{}", rule.role);
+        rule.set("limit", limit.saturating_mul(scale));
+        if let Some(rate) = &self.rate {
+            rate.write(rule, limit, scale);
+        }
+        rule.set("key", "header:Outweir-Key");
+        self.write_overrides(rule, scale);
+        rule.note(format!(
+            "send {argument} in the header Outweir-Key; a call without it is not limited"
+        ));
+    }
+
+    fn write_overrides(self, rule: &mut Rule, scale: u64) {
+        let mut overrides = Map::new();
+        for (value, count) in self.items {
+            let (Some(value), Some(limit)) = (value, count.and_then(|it| u64::try_from(it).ok()))
+            else {
+                rule.note("an item with no value, or no count of 0 or more, is dropped");
+                continue;
+            };
+            if value.trim() != value {
+                rule.note(format!(
+                    "a header's value has no space at its ends, so no call matches the item {}",
+                    quoted(&value)
+                ));
+            }
+            let limit = limit.saturating_mul(scale);
+            if overrides.insert(value.clone(), limit.into()).is_some_and(|earlier| earlier != limit)
+            {
+                rule.note(format!(
+                    "a header has no type, so the last item for {} stands",
+                    quoted(&value)
+                ));
+            }
+        }
+        if !overrides.is_empty() {
+            rule.set("overrides", overrides);
         }
     }
-    if !overrides.is_empty() {
-        rule.set("overrides", overrides);
-    }
-    Ok(())
 }

@@ -10,17 +10,40 @@ pub struct Resource {
     pub selector: String,
     /// For a URL.
     pub origin: Option<Origin>,
+    pub adapter: Adapter,
+    /// Whether it is a URL that stands for every path on its origin.
+    pub is_whole_origin: bool,
     /// What to name its rules after.
     pub subject: String,
     pub is_respelled: bool,
 }
 
+/// What made the resource's name, as far as the name shows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Adapter {
+    /// RestTemplate, RestClient or Feign, which put nothing before the method.
+    Spring,
+    /// OkHttp or Apache HttpClient.
+    HttpClient,
+    /// The application itself, or an adapter with a prefix of its choice.
+    Unknown,
+}
+
+const CLIENT_PREFIXES: [&str; 2] = ["httpclient:", "okhttp:"];
+
 impl Resource {
     pub fn read(name: &str) -> Result<Self, Skip> {
         if let Some(url) = without_prefix(name) {
-            return Self::of_url(&url);
+            let adapter = if CLIENT_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
+                Adapter::HttpClient
+            } else if url.len() == name.len() {
+                Adapter::Spring
+            } else {
+                Adapter::Unknown
+            };
+            return Self::of_url(&url, adapter);
         }
-        if let Some(target) = ["httpclient:", "okhttp:"].iter().find_map(|p| name.strip_prefix(p)) {
+        if let Some(target) = CLIENT_PREFIXES.iter().find_map(|p| name.strip_prefix(p)) {
             let path = target.find('/').and_then(|start| target.get(start..)).unwrap_or_default();
             let selector = format!("https://HOST{}", path.split('?').next().unwrap_or_default());
             return left_out(format!(
@@ -32,10 +55,18 @@ impl Resource {
         }
         let is_respelled = name.parse::<Name>().is_err();
         let selector = if is_respelled { names::respelled(name) } else { name.to_owned() };
-        Ok(Self { subject: selector.clone(), selector, origin: None, is_respelled })
+        Ok(Self {
+            subject: selector.clone(),
+            selector,
+            origin: None,
+            adapter: Adapter::Unknown,
+            is_whole_origin: false,
+            is_respelled,
+        })
     }
 
-    fn of_url(url: &str) -> Result<Self, Skip> {
+    fn of_url(url: &str, adapter: Adapter) -> Result<Self, Skip> {
+        let url = &without_template_syntax(url);
         if let Some((path, _)) = url.split_once(['?', '#']) {
             return left_out(format!(
                 "selectors ignore the query, so it would take more calls than it did; write a \
@@ -51,16 +82,45 @@ impl Resource {
                 quoted(url)
             ));
         };
-        let method =
-            parsed.method.as_ref().map_or("", |method| method.as_str()).to_ascii_lowercase();
-        let subject = format!("{} {method} {}", names::of_origin(origin), parsed.path);
+        // RestTemplate enters each call twice: by its origin, with no slash, and by its whole URL.
+        let has_path = url.split_once("://").is_some_and(|(_, rest)| rest.contains('/'));
         Ok(Self {
             selector: url.into(),
             origin: Some(origin.clone()),
-            subject,
+            adapter,
+            is_whole_origin: adapter == Adapter::Spring && !has_path,
+            subject: subject_of(&parsed),
             is_respelled: false,
         })
     }
+}
+
+/// What the rules on a selector are named after.
+pub fn subject_of(selector: &Selector) -> String {
+    let Scope::Origin(origin) = &selector.scope else { return selector.to_string() };
+    let method = selector.method.as_ref().map_or("", |it| it.as_str()).to_ascii_lowercase();
+    format!("{} {method} {}", names::of_origin(origin), selector.path)
+}
+
+/// Feign names a resource by its method's template. A query of placeholders there, as in
+/// `?q={q}`, and a pattern, as in `{id:\d+}`, stand for any value, so both can go.
+fn without_template_syntax(url: &str) -> String {
+    fn placeholder(text: &str) -> Option<&str> {
+        text.strip_prefix('{')?.strip_suffix('}')
+    }
+    let is_placeholder =
+        |pair: &str| pair.split_once('=').and_then(|(_, it)| placeholder(it)).is_some();
+    let url = match url.split_once('?') {
+        Some((path, query)) if query.split('&').all(is_placeholder) => path,
+        _ => url,
+    };
+    let segments = url.split('/').map(|segment| {
+        match placeholder(segment).and_then(|it| it.split_once(':')) {
+            Some((name, _)) => format!("{{{name}}}"),
+            None => segment.to_owned(),
+        }
+    });
+    segments.collect::<Vec<_>>().join("/")
 }
 
 /// `[METHOD:]URL`, from `[prefix:][METHOD:]URL`. An application may choose its own prefix.

@@ -4,9 +4,12 @@ use serde_json::{Map, Value};
 
 use super::{
     resource::Resource,
-    saved::{Saved, Skip},
+    saved::{Saved, Skip, require},
 };
-use crate::model::{Name, Span};
+use crate::{
+    import::Options,
+    model::{Name, Span},
+};
 
 #[derive(Default)]
 pub struct Rule {
@@ -19,7 +22,7 @@ pub struct Rule {
     pub callers: Vec<String>,
     pub notes: Vec<String>,
     /// What holds for every rule like it.
-    pub general: Vec<&'static str>,
+    pub general: Vec<String>,
 }
 
 impl Rule {
@@ -42,6 +45,10 @@ impl Rule {
         self.notes.push(text.into());
     }
 
+    pub fn note_once(&mut self, text: impl Into<String>) {
+        self.general.push(text.into());
+    }
+
     /// Sentinel admits while one more call fits under the count.
     pub fn rounded_down(&mut self, count: f64) -> u64 {
         if count.fract() != 0.0 {
@@ -50,17 +57,19 @@ impl Rule {
         count as u64
     }
 
-    pub fn count(&mut self, saved: &Saved) -> Result<f64, Skip> {
-        let count = saved.number("count")?;
-        super::saved::require(count.is_none_or(|count| count >= 0.0), "count must be 0 or more")?;
-        if count.is_none() {
-            self.note("it has no count, which Sentinel reads as 0");
+    /// Its `count`, or in Go its `threshold`.
+    pub fn amount(&mut self, saved: &Saved, field: &str) -> Result<f64, Skip> {
+        let amount = saved.number(field)?;
+        require(amount.is_none_or(|it| it >= 0.0), &format!("{field} must be 0 or more"))?;
+        if amount.is_none() {
+            self.note(format!("it has no {field}, which Sentinel reads as 0"));
         }
-        Ok(count.unwrap_or(0.0))
+        Ok(amount.unwrap_or(0.0))
     }
 
     /// What its limits are multiplied by.
-    pub fn scale(&mut self, saved: &Saved, instances: u64) -> Result<u64, Skip> {
+    pub fn scale(&mut self, saved: &Saved, options: Options) -> Result<u64, Skip> {
+        let (instances, label) = (options.instances.get().into(), options.instances_label());
         if !saved.flag("clusterMode")? {
             return Ok(instances);
         }
@@ -72,10 +81,14 @@ impl Rule {
             self.note("it is a cluster rule with no flowId, so Sentinel may never have loaded it");
         }
         if threshold == Some(1) {
-            self.note("its count is for the whole cluster, so --instances does not multiply it");
+            self.note(format!(
+                "its count is for the whole cluster, so {label} does not multiply it"
+            ));
             return Ok(1);
         }
-        self.note("its count is for each member of the cluster; give their number as --instances");
+        self.note(format!(
+            "its count is for each member of the cluster; give their number as {label}"
+        ));
         Ok(instances)
     }
 

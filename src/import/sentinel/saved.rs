@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::import::{Broken, text::quoted};
 
@@ -77,6 +77,17 @@ impl Saved {
         self.read(name, "a whole number", whole)
     }
 
+    /// Go's enumerations are numbers, which its Kubernetes resources write as names.
+    pub fn choice(&self, name: &str, choices: &[&str]) -> Result<i64, Broken> {
+        let named = self.text(name)?.and_then(|text| {
+            choices.iter().position(|choice| choice.eq_ignore_ascii_case(text.trim()))
+        });
+        match named {
+            Some(position) => Ok(position as i64),
+            None => Ok(self.whole(name)?.unwrap_or(0)),
+        }
+    }
+
     pub fn flag(&self, name: &str) -> Result<bool, Broken> {
         let flag = self.read(name, "true or false", |value| {
             match &*value.to_string().trim_matches(['"', ' ']).to_ascii_lowercase() {
@@ -90,6 +101,11 @@ impl Saved {
 
     pub fn object(&self, name: &str) -> Result<Option<Self>, Broken> {
         self.read(name, "an object", |value| self.inner(name, value))
+    }
+
+    /// An object whose keys are data, and so are kept as written.
+    pub fn map(&self, name: &str) -> Option<&Map<String, Value>> {
+        self.fields.get(&loose(name)).and_then(|(_, value, _)| value.as_object())
     }
 
     pub fn objects(&self, name: &str) -> Result<Vec<Self>, Broken> {

@@ -1,17 +1,21 @@
-//! Finding the rules in a file, and telling their kinds apart: nothing in a file names them.
+//! Finding the rules in a file.
 
 use std::collections::BTreeMap;
 
 use encoding_rs::UTF_8;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use super::{
+    kinds::{self, Guess, Kind},
     lenient::as_strict_json,
     saved::{Saved, loose},
 };
 use crate::{
-    import::{Broken, File, text::Text},
+    import::{
+        Broken, File,
+        text::{Text, quoted},
+    },
     model::{
         MAX_ITEMS_PER_KIND,
         reading::{Format, Source},
@@ -21,81 +25,10 @@ use crate::{
 /// How many objects may stand around a list of rules.
 const MAX_WRAPPERS: usize = 3;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Flow,
-    Degrade,
-    Param,
-    Authority,
-    System,
-    Gateway,
-}
-
-impl Kind {
-    /// The fields that give each kind away. Later kinds share some with earlier ones.
-    const SIGNS: [(Self, &[&str]); 5] = [
-        (Self::System, &["highestSystemLoad", "highestCpuUsage", "qps", "avgRt", "maxThread"]),
-        (Self::Gateway, &["resourceMode", "intervalSec", "paramItem", "apiName"]),
-        (Self::Param, &["paramIdx", "paramFlowItemList", "durationInSec", "burstCount"]),
-        (
-            Self::Degrade,
-            &["timeWindow", "minRequestAmount", "statIntervalMs", "slowRatioThreshold"],
-        ),
-        (Self::Flow, &["controlBehavior", "refResource", "warmUpPeriodSec", "maxQueueingTimeMs"]),
-    ];
-    const COMMON: &[&str] = &[
-        "resource",
-        "limitApp",
-        "regex",
-        "grade",
-        "count",
-        "strategy",
-        "clusterMode",
-        "clusterConfig",
-        "id",
-        "app",
-        "ip",
-        "port",
-        "gmtCreate",
-        "gmtModified",
-    ];
-
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Flow => "flow",
-            Self::Degrade => "degrade",
-            Self::Param => "param",
-            Self::Authority => "authority",
-            Self::System => "system",
-            Self::Gateway => "gateway",
-        }
-    }
-
-    /// The kind that a key such as `flowRules` names.
-    fn named(key: &str) -> Option<Self> {
-        let kinds =
-            [Self::Gateway, Self::Param, Self::Degrade, Self::Authority, Self::System, Self::Flow];
-        kinds.into_iter().find(|kind| loose(key).starts_with(kind.word()))
-    }
-
-    fn shown_by(rule: &Saved) -> Option<Self> {
-        let sign = Self::SIGNS.iter().find(|(_, signs)| rule.has_any(signs));
-        let by_strategy = if has_limit(rule) { Self::Flow } else { Self::Authority };
-        sign.map(|(kind, _)| *kind).or(rule.has_any(&["strategy"]).then_some(by_strategy))
-    }
-}
-
-fn has_limit(rule: &Saved) -> bool {
-    rule.has_any(&["count", "grade"])
-}
-
-pub fn is_known_field(name: &str) -> bool {
-    let signs = Kind::SIGNS.iter().flat_map(|(_, signs)| *signs);
-    signs.chain(Kind::COMMON).any(|known| loose(known) == loose(name))
-}
-
 pub struct Found {
     pub kind: Kind,
+    /// Whether it could as well be of another kind.
+    pub is_guessed: bool,
     /// From 1, in its list: a dashboard writes all rules on one line.
     pub number: usize,
     pub app: Option<String>,
@@ -105,12 +38,28 @@ pub struct Found {
 pub fn rules_in(file: &File) -> Result<Vec<Found>, Broken> {
     let text = Text::new(&file.name, as_strict_json(&Text::decode(file, UTF_8)?.content).into());
     // This bounds the nesting, and refuses a field that is given twice.
-    Source::parse(text.content.as_bytes(), Format::Json)
-        .map_err(|error| Broken::at(text.file, error.line, error.message))?;
+    Source::parse(text.content.as_bytes(), Format::Json).map_err(|error| {
+        let found =
+            unreadable_part(&text.content).map(|it| format!(", which reads {}", quoted(it)));
+        Broken::at(text.file, error.line, format!("{}{}", error.message, found.unwrap_or_default()))
+    })?;
     let mut search = Search { text: &text, found: Vec::new() };
     let root = serde_json::from_str(&text.content).map_err(|error| text.broken(0, error))?;
     search.look_in(root, None, 0)?;
     Ok(search.found)
+}
+
+/// The word at which the syntax fails, such as `NaN` or a name in single quotes.
+fn unreadable_part(json: &str) -> Option<&str> {
+    let error = serde_json::from_str::<IgnoredAny>(json).err().filter(|it| it.is_syntax())?;
+    let line = json.lines().nth(error.line().checked_sub(1)?)?;
+    let rest = line.get(error.column().checked_sub(1)?..)?;
+    rest.split([' ', ',', ':', '}', ']']).next().filter(|word| !word.is_empty())
+}
+
+/// Outweir's own rules and Nacos's items are lists of objects too.
+fn is_other_data(rule: &Saved) -> bool {
+    !rule.has_any(&["resource"]) && rule.has_any(&["match", "dataId"])
 }
 
 type Object<'a> = BTreeMap<String, &'a RawValue>;
@@ -158,20 +107,18 @@ impl<'a> Search<'a> {
         }
         let rules =
             list.into_iter().map(|raw| self.unwrapped(raw)).collect::<Result<Vec<_>, _>>()?;
-        // A list holds one kind, so a rule with no telling field is of its neighbours' kind.
-        let mut shown = rules.iter().filter_map(|(_, rule)| Kind::shown_by(rule));
-        let common = shown.next().filter(|first| shown.all(|kind| kind == *first));
-        let any_limit = rules.iter().any(|(_, rule)| has_limit(rule));
-        for (index, (app, rule)) in rules.into_iter().enumerate() {
-            let lists_callers = rule.text("limitApp")?.is_some_and(|names| names != "default");
-            let kind = named.or(Kind::shown_by(&rule)).unwrap_or(match common {
-                Some(kind @ (Kind::Degrade | Kind::Param)) => kind,
-                _ if !any_limit && (lists_callers || common == Some(Kind::Authority)) => {
-                    Kind::Authority
-                }
-                _ => Kind::Flow,
-            });
-            self.found.push(Found { kind, number: index + 1, app, rule });
+        let (apps, rules): (Vec<_>, Vec<_>) = rules.into_iter().unzip();
+        if let Some(rule) = rules.iter().find(|rule| is_other_data(rule)) {
+            return Err(Broken::at(
+                rule.file.as_str(),
+                rule.line,
+                "expected a rule with a resource",
+            ));
+        }
+        let guesses = kinds::of_list(&rules, named)?;
+        for (index, ((app, rule), guess)) in apps.into_iter().zip(rules).zip(guesses).enumerate() {
+            let Guess { kind, is_guessed } = guess;
+            self.found.push(Found { kind, is_guessed, number: index + 1, app, rule });
         }
         Ok(())
     }

@@ -116,7 +116,11 @@ async fn convert(typed: &Typed, mut files: Vec<File>) -> Result<Imported, Proble
     let instances = instances.unwrap_or("1").parse();
     let instances =
         instances.map_err(|_| invalid("Instances must be a whole number, 1 or more."))?;
-    let options = Options { instances, shadow: !typed.get("shadow").is_empty() };
+    let options = Options {
+        instances,
+        shadow: !typed.get("shadow").is_empty(),
+        interface: import::Interface::Console,
+    };
     if !typed.get("text").trim().is_empty() {
         // Pasted text is UTF-8 whatever it declares, and the mark says so.
         let text = format!("\u{feff}{}", typed.get("text").trim_start_matches('\u{feff}'));

@@ -2,7 +2,10 @@
 
 mod console;
 mod dotnet;
+mod formats;
+mod go;
 mod sentinel;
+mod spring;
 mod vectors;
 
 use std::path::{Path, PathBuf};
@@ -45,6 +48,10 @@ async fn import(arguments: &[&str], files: &[impl AsRef<[u8]>]) -> Result<Import
         return Err(notes);
     }
     Ok(Imported { document: serde_json::from_slice(&output.stdout).unwrap(), notes })
+}
+
+async fn import_rules(rules: Value) -> Imported {
+    import(&["sentinel"], &[rules.to_string()]).await.unwrap()
 }
 
 impl Imported {

@@ -4,10 +4,6 @@ fn saved(name: &str) -> Vec<u8> {
     read(&format!("sentinel/rule-files/{name}-rules.json"))
 }
 
-async fn import_rules(rules: Value) -> Imported {
-    import(&["sentinel"], &[rules.to_string()]).await.unwrap()
-}
-
 #[tokio::test]
 async fn every_saved_rule_is_imported_or_reported() {
     for (name, kept, left_out) in [
@@ -64,6 +60,8 @@ async fn nothing_is_dropped_or_widened_in_silence() {
         (json!({"resource": "GET:https://*.a.test/x", "count": 1}), "wildcard"),
         (json!({"highestSystemLoad": 3}), "system rule 1"),
         (json!({"count": 1}), "no resource"),
+        (json!({"resource": "a", "cuont": 9}), "no count, and Sentinel has no field \"cuont\""),
+        (json!({"resource": "a", "grade": 1, "limit": 9}), "no field \"limit\""),
         (json!({"resource": "a", "count": -1}), "does not load"),
         (json!({"resource": "a", "count": 1e300}), "beyond"),
         (json!({"resource": "a", "count": 1e-300, "controlBehavior": 2}), "beyond"),
@@ -112,6 +110,8 @@ async fn a_broken_file_gets_its_line_and_cause() {
             "2:2: count is \"1,5\", and must be a number",
         ),
         (b"[\n{\"resource\": \"a\"\n", "2:3: not valid JSON"),
+        (b"[{\"count\": NaN}]", "column 12, which reads \"NaN\""),
+        (b"[{'count': 1}]", "which reads \"'count'\""),
         (b"[\n\n7]", "2:3: expected a rule"),
         (b"{\"name\": []}", "2:1: expected a list of Sentinel rules"),
         (b"[\n{\"resource\": \"\xd6\xd0\"}]", "2:2: not UTF-8"),
@@ -119,4 +119,32 @@ async fn a_broken_file_gets_its_line_and_cause() {
     ] {
         assert_has(&import(&["sentinel"], &[b"[]", bytes]).await.unwrap_err(), expected);
     }
+}
+
+#[tokio::test]
+async fn every_rule_in_a_list_of_gateway_rules_is_left_out() {
+    let plain = json!({"resource": "orders", "count": 5});
+    let paced = json!({"resource": "pay", "count": 5, "grade": 1, "controlBehavior": 2});
+    for sign in ["intervalSec", "resourceMode", "burst", "maxQueueingTimeoutMs", "intervalUnit"] {
+        let telling = json!({"resource": "users", "count": 5, sign: 1});
+        let list = json!([plain, telling, paced]);
+        for file in [json!({"flowRules": list}), list] {
+            let imported = import_rules(file).await;
+            assert_eq!(imported.document, json!({}), "{sign}");
+            assert_eq!(imported.notes.matches("gateway's inbound routes").count(), 3, "{sign}");
+        }
+    }
+    assert_eq!(import_rules(json!({"gw-flow": [plain]})).await.left_out().len(), 1);
+
+    let flow = json!({"resource": "mine", "count": 5, "strategy": 0, "limitApp": "default"});
+    let mixed = import_rules(json!([flow, {"resource": "users", "intervalSec": 1}])).await;
+    assert_eq!(mixed.column("flow_rules", "name"), json!(["mine-rate"]));
+}
+
+#[tokio::test]
+async fn a_bucket_gets_a_burst_only_if_its_rule_had_one() {
+    let rule =
+        |name, extra| json!({"resource": name, "count": 5, "paramIdx": 0, "burstCount": extra});
+    let imported = import_rules(json!([rule("a", 0), rule("b", 2)])).await;
+    assert_eq!(imported.column("flow_rules", "burst"), json!([null, 7]));
 }
