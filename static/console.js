@@ -1,4 +1,6 @@
+import { keepBannerCurrent, watchDismissals } from "./banner.js";
 import { drawCharts, watchPointer } from "./charts.js";
+import { ignoreDoubleClicks, keepTyping, suggestLines } from "./forms.js";
 import { keepLive } from "./live.js";
 import { keepPreviewing } from "./preview.js";
 import { localiseTimes } from "./times.js";
@@ -6,12 +8,28 @@ import { localiseTimes } from "./times.js";
 drawCharts();
 watchPointer();
 localiseTimes(document);
+watchDismissals();
+ignoreDoubleClicks();
+
+// A notice is about what has just been done, so a reload or a shared link must not repeat it.
+const address = new URL(location.href);
+if (address.searchParams.has("notice")) {
+  address.searchParams.delete("notice");
+  history.replaceState(history.state, "", address);
+}
 
 const liveness = document.getElementById("liveness");
 if (liveness) keepLive(liveness, drawCharts);
+else keepBannerCurrent();
 
-const preview = document.getElementById("preview");
-if (preview) keepPreviewing(preview);
+const form = document.getElementById("item");
+if (form instanceof HTMLFormElement) {
+  keepPreviewing(form);
+  keepTyping(form);
+  for (const area of form.querySelectorAll("textarea")) {
+    if (area.dataset.list && !area.matches(":disabled")) suggestLines(area);
+  }
+}
 
 document.addEventListener("click", async ({ target }) => {
   if (!(target instanceof HTMLElement) || !target.matches("[data-copy]")) return;

@@ -1,10 +1,17 @@
 // Each event about the page's subject makes it fetch itself and take over its `data-live` parts,
 // so the server's templates are the only place where data becomes markup.
 
+import { hideDismissed, lookAtBanner } from "./banner.js";
 import { morph } from "./morph.js";
+import { heldRow, isClicking, keepInPlace, watchPresses } from "./pointer.js";
 import { localiseTimes } from "./times.js";
 
 const STALE_AFTER_MS = 4000;
+const LABELS = {
+  live: "Live",
+  held: "Live, in a fixed order while you point",
+  stale: "Stale: no word from the server",
+};
 
 /**
  * @param {HTMLElement} status says whether the page is live; its data says what about, and how often
@@ -18,39 +25,76 @@ export function keepLive(status, afterUpdate) {
   const tabs = new BroadcastChannel("outweir-stream");
   /** @type {EventSource | undefined} */
   let events;
-  let [claimed, heard, fetched, fetching] = [0, 0, 0, false];
+  /** @type {Document | undefined} a fresh copy of the page that waits for a click to land */
+  let waiting;
+  let claimed = 0;
+  let heard = 0;
+  let fetched = 0;
+  let updated = Date.now();
+  let isFetching = false;
+  let isWantedAgain = false;
+  let isLooking = false;
 
-  /** @param {"live" | "stale"} state */
+  /** @param {keyof LABELS} state */
   function show(state) {
-    if (status.classList.contains(state)) return;
-    status.className = `liveness ${state}`;
-    status.textContent = state === "live" ? "Live" : "Stale: no word from the server";
+    if (status.textContent === LABELS[state]) return;
+    status.className = `liveness ${state === "stale" ? "stale" : "live"}`;
+    status.textContent = LABELS[state];
+  }
+
+  function update() {
+    const fresh = waiting;
+    if (!fresh || isClicking()) return;
+    waiting = undefined;
+    const row = heldRow();
+    keepInPlace(row, () => {
+      for (const part of document.querySelectorAll("[data-live]")) {
+        const replacement = fresh.getElementById(part.id);
+        if (replacement) morph(part, replacement, row);
+      }
+      hideDismissed();
+      afterUpdate();
+    });
+    show(row ? "held" : "live");
   }
 
   async function refresh() {
-    if (fetching) return;
-    [fetching, fetched] = [true, Date.now()];
+    // The reply that is on its way may be from before the event.
+    isWantedAgain = isFetching;
+    if (isFetching) return;
+    isFetching = true;
+    fetched = Date.now();
     try {
       const reply = await fetch(location.href, { signal: AbortSignal.timeout(10_000) });
       if (reply.redirected) return location.assign(reply.url);
       if (!reply.ok) return show("stale");
-      const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
-      localiseTimes(fresh);
-      for (const part of document.querySelectorAll("[data-live]")) {
-        const replacement = fresh.getElementById(part.id);
-        if (replacement) morph(part, replacement);
-      }
-      afterUpdate();
-      show("live");
+      waiting = new DOMParser().parseFromString(await reply.text(), "text/html");
+      localiseTimes(waiting);
+      updated = Date.now();
+      update();
     } catch {
       show("stale");
     } finally {
-      fetching = false;
+      isFetching = false;
+      if (isWantedAgain) refresh();
     }
   }
 
+  /** @returns {boolean} whether a fetch is under way */
   function refreshIfDue() {
-    if (Date.now() - fetched > everyMs - 500 || !status.classList.contains("live")) refresh();
+    const isDue = Date.now() - fetched > everyMs - 500 || status.textContent !== LABELS.live;
+    if (isDue && !isFetching) refresh();
+    return isFetching;
+  }
+
+  /** Without a stream, a page that is seldom fetched would miss changes, alerts and an outage. */
+  async function poll() {
+    if (refreshIfDue() || isLooking) return;
+    isLooking = true;
+    const news = await lookAtBanner();
+    isLooking = false;
+    if (news === "unknown") show("stale");
+    if (news !== "same") refresh();
   }
 
   function hangUp() {
@@ -71,19 +115,33 @@ export function keepLive(status, afterUpdate) {
     for (const urgent of ["alert", "change", "reset"]) events.addEventListener(urgent, refresh);
   }
 
+  /** The page has missed all that happened while it was hidden or frozen. */
+  function resume() {
+    listen();
+    if (document.hidden) return;
+    if (Date.now() - updated > STALE_AFTER_MS) show("stale");
+    refresh();
+  }
+
   setInterval(() => {
     if (document.hidden) return;
-    if (!events) return refreshIfDue();
-    if (Date.now() - heard > STALE_AFTER_MS) {
+    if (Date.now() - updated > everyMs + STALE_AFTER_MS) show("stale");
+    if (!events) {
+      poll();
+    } else if (Date.now() - heard > STALE_AFTER_MS) {
       show("stale");
       // A stream that was answered with an error never reconnects by itself.
-      listen();
-      refresh();
+      resume();
+    } else if (Date.now() - fetched > STALE_AFTER_MS) {
+      // No event says that an alert has ended.
+      poll();
     }
   }, 1000);
+  watchPresses(update);
   tabs.addEventListener("message", ({ data }) => data > claimed && hangUp());
   addEventListener("pagehide", hangUp);
-  addEventListener("focus", () => events ?? listen());
-  document.addEventListener("visibilitychange", listen);
+  addEventListener("pageshow", ({ persisted }) => persisted && resume());
+  addEventListener("focus", () => events ?? resume());
+  document.addEventListener("visibilitychange", resume);
   listen();
 }

@@ -3,6 +3,7 @@
 mod alerts;
 mod database;
 mod gateway_threads;
+mod last_matches;
 mod node;
 mod parts;
 mod sampler;
@@ -107,6 +108,7 @@ impl App {
         tasks.spawn(parts.clone().run_sampler());
         tasks.spawn(parts.clone().run_grants());
         tasks.spawn(parts.clone().run_pause_saver());
+        tasks.spawn(parts.clone().run_match_saver());
         tasks.spawn(parts.clone().run_minute_saver());
         tasks.spawn(parts.clone().run_unknown_saver());
         tasks.spawn(parts.control.clone().run_expiry());

@@ -7,12 +7,12 @@ use super::{Settings, StartError, node::Node};
 use crate::{
     auth::{Admittance, Auth, MIN_TOKEN_LEN, TrustedProxies},
     cluster::Peers,
-    control::{Control, Edit, Rejection, Snapshot},
+    control::{Control, Edit, Expect, Rejection, Snapshot},
     egress::{Egress, Secrets},
     engine::{Engine, Fingerprints, Host, Rules},
     gateway::{Gateway, PublicAddress, RedirectKey},
     ids::Ids,
-    model::{Author, Digest, Document, Role},
+    model::{Author, Digest, Document, Item, Role, lint::GatewayAddress},
     pool::{Dialler, Pool},
     store::{DataFolder, Store},
     telemetry::Telemetry,
@@ -66,7 +66,9 @@ impl Parts {
             fingerprints,
             settings.socket_bound,
         );
-        let control = Arc::new(Control::open(store.clone(), enforce).await?);
+        let public = settings.gateway_url.as_ref().and_then(|url| url.parse().ok());
+        let address = GatewayAddress { listener: gateway, public };
+        let control = Arc::new(Control::open(store.clone(), address, enforce).await?);
         let secrets = Arc::new(Secrets::new(settings.secrets_dir.clone()));
         let parts = Self {
             auth,
@@ -92,8 +94,14 @@ impl Parts {
     /// An unchanged file is left alone, so that a restart does not undo edits made since.
     async fn apply_if_changed(&self, file: &Path, document: &Document) -> Result<(), Rejection> {
         let author = Author { name: format!("--config {}", file.display()), role: Role::Admin };
-        let edit = Edit::Apply { document: document.clone(), prune: false, dry_run: false };
-        self.control.apply_once(&author, edit, &Digest::tag_of(&document.items)).await
+        // The stored digest is of the values in effect, whether or not the file writes them out.
+        let digest = Digest::tag_of(&Vec::from_iter(document.items.iter().map(Item::in_effect)));
+        let (document, expect) = (document.clone(), Expect::Anything);
+        let edit = Edit::Apply { document, prune: false, expect, dry_run: false };
+        for finding in self.control.apply_once(&author, edit, &digest).await? {
+            tracing::warn!("{} {}: {}", finding.kind.noun(), finding.name, finding.error);
+        }
+        Ok(())
     }
 
     pub fn gateway(&self, settings: &Settings) -> Gateway {
@@ -142,11 +150,13 @@ impl Parts {
             stage,
             seats: Seats::new(settings.admin_clients.max_connections, &self.telemetry),
             channels: Default::default(),
+            submissions: Default::default(),
             document: Default::default(),
             gateway_url: settings
                 .gateway_url
                 .clone()
                 .unwrap_or_else(|| settings.local_url(gateway)),
+            upstreams_only: settings.upstreams_only,
             serves_tls: settings.tls.is_some(),
             proxies: TrustedProxies::new(&settings.trusted_proxies),
             public_metrics: settings.public_metrics,

@@ -29,6 +29,7 @@ impl Parts {
             }
         }
         self.restore_pauses(store.load_pauses().await?);
+        self.sync_last_matches(0).await?;
         let stored = store.load_unknown_calls().await?;
         stored
             .iter()
@@ -167,6 +168,9 @@ impl Parts {
         let quotas = self.store.save_quotas(Some(&self.node.id), &quotas).await;
         let pauses = self.store.save_pauses(&self.share_pauses()).await;
         let ids = self.ids.give_back().await;
+        if let Err(error) = self.sync_last_matches(0).await {
+            tracing::warn!(%error, "could not store when rules last matched");
+        }
         self.store.close().await;
         quotas.and(pauses).and(ids)
     }

@@ -126,6 +126,10 @@ impl Auth {
         }
     }
 
+    pub fn admits_unknown_callers(&self) -> bool {
+        self.admittance.on_loopback && !self.admittance.require_token
+    }
+
     /// `proxied` is true for forward-proxy requests and tunnels, whose `Host` is the target's.
     pub fn identify_without_token(
         &self,
@@ -150,7 +154,7 @@ impl Auth {
         if let Some(name) = directory.callers.at(address) {
             return Ok(Identity::Known(name.clone()));
         }
-        if self.admittance.require_token || !self.admittance.on_loopback {
+        if !self.admits_unknown_callers() {
             return Err(Denial::NoToken);
         }
         let Some(declared) = seldom(headers, &CALLER).filter(|name| !name.is_empty()) else {

@@ -1,14 +1,21 @@
 //! Reading a configuration document, with file, line and fix for each error, and writing one.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
 
 use clap::{Args, ValueEnum};
 use serde_json::Value;
 
 use super::{Error, input};
-use crate::model::{
-    Document,
-    reading::{Format, Source},
+use crate::{
+    model::{
+        Conflict, Document, Invalid, Kind,
+        lint::Finding,
+        reading::{FieldError, Format, Source},
+    },
+    web::Warning,
 };
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -38,9 +45,9 @@ pub struct DocumentFile {
 }
 
 impl DocumentFile {
-    /// The valid document, and its fields as they were written.
-    pub fn read(&self) -> Result<(Document, Value), Error> {
-        let name = self.name();
+    /// Near misses are not looked for: only the server knows which of them it has stored already.
+    pub fn read(&self) -> Result<ReadFile, Error> {
+        let name = input::name(&self.file);
         let bytes = input::read(&self.file)?;
         let format = FormatName::or_of_file(self.format, &self.file);
         let source = Source::parse(&bytes, format).map_err(|error| {
@@ -48,21 +55,86 @@ impl DocumentFile {
             let hint = if is_json { "; for JSON, give --format json" } else { "" };
             format!("{name}:{}: {}{hint}", error.line, error.message)
         })?;
-        let checked =
-            Document::read(&source.value).and_then(|document| document.check().map(|()| document));
-        let document = checked.map_err(|invalid| {
-            let mut errors: Vec<_> =
-                source.lines_of(&invalid.0).into_iter().zip(&invalid.0).collect();
-            errors.sort_by_key(|(line, _)| *line);
-            let lines: String =
-                errors.iter().map(|(line, error)| format!("\n{name}:{line}: {error}")).collect();
-            format!("{name} is not valid{lines}")
-        })?;
-        Ok((document, source.value))
+        let mut file =
+            ReadFile { name, source: source.into_owned(), document: Document::default() };
+        let checked = Document::read(&file.source.value)
+            .and_then(|document| document.check().map(|()| document));
+        file.document = checked.map_err(|invalid| file.refusal(&invalid.0))?;
+        Ok(file)
+    }
+}
+
+/// A well-formed document, which can say on which line each of its fields stands.
+pub struct ReadFile {
+    pub name: String,
+    pub source: Source<'static>,
+    pub document: Document,
+}
+
+/// An error or a warning about an item, which need not be in the file.
+pub struct Remark {
+    kind: String,
+    name: String,
+    /// Its path starts at the item.
+    error: FieldError,
+}
+
+impl From<Finding> for Remark {
+    fn from(Finding { kind, name, error, .. }: Finding) -> Self {
+        Self { kind: kind.slug().into(), name: name.to_string(), error }
+    }
+}
+
+impl From<&Warning> for Remark {
+    fn from(Warning { kind, name, field, message }: &Warning) -> Self {
+        let error = FieldError::of_field(field, message.clone());
+        Self { kind: kind.clone(), name: name.clone(), error }
+    }
+}
+
+/// Finding a line costs a pass over the file, and nobody reads more.
+const MOST_SHOWN: usize = 100;
+
+impl ReadFile {
+    /// The errors' paths start at the document's root.
+    pub fn refusal(&self, errors: &[FieldError]) -> Error {
+        format!("{} is not valid\n{}", self.name, self.lines(errors).join("\n")).into()
     }
 
-    pub fn name(&self) -> String {
-        input::name(&self.file)
+    /// Writes to standard error.
+    pub fn warn(&self, warnings: &[Remark]) {
+        let mut lines = self.lines(&self.locate(warnings));
+        if warnings.len() > MOST_SHOWN {
+            lines.push(format!("and {} more", warnings.len() - MOST_SHOWN));
+        }
+        for line in lines {
+            let _ = writeln!(io::stderr(), "warning: {line}");
+        }
+    }
+
+    /// Gives each remark a path from the root, or else its item's name.
+    pub fn locate(&self, remarks: &[Remark]) -> Vec<FieldError> {
+        let locate = |Remark { kind, name, error }: &Remark| {
+            let invalid = Invalid(vec![error.clone()]);
+            match Kind::from_slug(kind).zip(name.parse().ok()) {
+                Some(item) => self.document.locate(Conflict { item, invalid }).0,
+                None => Invalid::from(format!("{kind}/{name}: {error}")).0,
+            }
+        };
+        remarks.iter().take(MOST_SHOWN).flat_map(locate).collect()
+    }
+
+    fn lines(&self, errors: &[FieldError]) -> Vec<String> {
+        if errors.is_empty() {
+            return Vec::new();
+        }
+        let mut errors: Vec<_> = self.source.lines_of(errors).into_iter().zip(errors).collect();
+        errors.sort_by_key(|(line, _)| *line);
+        let describe = |(line, error): (usize, &FieldError)| match error.path.is_empty() {
+            true => format!("{}: {error}", self.name),
+            false => format!("{}:{line}: {error}", self.name),
+        };
+        errors.into_iter().map(describe).collect()
     }
 }
 

@@ -15,7 +15,8 @@ Examples:
 
 pub const APPLY: &str = "Examples:
   outweir apply outweir.toml
-  outweir apply outweir.toml --prune --dry-run";
+  outweir apply outweir.toml --prune --dry-run --exit-code
+  outweir apply outweir.toml --strict --if-revision 3f9a1c2e77b0-41";
 
 pub const EXPORT: &str = "Examples:
   outweir export outweir.toml

@@ -68,16 +68,16 @@ enum Command {
 
 pub fn run() -> ExitCode {
     let command = Command::parse();
-    let execute = || -> Result<(), Error> {
+    let execute = || -> Result<ExitCode, Error> {
         // Calls have threads of their own. These two serve the admin port and the database.
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)
             .thread_name("admin")
             .enable_all()
             .build()?;
-        match command {
+        let done = match command {
             Command::Serve(serve) => runtime.block_on(serve.run()),
-            Command::Apply(apply) => runtime.block_on(apply.run()),
+            Command::Apply(apply) => return runtime.block_on(apply.run()),
             Command::Export(export) => runtime.block_on(export.run()),
             Command::Check(check) => check.run(),
             Command::Import(import) => import.run(),
@@ -91,10 +91,11 @@ pub fn run() -> ExitCode {
                 clap_complete::generate(shell, &mut Command::command(), "outweir", &mut script);
                 print(&String::from_utf8_lossy(&script))
             }
-        }
+        };
+        done.map(|()| ExitCode::SUCCESS)
     };
     match execute() {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: {error}");
             ExitCode::FAILURE

@@ -39,8 +39,8 @@ pub struct Replay {
 
 impl Replay {
     pub fn run(self) -> Result<(), Error> {
-        let (document, _) =
-            DocumentFile { file: self.config.clone(), format: self.format }.read()?;
+        let document =
+            DocumentFile { file: self.config.clone(), format: self.format }.read()?.document;
         let config: Config = document.items.into_iter().collect();
         let counters: Vec<(&Name, Arc<RuleCounters>)> =
             config.flow_rules().map(|rule| (&rule.name, Arc::default())).collect();

@@ -105,7 +105,7 @@ impl Serve {
         let (data_dir, config) = match (demo, self.config) {
             (Some(demo), _) => (demo.data_dir(), Some(("demo".into(), demo.document()?))),
             (None, Some(file)) => {
-                let (document, _) = DocumentFile { file: file.clone(), format: None }.read()?;
+                let document = DocumentFile { file: file.clone(), format: None }.read()?.document;
                 (self.data_dir.path()?, Some((file, document)))
             }
             (None, None) => (self.data_dir.path()?, None),

@@ -1,6 +1,7 @@
 //! A running server's API, as commands reach it.
 
 use std::{
+    fmt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -28,6 +29,25 @@ pub struct Server {
     #[command(flatten)]
     data_dir: DataDir,
 }
+
+/// A problem document in place of an answer.
+#[derive(Debug)]
+pub struct Refused {
+    server: String,
+    pub problem: Problem,
+}
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} answered {}: {}", self.server, self.problem.status(), self.problem.detail)?;
+        if self.problem.status == 401 {
+            f.write_str("; set OUTWEIR_TOKEN, or give the server's --data-dir")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Refused {}
 
 impl Server {
     pub async fn call<T: DeserializeOwned>(
@@ -64,12 +84,7 @@ impl Server {
             return Ok(reply.json().await.map_err(foreign)?);
         }
         let problem: Problem = reply.json().await.map_err(foreign)?;
-        let hint = if problem.status == 401 {
-            "; set OUTWEIR_TOKEN, or give the server's --data-dir"
-        } else {
-            ""
-        };
-        Err(format!("{server} answered {status}: {}{hint}", problem.detail).into())
+        Err(Refused { server: server.into(), problem }.into())
     }
 
     fn token(&self) -> Result<String, Error> {

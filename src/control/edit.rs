@@ -10,15 +10,23 @@ use crate::model::{
 pub enum Edit {
     Put(Item, Expect),
     Delete(Kind, String, Expect),
-    /// Adds and updates; with `prune`, also deletes what the document leaves out.
+    /// Adds and updates; with `prune`, also deletes what the document leaves out. Here and below,
+    /// `expect` is about the latest revision.
     Apply {
         document: Document,
         prune: bool,
+        expect: Expect,
         dry_run: bool,
     },
-    /// Makes the configuration what it once was. `expect` is about the latest revision.
+    /// Makes the configuration what it once was.
     Rollback {
         to: Config,
+        expect: Expect,
+        dry_run: bool,
+    },
+    /// Undoes one revision's changes, if none of their items has changed since.
+    Revert {
+        changes: Vec<Change>,
         expect: Expect,
         dry_run: bool,
     },
@@ -54,7 +62,12 @@ impl Expect {
 
 impl Edit {
     pub(super) fn is_dry_run(&self) -> bool {
-        matches!(self, Self::Apply { dry_run: true, .. } | Self::Rollback { dry_run: true, .. })
+        match self {
+            Self::Apply { dry_run, .. }
+            | Self::Rollback { dry_run, .. }
+            | Self::Revert { dry_run, .. } => *dry_run,
+            Self::Put(..) | Self::Delete(..) | Self::DropExpired => false,
+        }
     }
 
     /// The configuration after this edit, and how it differs.
@@ -63,8 +76,14 @@ impl Edit {
         before: &Snapshot,
         role: Role,
     ) -> Result<(Config, Vec<Change>), Rejection> {
-        if let Self::Rollback { expect, .. } = self {
-            expect.check("revision", Some(before.revision.to_string()))?;
+        if let Self::Apply { expect, .. }
+        | Self::Rollback { expect, .. }
+        | Self::Revert { expect, .. } = self
+        {
+            let latest = before.revision.to_string();
+            expect
+                .check("revision", Some(latest.clone()))
+                .map_err(|_| Rejection::Behind(latest))?;
         }
         let mut config = Config::clone(&before.config);
         let changes = self.apply_to(&mut config)?;
@@ -110,7 +129,7 @@ impl Edit {
         Ok(())
     }
 
-    fn locate(&self, conflict: Conflict) -> Invalid {
+    pub(super) fn locate(&self, conflict: Conflict) -> Invalid {
         match self {
             Self::Apply { document, .. } => document.locate(conflict),
             _ => conflict.invalid,
@@ -137,6 +156,14 @@ impl Edit {
                     to.get(item.kind(), item.name()).is_none_or(has_expired)
                 }));
                 Ok(changes)
+            }
+            Self::Revert { changes, .. } => {
+                check_unchanged_since(config, changes)?;
+                let undo = |change: &Change| match &change.before {
+                    Some(item) if !has_expired(item) => config.put(item.clone()),
+                    _ => config.remove(change.kind, &change.name),
+                };
+                Ok(changes.iter().filter_map(undo).collect())
             }
             Self::Put(item, expect) => {
                 expect.check(
@@ -173,6 +200,23 @@ impl Edit {
             }
         }
     }
+}
+
+fn check_unchanged_since(config: &Config, changes: &[Change]) -> Result<(), Rejection> {
+    const MOST_NAMED: usize = 20;
+    let overtaken = changes.iter().filter(|change| !change.is_in_force(config));
+    let mut names: Vec<_> = overtaken.map(|it| format!("{} {}", it.kind.noun(), it.name)).collect();
+    let verb = match names.len() {
+        0 => return Ok(()),
+        1 => "has",
+        _ => "have",
+    };
+    if names.len() > MOST_NAMED {
+        let more = names.drain(MOST_NAMED..).count();
+        names.push(format!("and {more} more"));
+    }
+    let why = format!("{} {verb} changed since; undo the later changes first", names.join(", "));
+    Err(Rejection::Conflict(why.into()))
 }
 
 fn remove_where(config: &mut Config, is_unwanted: impl Fn(&Item) -> bool) -> Vec<Change> {

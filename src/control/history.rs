@@ -95,6 +95,34 @@ impl Control {
         })
     }
 
+    /// Up to `most` revisions that changed an item with `part` in its name, or whose author has
+    /// it in theirs, newest first. For an item, each has only the changes to such items.
+    pub async fn search_revisions(
+        &self,
+        before: Option<&Revision>,
+        part: &str,
+        most: usize,
+    ) -> Result<Vec<Arc<Revised>>, Rejection> {
+        if part.is_empty() {
+            return self.revisions(before, most).await;
+        }
+        let Some(newest) = self.revisions(before, 1).await?.pop() else { return Ok(Vec::new()) };
+        let found = self.store.search_revisions(&newest.revision, part, most, MAX_CHANGES).await?;
+        Ok(found.into_iter().rev().map(Arc::new).collect())
+    }
+
+    pub async fn revision(&self, revision: &Revision) -> Result<Arc<Revised>, Rejection> {
+        self.reach(revision).await?;
+        let snapshot = self.snapshot();
+        check_known(revision, &snapshot.revision).map_err(|why| why.under("revision"))?;
+        if let Some(revised) = revision.previous().and_then(|it| snapshot.history.after(&it)) {
+            return Ok(revised.clone());
+        }
+        let stored = self.store.load_revisions(revision, 1, MAX_CHANGES).await?.pop();
+        let why = "is that of an empty database, which made no change";
+        Ok(stored.ok_or_else(|| Invalid::field("revision", why))?.into())
+    }
+
     /// The configuration as that revision left it.
     pub async fn config_at(&self, revision: &Revision) -> Result<Config, Rejection> {
         self.reach(revision).await?;

@@ -8,6 +8,7 @@ mod followers;
 mod history;
 mod rejection;
 mod tokens;
+mod warnings;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -19,7 +20,10 @@ use tokio::sync::{Mutex, watch};
 
 use self::followers::Followers;
 use crate::{
-    model::{Author, Change, Config, Name},
+    model::{
+        Author, Change, Config, Name,
+        lint::{Finding, GatewayAddress, Lint},
+    },
     store::{CONFIG_FILE, Revision, Store, StoreError, StoredToken},
 };
 
@@ -36,11 +40,14 @@ pub struct Snapshot {
 pub struct Applied {
     pub revision: Revision,
     pub changes: Vec<Change>,
+    /// Near misses that were stored before are among them.
+    pub warnings: Vec<Finding>,
 }
 
 type Enforce = Box<dyn Fn(&Snapshot) + Send + Sync>;
 
 pub struct Control {
+    pub gateway: GatewayAddress,
     store: Store,
     current: watch::Sender<Snapshot>,
     writing: Mutex<()>,
@@ -52,16 +59,22 @@ impl Control {
     /// `enforce` puts a snapshot in force. It runs now, and before each change is answered.
     pub async fn open(
         store: Store,
+        gateway: GatewayAddress,
         enforce: impl Fn(&Snapshot) + Send + Sync + 'static,
     ) -> Result<Self, StoreError> {
         let (current, writing, followers) = Default::default();
-        let control = Self { store, current, writing, enforce: Box::new(enforce), followers };
+        let control =
+            Self { gateway, store, current, writing, enforce: Box::new(enforce), followers };
         control.reload().await?;
         Ok(control)
     }
 
     pub fn snapshot(&self) -> Snapshot {
         self.current.borrow().clone()
+    }
+
+    pub fn lint<'a>(&'a self, config: &'a Config) -> Lint<'a> {
+        Lint::of_server(config, &self.gateway)
     }
 
     /// Wakes at each change, a token's too.
@@ -88,20 +101,22 @@ impl Control {
     }
 
     /// Applies a `--config` document, unless the last one applied, by any node, had this digest.
+    /// Gives its warnings.
     pub async fn apply_once(
         &self,
         author: &Author,
         edit: Edit,
         digest: &str,
-    ) -> Result<(), Rejection> {
+    ) -> Result<Vec<Finding>, Rejection> {
         let _turn = self.turn().await?;
         while self.store.fact(CONFIG_FILE).await?.as_deref() != Some(digest) {
             match self.try_edit(author, &edit, Some(digest)).await {
                 Err(Rejection::Store(StoreError::Outdated)) => self.reload().await?,
-                result => return result.map(drop),
+                result => return result.map(|applied| applied.warnings),
             }
         }
-        self.reload().await.map_err(Into::into)
+        self.reload().await?;
+        Ok(Vec::new())
     }
 
     async fn try_edit(
@@ -112,12 +127,14 @@ impl Control {
     ) -> Result<Applied, Rejection> {
         let before = self.snapshot();
         let (config, changes) = edit.plan(&before, author.role)?;
+        edit.check_near_misses(&self.lint(&config), &changes)?;
+        let warnings = edit.warnings([&before.config, &config], &self.gateway, &changes);
         if changes.is_empty() || edit.is_dry_run() {
             self.store.check_changes(&changes).await?;
             if let Some(digest) = file {
                 self.store.note_file(digest, &before.revision).await?;
             }
-            return Ok(Applied { revision: before.revision, changes });
+            return Ok(Applied { revision: before.revision, changes, warnings });
         }
         let revised = self.store.commit(file, &before.revision, &author.name, &changes).await?;
         let (revision, history) = (revised.revision.clone(), before.history.with(revised).into());
@@ -128,7 +145,7 @@ impl Control {
             ..before
         });
         tracing::info!(%revision, author = author.name, changes = changes.len(), "configuration changed");
-        Ok(Applied { revision, changes })
+        Ok(Applied { revision, changes, warnings })
     }
 
     fn publish(&self, snapshot: Snapshot) {

@@ -15,6 +15,10 @@ pub enum Rejection {
     NotFound { noun: &'static str, name: String },
     #[error("it has changed since it was read; read it again and repeat the edit")]
     Stale,
+    #[error(
+        "the configuration has changed since that revision, and is now at {0}; nothing was changed"
+    )]
+    Behind(String),
     #[error("the {} role may not change {noun}s", .role.as_str())]
     Forbidden { role: Role, noun: &'static str },
     #[error(transparent)]

@@ -27,7 +27,11 @@ impl Control {
                 if let Grant::Caller(caller) = &token.grant
                     && snapshot.config.get(Kind::Caller, caller).is_none()
                 {
-                    let why = format!("there is no caller named {caller}; create it first");
+                    let fix = match control.lint(&snapshot.config).caller_like(caller) {
+                        Some(meant) => format!("did you mean {meant}?"),
+                        None => "create it first".into(),
+                    };
+                    let why = format!("there is no caller named {caller}; {fix}");
                     return Err(Invalid::field("caller", why).into());
                 }
                 let digest = present.map_or(digest, |stored| stored.digest);

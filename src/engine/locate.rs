@@ -1,4 +1,4 @@
-//! From a call as people and recordings write it to the call that rules see.
+//! From a route, or a call as people and recordings write it, to the call that rules see.
 
 use http::Method;
 use url::Url;
@@ -6,14 +6,22 @@ use url::Url;
 use super::Rules;
 use crate::model::{Call, Name, Origin, Scheme, Upstream, path};
 
+/// Why a path on the gateway leads nowhere.
+#[derive(Debug)]
+pub enum Unroutable {
+    /// With the name, if it is a valid one.
+    UnknownUpstream(Option<Name>),
+    ClimbsOut,
+}
+
 impl Rules {
     /// `target` is a URL, or a gateway route such as `/UPSTREAM/path`. A URL is a call to every
     /// upstream that it lies under, and takes its resource's name from the nearest.
     pub fn locate(&self, method: Method, target: &str) -> Result<Call, String> {
         let without_query = target.split(['?', '#']).next().unwrap_or_default();
-        let call = match without_query.strip_prefix('/') {
-            Some(route) => self.locate_route(route)?,
-            None => self.locate_url(without_query)?,
+        let call = match without_query.starts_with('/') {
+            true => self.locate_route(without_query)?,
+            false => self.locate_url(without_query)?,
         };
         Ok(match method {
             Method::CONNECT => Call::tunnel(call.origin),
@@ -21,20 +29,33 @@ impl Rules {
         })
     }
 
-    fn locate_route(&self, route: &str) -> Result<Call, String> {
+    /// The upstream that `/NAME/rest` names, and the path to send it.
+    pub fn route(&self, route: &str) -> Result<(&Upstream, String), Unroutable> {
+        let route = route.strip_prefix('/').unwrap_or(route);
         let (name, rest) = route.split_at(route.find('/').unwrap_or(route.len()));
-        let upstream = self.upstream(name).ok_or("names no upstream")?;
+        let upstream =
+            self.upstream(name).ok_or_else(|| Unroutable::UnknownUpstream(name.parse().ok()))?;
         if path::climbs_out(rest) {
-            return Err("climbs out of the upstream's url".into());
+            return Err(Unroutable::ClimbsOut);
         }
-        let written = [upstream.url.prefix(), rest].concat();
-        Ok(Call {
-            path: Some(path::canonical(&written)),
-            other_paths: path::other_readings(&written),
-            upstream: Some(upstream.name.clone()),
-            is_routed: true,
-            ..Call::tunnel(upstream.url.origin().clone())
-        })
+        let sent = match rest {
+            "" => upstream.url.path().to_owned(),
+            rest => [upstream.url.prefix(), rest].concat(),
+        };
+        Ok((upstream, sent))
+    }
+
+    /// A host and port are taken for TLS, unless the configuration knows them only as plain HTTP.
+    pub fn likelier_origin(&self, https: Origin, http: Origin) -> Origin {
+        if self.mentions(&http) && !self.mentions(&https) { http } else { https }
+    }
+
+    fn locate_route(&self, route: &str) -> Result<Call, String> {
+        let (upstream, sent) = self.route(route).map_err(|why| match why {
+            Unroutable::UnknownUpstream(_) => "names no upstream",
+            Unroutable::ClimbsOut => "climbs out of the upstream's url",
+        })?;
+        Ok(Call::of_path(upstream.url.origin().clone(), &sent, Some(upstream)))
     }
 
     fn locate_url(&self, text: &str) -> Result<Call, String> {
@@ -59,7 +80,7 @@ impl Rules {
         above.max_by_key(|upstream| upstream.url.canonical_path().len()).map(AsRef::as_ref)
     }
 
-    /// `METHOD:URL`, or a bare name: an upstream's, or that of work that has no URL.
+    /// `METHOD:URL`, an upstream's name, or that of work that has no URL, bare or after `resource:`.
     pub fn locate_resource(&self, resource: &str) -> Result<Call, String> {
         if let Some((method, url)) = resource.split_once(':').filter(|(_, url)| url.contains("://"))
         {
@@ -69,10 +90,11 @@ impl Rules {
                 .map_err(|_| "must start with a method, such as GET:")?;
             return self.locate(method, url);
         }
-        let name: Name = resource.parse().map_err(
+        let marked = resource.strip_prefix("resource:");
+        let name: Name = marked.unwrap_or(resource).parse().map_err(
             |_| "must be METHOD:URL, such as GET:https://api.example.com/v1, or a bare name",
         )?;
-        match self.upstream(&name) {
+        match self.upstream(&name).filter(|_| marked.is_none()) {
             Some(_) => self.locate(Method::GET, &format!("/{name}")),
             None => Ok(Call {
                 method: Method::GET,

@@ -20,6 +20,8 @@ pub struct Matched {
     pub(super) hits: SmallVec<[Hit; 4]>,
     pub origin_rule: Option<Arc<ConnectionRule>>,
     pub path_rule: Option<Arc<ConnectionRule>>,
+    /// Of those two, in [`Rules::matched`].
+    pub(super) cap_positions: [Option<u32>; 2],
 }
 
 /// A flow rule that matches a call, by its `match`, its `counts` or both.

@@ -4,6 +4,7 @@ mod clock;
 pub mod fallback;
 mod gates;
 mod keys;
+mod last_matches;
 mod locate;
 mod matched;
 mod origin_gates;
@@ -24,6 +25,8 @@ use std::{
 
 use arc_swap::{ArcSwap, Guard};
 pub use keys::{BadCost, Body, Fingerprints, RequestValues};
+pub use last_matches::LastMatches;
+pub use locate::Unroutable;
 pub use matched::Matched;
 use parking_lot::{Mutex, MutexGuard};
 pub use permit::Permit;
@@ -61,6 +64,7 @@ pub struct Engine {
     pauses_changed: Notify,
     /// The budgets whose pauses a probe has ended, until other nodes are told.
     lifted: Mutex<Vec<Arc<str>>>,
+    last_matches: Mutex<LastMatches>,
     clock: Clock,
 }
 
@@ -108,6 +112,7 @@ impl Engine {
             pauses: 0.into(),
             pauses_changed: Notify::new(),
             lifted: Mutex::default(),
+            last_matches: Mutex::default(),
             clock: Clock::start(),
         }
     }
@@ -119,7 +124,7 @@ impl Engine {
     /// Puts rules in force, for waiting calls too.
     pub fn install(self: &Arc<Self>, rules: Arc<Rules>) {
         self.update(|state, now| state.gates.install(rules.clone(), now));
-        self.rules.store(rules);
+        self.keep_last_matches(&self.rules.swap(rules));
     }
 
     /// Waits for all of the call's gates, and says how long that took. Dropping the future leaves

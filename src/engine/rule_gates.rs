@@ -85,6 +85,17 @@ impl RuleGates {
         self.keyed.iter().map(|(key, keyed)| (Some(*key), keyed.gate)).chain([(None, self.shared)])
     }
 
+    /// `None` while the value has no state.
+    pub fn live_gate(&self, key: u64) -> Option<GateId> {
+        self.keyed.get(&key).map(|keyed| keyed.gate)
+    }
+
+    /// `None` for a rule without a limit.
+    pub fn limit_of(&self, key: u64) -> Option<u64> {
+        let own = self.overrides.get(&key).map(|(_, limit)| *limit);
+        own.or(self.rule.policy.budget().map(|budget| budget.limit))
+    }
+
     pub fn key_count(&self) -> usize {
         self.keyed.len()
     }

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicU64};
 
 use foldhash::{HashMap, HashSet};
 use http::{HeaderMap, HeaderName};
@@ -8,8 +8,8 @@ use super::{Fingerprints, Matched, matched::Hit};
 use crate::{
     flow::Standing,
     model::{
-        Call, Config, ConnectionRule, FlowRule, Identity, Mode, Name, Origin, Policy, Scope,
-        SelectorIndex, Upstream, headers::seldom,
+        Call, Config, ConnectionRule, FlowRule, Identity, Item, Kind, Mode, Name, Origin, Policy,
+        Scope, Selector, SelectorIndex, Upstream, headers::seldom,
     },
     telemetry::RuleCounters,
 };
@@ -25,13 +25,18 @@ pub struct Rules {
     pub(super) flow: Vec<Flow>,
     flow_index: SelectorIndex<Hit>,
     pub(super) connection: HashMap<Name, Arc<ConnectionRule>>,
-    connection_index: SelectorIndex<Arc<ConnectionRule>>,
+    connection_index: SelectorIndex<Cap>,
+    /// The flow rules, then the connection rules, each with the Unix second of a recent match or 0.
+    pub(super) matched: Vec<(Item, AtomicU64)>,
     named_origins: HashSet<Origin>,
     priorities: HashMap<Name, i32>,
     pub fingerprints: Fingerprints,
     /// The most sockets that this node holds to an origin that no rule caps.
     pub socket_bound: u64,
 }
+
+/// A connection rule, and its position in [`Rules::matched`].
+type Cap = (Arc<ConnectionRule>, u32);
 
 pub(super) struct Flow {
     pub rule: Arc<FlowRule>,
@@ -54,11 +59,14 @@ impl Rules {
                 .push(upstream.clone());
             rules.upstreams.insert(upstream.name.clone(), upstream.clone());
         }
-        for rule in config.connection_rules() {
+        let tracked = config.list(Kind::FlowRule).chain(config.list(Kind::ConnectionRule));
+        rules.matched = tracked.map(|rule| (rule.clone(), AtomicU64::new(0))).collect();
+        let first_position = config.list(Kind::FlowRule).len() as u32;
+        for (rule, position) in config.connection_rules().zip(first_position..) {
             if let Scope::Origin(origin) = &rule.selector.scope {
                 rules.named_origins.insert(origin.clone());
             }
-            rules.connection_index.insert(&rule.selector, false, rule.clone());
+            rules.connection_index.insert(&rule.selector, false, (rule.clone(), position));
             rules.connection.insert(rule.name.clone(), rule.clone());
         }
         rules
@@ -70,20 +78,23 @@ impl Rules {
                 continue;
             }
             let counts = rule.policy.counts();
-            rules.flow_index.insert(
-                &rule.selector,
-                rule.exact,
-                Hit { position, checks: true, spends: counts.is_none(), reading: 0 },
-            );
+            let hit = Hit { position, checks: true, spends: counts.is_none(), reading: 0 };
+            rules.index(&rule.selector, rule.exact, hit);
             if let Some(counted) = counts {
-                rules.flow_index.insert(
-                    counted,
-                    rule.exact,
-                    Hit { position, checks: false, spends: true, reading: 0 },
-                );
+                rules.index(counted, rule.exact, Hit { checks: false, spends: true, ..hit });
             }
         }
         rules
+    }
+
+    /// A rule on an upstream ignores `Outweir-Resource`, or calls elsewhere could spend its budget.
+    fn index(&mut self, selector: &Selector, exact: bool, hit: Hit) {
+        match &selector.scope {
+            Scope::Named(name) if !self.upstreams.contains_key(name) => {
+                self.flow_index.insert(&Selector::of_resource(name.clone()), exact, hit);
+            }
+            _ => self.flow_index.insert(selector, exact, hit),
+        }
     }
 
     pub fn upstream(&self, name: &str) -> Option<&Arc<Upstream>> {
@@ -118,21 +129,33 @@ impl Rules {
             || self.flow_index.mentions(origin)
     }
 
-    /// The names in `Outweir-Resource`. An upstream's would spend the budget of calls not made.
+    /// The names in `Outweir-Resource`.
     pub fn names_in(&self, headers: &HeaderMap) -> Vec<Name> {
         if seldom(headers, &RESOURCE).is_none() {
             return Vec::new();
         }
         let lists = headers.get_all(RESOURCE).into_iter().filter_map(|list| list.to_str().ok());
-        let names =
-            lists.flat_map(|list| list.split(',')).filter_map(|name| name.trim().parse().ok());
-        names.filter(|name: &Name| !self.upstreams.contains_key(name)).collect()
+        let names = lists.flat_map(|list| list.split(','));
+        names.filter_map(|name| name.trim().parse().ok()).collect()
     }
 
     pub fn matching(self: &Arc<Self>, call: &Call) -> Matched {
+        self.matching_among(call, |rule| rule.applies_to(&call.caller))
+    }
+
+    /// Also the rules that are only for other callers.
+    pub fn matching_any_caller(self: &Arc<Self>, call: &Call) -> Matched {
+        self.matching_among(call, |_| true)
+    }
+
+    fn matching_among(
+        self: &Arc<Self>,
+        call: &Call,
+        applies: impl Fn(&FlowRule) -> bool,
+    ) -> Matched {
         let mut hits = SmallVec::<[Hit; 4]>::new();
         let mut found = |hit: &Hit, reading| {
-            if !hit.checks || self.rule_of(hit).applies_to(&call.caller) {
+            if !hit.checks || applies(self.rule_of(hit)) {
                 hits.push(Hit { reading, ..*hit });
             }
         };
@@ -153,8 +176,10 @@ impl Rules {
             });
             hits.dedup_by(|hit, kept| kept.absorb(hit));
         }
-        let [origin_rule, path_rule] = self.connection_rules(call);
-        Matched { rules: self.clone(), hits, origin_rule, path_rule }
+        let caps = self.connection_rules(call);
+        let [origin_rule, path_rule] = caps.map(|cap| cap.map(|(rule, _)| rule.clone()));
+        let cap_positions = caps.map(|cap| cap.map(|(_, position)| *position));
+        Matched { rules: self.clone(), hits, origin_rule, path_rule, cap_positions }
     }
 
     /// Only a caller that has proved its name has a priority.
@@ -176,7 +201,7 @@ impl Rules {
 
     pub fn origin_rule(&self, origin: &Origin) -> Option<Arc<ConnectionRule>> {
         let [origin_rule, _] = self.connection_rules(&Call::tunnel(origin.clone()));
-        origin_rule
+        origin_rule.map(|(rule, _)| rule.clone())
     }
 
     /// `None` if no rule caps the origin.
@@ -185,14 +210,15 @@ impl Rules {
     }
 
     /// The most specific rule without a path, and the most specific with one.
-    fn connection_rules(&self, call: &Call) -> [Option<Arc<ConnectionRule>>; 2] {
-        let mut best: [Option<&Arc<ConnectionRule>>; 2] = [None, None];
-        self.connection_index.for_each_match(call, |rule, _| {
-            let best = &mut best[usize::from(rule.selector.has_path())];
-            if best.is_none_or(|best| rule.selector.specificity() > best.selector.specificity()) {
-                *best = Some(rule);
+    fn connection_rules(&self, call: &Call) -> [Option<&Cap>; 2] {
+        let mut best: [Option<&Cap>; 2] = [None, None];
+        self.connection_index.for_each_match(call, |cap, _| {
+            let selector = &cap.0.selector;
+            let best = &mut best[usize::from(selector.has_path())];
+            if best.is_none_or(|(best, _)| selector.specificity() > best.selector.specificity()) {
+                *best = Some(cap);
             }
         });
-        best.map(Option::<&_>::cloned)
+        best
     }
 }

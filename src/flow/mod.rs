@@ -10,7 +10,7 @@ mod rate;
 mod share;
 mod vendor;
 
-pub use admission::{Admission, Arrival, Blocked, Cause, Run};
+pub use admission::{Admission, Arrival, Availability, Blocked, Cause, Run};
 pub use allowance::Grant;
 pub use breaker::{BreakerState, Verdict};
 pub use claim::{Claim, Claims, Hold};

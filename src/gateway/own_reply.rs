@@ -12,8 +12,8 @@ use super::{request_facts::RequestFacts, statuses::classify};
 use crate::{
     auth::{Denial, Throttled},
     egress::Failure,
-    engine::{Limiter, Refusal, fallback},
-    model::{Call, FlowRule, Name},
+    engine::{Limiter, Refusal, Unroutable, fallback},
+    model::{Call, FlowRule, Name, Unusable},
     telemetry::Outcome,
     vendors,
 };
@@ -38,16 +38,21 @@ pub enum Rejected {
     ClimbsOut,
     #[error("the target cannot be read: {0}")]
     BadTarget(String),
-    #[error(
-        "upstream {0} holds credentials, so it serves only known callers: use a caller's token as the API key, or set anonymous on the upstream"
-    )]
-    NeedsKnownCaller(Name),
-    #[error("this method would echo the upstream's secrets back")]
-    WouldEchoSecrets,
+    #[error(transparent)]
+    Unusable(#[from] Unusable),
     #[error("this link has expired or is not valid; repeat the call that was redirected")]
     DeadLink,
     #[error("this link serves only {0}")]
     LinkMethod(String),
+}
+
+impl From<Unroutable> for Rejected {
+    fn from(why: Unroutable) -> Self {
+        match why {
+            Unroutable::UnknownUpstream(name) => Self::UnknownUpstream(name),
+            Unroutable::ClimbsOut => Self::ClimbsOut,
+        }
+    }
 }
 
 impl Rejected {

@@ -10,7 +10,7 @@ use crate::{
     engine::Rules,
     flow::Nanos,
     listen::Client,
-    model::{Call, Identity, Origin, Scheme, Upstream, path},
+    model::{Call, Identity, Origin, Scheme, Upstream},
 };
 
 pub fn resolve<'a, B>(
@@ -34,8 +34,8 @@ pub fn resolve<'a, B>(
             query: uri.query(),
         },
         None => {
-            let (upstream, path) = upstream_route(uri.path(), rules)?;
-            check_use(upstream, request.method(), &caller)?;
+            let (upstream, path) = rules.route(uri.path())?;
+            upstream.check_use(request.method(), &caller)?;
             let origin = upstream.url.origin().clone();
             Destination { origin, upstream: Some(upstream), path, query: uri.query() }
         }
@@ -63,13 +63,9 @@ impl<'a> Destination<'a, '_> {
         let Self { origin, upstream, path: mut sent, query } = self;
         let call = Call {
             method: request.method().clone(),
-            path: Some(path::canonical(&sent)),
-            other_paths: path::other_readings(&sent),
-            upstream: upstream.map(|upstream| upstream.name.clone()),
-            is_routed: upstream.is_some(),
             caller,
             names: rules.names_in(request.headers()),
-            ..Call::tunnel(origin)
+            ..Call::of_path(origin, &sent, upstream)
         };
         sent.extend(query.into_iter().flat_map(|query| ["?", query]));
         let uri = Uri::builder()
@@ -111,37 +107,6 @@ pub fn proxy_origin(uri: &Uri) -> Result<Origin, Rejected> {
     Origin::of_authority(scheme, authority.as_str()).map_err(Rejected::BadTarget)
 }
 
-/// The upstream that `/NAME/rest` names, and the path to send it.
-fn upstream_route<'a>(route: &str, rules: &'a Rules) -> Result<(&'a Upstream, String), Rejected> {
-    let route = route.strip_prefix('/').unwrap_or(route);
-    let (name, rest) = route.split_at(route.find('/').unwrap_or(route.len()));
-    let upstream =
-        rules.upstream(name).ok_or_else(|| Rejected::UnknownUpstream(name.parse().ok()))?;
-    if path::climbs_out(rest) {
-        return Err(Rejected::ClimbsOut);
-    }
-    let sent = match rest {
-        "" => upstream.url.path().to_owned(),
-        rest => [upstream.url.prefix(), rest].concat(),
-    };
-    Ok((upstream, sent))
-}
-
-fn check_use(upstream: &Upstream, method: &Method, caller: &Identity) -> Result<(), Rejected> {
-    if !upstream.holds_credentials() {
-        return Ok(());
-    }
-    if !upstream.anonymous && !matches!(caller, Identity::Known(_)) {
-        return Err(Rejected::NeedsKnownCaller(upstream.name.clone()));
-    }
-    if method == Method::TRACE || method == "TRACK" {
-        Err(Rejected::WouldEchoSecrets)
-    } else {
-        Ok(())
-    }
-}
-
-/// A tunnel is taken for TLS, unless the configuration knows its host and port only as plain HTTP.
 fn tunnel_origin(uri: &Uri, rules: &Rules) -> Result<Origin, Rejected> {
     let (host, port) = uri
         .host()
@@ -149,6 +114,5 @@ fn tunnel_origin(uri: &Uri, rules: &Rules) -> Result<Origin, Rejected> {
         .ok_or_else(|| Rejected::BadTarget("CONNECT needs host:port".into()))?;
     let [https, http] = [Scheme::Https, Scheme::Http]
         .map(|s| Origin::new(s, host, Some(port)).map_err(Rejected::BadTarget));
-    let (https, http) = (https?, http?);
-    Ok(if rules.mentions(&http) && !rules.mentions(&https) { http } else { https })
+    Ok(rules.likelier_origin(https?, http?))
 }

@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{Item, Kind, Name, Role};
+use super::{Config, Item, Kind, Name, Role};
 
 /// Who asks for a change, as its revision records them.
 #[derive(Clone, Debug)]
@@ -29,6 +29,11 @@ pub enum Action {
 }
 
 impl Change {
+    /// Whether its item is still as it left it.
+    pub fn is_in_force(&self, config: &Config) -> bool {
+        config.get(self.kind, &self.name) == self.after.as_ref()
+    }
+
     pub fn action(&self) -> Action {
         match (&self.before, &self.after) {
             (None, _) => Action::Create,

@@ -54,6 +54,13 @@ impl Config {
         }
     }
 
+    pub fn upstream(&self, name: &str) -> Option<&Arc<Upstream>> {
+        match self.get(Kind::Upstream, name)? {
+            Item::Upstream(upstream) => Some(upstream),
+            _ => None,
+        }
+    }
+
     pub fn get(&self, kind: Kind, name: &str) -> Option<&Item> {
         self.kinds[kind as usize].get(name)
     }

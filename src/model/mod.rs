@@ -6,6 +6,7 @@ mod digest;
 mod document;
 pub mod headers;
 mod kinds;
+pub mod lint;
 mod mark;
 mod matching;
 #[cfg(test)]

@@ -21,6 +21,15 @@ impl Span {
         Self(count * MINUTE)
     }
 
+    /// Reads what a span would, however long it is.
+    pub fn parse_unbounded(text: &str) -> Result<Duration, String> {
+        if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+            return Err("M could be minutes or months: write m for minutes, or days as 30d".into());
+        }
+        humantime::parse_duration(&text.to_ascii_lowercase())
+            .map_err(|_| "write a number with a unit, such as \"250ms\", \"10s\" or \"1h\"".into())
+    }
+
     pub fn times(self, factor: u64) -> Self {
         Self(self.0.saturating_mul(factor))
     }
@@ -38,11 +47,7 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
-            return Err("M could be minutes or months: write m for minutes, or days as 30d".into());
-        }
-        let duration = humantime::parse_duration(&text.to_ascii_lowercase())
-            .map_err(|_| "write a number with a unit, such as \"250ms\", \"10s\" or \"1h\"")?;
+        let duration = Self::parse_unbounded(text)?;
         if duration > Self::MAX.duration() {
             return Err(format!("must be at most {}", Self::MAX));
         }

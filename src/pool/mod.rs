@@ -23,7 +23,7 @@ use std::{
 };
 
 pub use counted::{Counted, LINGER};
-pub use destination::Forbidden;
+pub use destination::{Forbidden, is_public};
 pub use dial::{DialError, Dialler};
 use foldhash::{HashMap, HashMapExt};
 pub use lease::{Lease, SendError, SendOptions};

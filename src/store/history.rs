@@ -8,6 +8,9 @@ use crate::model::{Change, Config, Item, Kind, Name};
 /// The revision, the kind, the name, and the old and new bodies.
 type ChangeRow = (i64, String, String, Option<String>, Option<String>);
 
+/// A revision's number, author and time, and how many changes it has.
+type HeadRow = (i64, String, i64, i64);
+
 /// One revision: who made it, when, and what it changed.
 #[derive(Debug)]
 pub struct Revised {
@@ -28,31 +31,38 @@ impl Store {
     ) -> Result<Vec<Revised>, StoreError> {
         let sql = "SELECT number, author, at_ms, (SELECT count(*) FROM changes WHERE revision = number) \
                    FROM revisions WHERE number <= $1 ORDER BY number DESC LIMIT $2";
-        let heads: Vec<(i64, String, i64, i64)> =
-            self.rows(sql, args![last.number(), most as i64]).await?;
-        let (mut revisions, mut total) = (BTreeMap::new(), 0);
-        for (number, author, at_ms, count) in heads {
-            total += count as usize;
-            if total > most_changes && !revisions.is_empty() {
-                break;
-            }
-            let revision = last.numbered(number);
-            revisions.insert(number, Revised { revision, author, at_ms, changes: Vec::new() });
-        }
+        let heads = self.rows(sql, args![last.number(), most as i64]).await?;
+        let mut revisions = within(last, heads, most_changes);
         let Some(&first) = revisions.keys().next() else { return Ok(Vec::new()) };
         let sql = "SELECT revision, kind, name, old_body, new_body FROM changes \
                    WHERE revision BETWEEN $1 AND $2";
-        let rows: Vec<ChangeRow> = self.rows(sql, args![first, last.number()]).await?;
-        for (number, kind, name, old, new) in rows {
-            let (kind, name) = read_key(&kind, &name)?;
-            let (before, after) = (read_body(kind, &name, old)?, read_body(kind, &name, new)?);
-            if let Some(revised) = revisions.get_mut(&number) {
-                revised.changes.push(Change { kind, name, before, after });
-            }
-        }
-        for revised in revisions.values_mut() {
-            sort_changes(&mut revised.changes);
-        }
+        add_changes(&mut revisions, self.rows(sql, args![first, last.number()]).await?)?;
+        Ok(revisions.into_values().collect())
+    }
+
+    /// As [`Self::load_revisions`], with only the changes whose item or author has `part` in its
+    /// name, in any letter case, and only the revisions that have such a change.
+    pub async fn search_revisions(
+        &self,
+        last: &Revision,
+        part: &str,
+        most: usize,
+        most_changes: usize,
+    ) -> Result<Vec<Revised>, StoreError> {
+        let escaped = part.replace('!', "!!").replace('%', "!%").replace('_', "!_");
+        // PostgreSQL takes no NUL in a text.
+        let pattern = format!("%{}%", escaped.replace('\0', " ").to_lowercase());
+        let sql = "SELECT number, author, at_ms, count(*) \
+                   FROM revisions JOIN changes ON revision = number WHERE number <= $1 \
+                   AND (lower(name) LIKE $2 ESCAPE '!' OR lower(author) LIKE $2 ESCAPE '!') \
+                   GROUP BY number, author, at_ms ORDER BY number DESC LIMIT $3";
+        let heads = self.rows(sql, args![last.number(), &*pattern, most as i64]).await?;
+        let mut revisions = within(last, heads, most_changes);
+        let Some(&first) = revisions.keys().next() else { return Ok(Vec::new()) };
+        let sql = "SELECT revision, kind, name, old_body, new_body \
+                   FROM revisions JOIN changes ON revision = number WHERE number BETWEEN $1 AND $2 \
+                   AND (lower(name) LIKE $3 ESCAPE '!' OR lower(author) LIKE $3 ESCAPE '!')";
+        add_changes(&mut revisions, self.rows(sql, args![first, last.number(), &*pattern]).await?)?;
         Ok(revisions.into_values().collect())
     }
 
@@ -74,6 +84,37 @@ impl Store {
         }
         Ok(())
     }
+}
+
+/// The newest of `heads` that together have at most `most_changes`, but at least one.
+fn within(last: &Revision, heads: Vec<HeadRow>, most_changes: usize) -> BTreeMap<i64, Revised> {
+    let (mut revisions, mut total) = (BTreeMap::new(), 0);
+    for (number, author, at_ms, count) in heads {
+        total += count as usize;
+        if total > most_changes && !revisions.is_empty() {
+            break;
+        }
+        let revision = last.numbered(number);
+        revisions.insert(number, Revised { revision, author, at_ms, changes: Vec::new() });
+    }
+    revisions
+}
+
+fn add_changes(
+    revisions: &mut BTreeMap<i64, Revised>,
+    rows: Vec<ChangeRow>,
+) -> Result<(), StoreError> {
+    for (number, kind, name, old, new) in rows {
+        let (kind, name) = read_key(&kind, &name)?;
+        let (before, after) = (read_body(kind, &name, old)?, read_body(kind, &name, new)?);
+        if let Some(revised) = revisions.get_mut(&number) {
+            revised.changes.push(Change { kind, name, before, after });
+        }
+    }
+    for revised in revisions.values_mut() {
+        sort_changes(&mut revised.changes);
+    }
+    Ok(())
 }
 
 /// One order, so that a revision reads the same before and after a restart.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Problem, Web};
 use crate::{
     control::{Edit, Expect, Rejection, Snapshot},
-    model::{Action, Author, Item, Kind, Role, Token},
+    model::{Action, Author, Item, Kind, Name, Role, Token},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,8 +16,8 @@ pub enum Collection {
 }
 
 pub struct Saved {
-    pub name: String,
-    /// With defaults filled in.
+    pub name: Name,
+    /// As they are stored.
     pub fields: Value,
     pub created: bool,
     /// A new token's secret.
@@ -88,7 +88,7 @@ impl Collection {
         match self {
             Self::Config(kind) => {
                 let item = kind.read(fields)?;
-                let (name, fields) = (item.name().to_string(), item.to_json());
+                let (name, fields) = (item.name().clone(), item.to_json());
                 let applied = web.control.submit(author, Edit::Put(item, expect)).await?;
                 let created =
                     applied.changes.iter().any(|change| change.action() == Action::Create);
@@ -96,7 +96,7 @@ impl Collection {
             }
             Self::Tokens => {
                 let token = Token::read(fields)?;
-                let (name, fields) = (token.name.to_string(), json!(token));
+                let (name, fields) = (token.name.clone(), json!(token));
                 let secret = web.control.put_token(author, token, expect).await?;
                 Ok(Saved { name, fields, created: secret.is_some(), secret })
             }

@@ -11,9 +11,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Problem;
-use crate::model::{
-    Invalid,
-    reading::{Format, Source},
+use crate::{
+    control::Expect,
+    model::{
+        Invalid,
+        reading::{Format, Source},
+    },
 };
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -62,8 +65,12 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
-        let query = Query::try_from_uri(&parts.uri);
-        Ok(Self(query.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.body_text()))?.0))
+        let query = Query::try_from_uri(&parts.uri).map_err(|error| {
+            let text = error.body_text();
+            let cause = text.split_once(": ").map_or(&*text, |(_, cause)| cause);
+            Problem::new(StatusCode::BAD_REQUEST, format!("the URL's query is wrong: {cause}"))
+        });
+        Ok(Self(query?.0))
     }
 }
 
@@ -89,6 +96,12 @@ pub fn entity_tags(headers: &HeaderMap, name: HeaderName) -> Vec<String> {
     let lists = headers.get_all(name).into_iter().map(|list| list.to_str().unwrap_or_default());
     let tags = lists.flat_map(|list| list.split(','));
     tags.map(|tag| tag.trim().trim_start_matches("W/").trim_matches('"').to_owned()).collect()
+}
+
+/// The revision that `If-Match` takes to be the latest.
+pub fn expected_revision(headers: &HeaderMap) -> Expect {
+    let tags = entity_tags(headers, header::IF_MATCH);
+    if tags.is_empty() || tags == ["*"] { Expect::Anything } else { Expect::OneOf(tags) }
 }
 
 pub fn etag(tag: impl std::fmt::Display) -> [(HeaderName, String); 1] {

@@ -8,7 +8,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use http::{HeaderMap, StatusCode, header, request::Parts};
+use http::{HeaderMap, StatusCode, Uri, header, request::Parts};
 
 use super::{Problem, Shared, console};
 use crate::{
@@ -27,6 +27,8 @@ pub struct User {
     pub credential: Credential,
     /// What this login's forms must carry. A bearer token needs none: no browser adds it unasked.
     pub csrf: Option<String>,
+    /// What was asked for, which may name a notice for the page to show.
+    pub uri: Uri,
 }
 
 impl<S: Sync> FromRequestParts<S> for User {
@@ -75,7 +77,8 @@ pub async fn check(
     }
     match credential.and_then(|credential| Some((credential, web.auth.bearer(credential)?))) {
         Some((credential, Bearer::User(author))) => {
-            drop(request.extensions_mut().insert(User { author, credential, csrf }))
+            let uri = request.uri().clone();
+            request.extensions_mut().insert(User { author, credential, csrf, uri });
         }
         _ if is_open => {}
         Some((_, Bearer::Caller)) if path == "/metrics" => {}
@@ -84,7 +87,7 @@ pub async fn check(
             return Problem::new(StatusCode::FORBIDDEN, detail).into_response();
         }
         None if is_for_programs(path) => return no_token().into_response(),
-        None => return console::to_login(&request),
+        None => return console::to_login(request).await,
     }
     next.run(request).await
 }

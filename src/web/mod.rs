@@ -5,7 +5,9 @@ mod assets;
 mod collection;
 mod console;
 mod events;
+mod explain;
 mod extract;
+mod findings;
 mod guard;
 mod newcomers;
 mod probes;
@@ -20,7 +22,7 @@ use tokio::sync::watch;
 use tower::ServiceExt;
 
 pub use self::{
-    api::{Difference, DocumentCache},
+    api::{Difference, DocumentCache, Warning},
     events::{Channels, Seats, Transport},
     problem::Problem,
 };
@@ -62,8 +64,10 @@ pub struct Web {
     pub stage: watch::Receiver<Stage>,
     pub seats: Seats,
     pub channels: Channels,
+    pub submissions: console::Submissions,
     pub document: DocumentCache,
     pub gateway_url: String,
+    pub upstreams_only: bool,
     pub serves_tls: bool,
     pub proxies: TrustedProxies,
     pub public_metrics: bool,
@@ -87,10 +91,11 @@ impl AdminPort {
     pub fn new(web: Web) -> Self {
         let (proxies, web) = (web.proxies.clone(), Arc::new(web));
         let routes = api::routes()
-            .merge(console::routes())
+            .merge(console::routes(&web))
             .route("/static/{*file}", get(assets::file))
             .fallback(console::not_found)
-            .method_not_allowed_fallback(problem::method_not_allowed);
+            .method_not_allowed_fallback(problem::method_not_allowed)
+            .layer(middleware::from_fn_with_state(web.clone(), console::failure_as_page));
         // Around every route and the fallback, so that a new route is closed unless listed as open.
         let routes = routes.layer(middleware::from_fn_with_state(web.clone(), guard::check));
         Self { routes: routes.with_state(web), proxies }

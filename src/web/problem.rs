@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use crate::{control::Rejection, model::Invalid, store::StoreError};
 
 /// An RFC 9457 problem document.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
     pub title: String,
     pub status: u16,
@@ -19,7 +19,7 @@ pub struct Problem {
     pub errors: Vec<FieldProblem>,
 }
 
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct FieldProblem {
     pub field: String,
     pub message: String,
@@ -65,7 +65,7 @@ impl From<Rejection> for Problem {
             Rejection::Store(StoreError::Lent(_)) => StatusCode::CONFLICT,
             Rejection::Store(error) => return error.into(),
             Rejection::NotFound { .. } => StatusCode::NOT_FOUND,
-            Rejection::Stale => StatusCode::PRECONDITION_FAILED,
+            Rejection::Stale | Rejection::Behind(_) => StatusCode::PRECONDITION_FAILED,
             Rejection::Forbidden { .. } => StatusCode::FORBIDDEN,
             Rejection::Stopping => StatusCode::SERVICE_UNAVAILABLE,
         };
@@ -83,6 +83,8 @@ impl IntoResponse for Problem {
                 HeaderValue::from_static("Bearer realm=\"outweir\""),
             );
         }
+        // The console turns it into a page.
+        response.extensions_mut().insert(self);
         response
     }
 }

@@ -51,6 +51,29 @@ impl Secrets {
         self.variable(name).unwrap_or_else(|| self.file(name).read())
     }
 
+    /// Why a secret cannot be used, for those who run the server. It reads as [`Self::get`] does.
+    pub fn fault_of(&self, name: &Name) -> Option<String> {
+        // A form asks about each name as it is typed, so no new file is remembered.
+        let known = self.files.read().get(name).cloned();
+        let file = known.unwrap_or_else(|| self.new_file(name));
+        Some(match self.variable(name).unwrap_or_else(|| file.read()).err()? {
+            SecretError::Missing(_) => {
+                format!("secret {name} is not set: {}", self.places_of(name))
+            }
+            other => other.to_string(),
+        })
+    }
+
+    /// Where a secret's value goes.
+    pub fn places_of(&self, name: &str) -> String {
+        let (file, variable) = (self.folder.join(name), variable_name(name));
+        let file = std::path::absolute(&file).unwrap_or(file);
+        format!(
+            "put its value in the file {}, or in the server's variable {VARIABLE_PREFIX}{variable}",
+            file.display()
+        )
+    }
+
     /// The value for a call. A file is read on another thread.
     pub(super) async fn current(&self, name: &Name) -> Value {
         if let Some(value) = self.variable(name) {
@@ -79,8 +102,11 @@ impl Secrets {
         if let Some(file) = self.files.read().get(name) {
             return file.clone();
         }
-        let new = || Arc::new(SecretFile::new(name.clone(), self.folder.join(&**name)));
-        self.files.write().entry(name.clone()).or_insert_with(new).clone()
+        self.files.write().entry(name.clone()).or_insert_with(|| self.new_file(name)).clone()
+    }
+
+    fn new_file(&self, name: &Name) -> Arc<SecretFile> {
+        Arc::new(SecretFile::new(name.clone(), self.folder.join(&**name)))
     }
 }
 

@@ -1,3 +1,4 @@
+mod peek;
 #[cfg(test)]
 mod tests;
 
@@ -82,6 +83,7 @@ impl<R> Gates<R> {
             self.sweep(now);
         }
         self.table.claim(&mut self.admission, (call, matched), claims, now);
+        matched.note_match(claims, now);
         if !self.tabs.is_empty() && !self.admission.has_room(claims, now) {
             self.close_tabs(Nanos::MAX, now);
         }

@@ -1,6 +1,7 @@
 //! A call takes all its gates or none; otherwise it waits, holding nothing.
 
 mod learning;
+mod peek;
 #[cfg(test)]
 mod properties;
 mod pump;
@@ -14,6 +15,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+pub use peek::Availability;
 pub use runs::Run;
 use slotmap::SlotMap;
 use smallvec::SmallVec;

@@ -17,13 +17,20 @@ pub struct Allocator {
     #[schema(required = false, default = 1)]
     pub min: u64,
     /// The first number, `min` by default. It only ever moves the allocator forward.
-    #[schema(required = false)]
-    pub start: u64,
+    #[serde(rename = "start", skip_serializing_if = "Option::is_none")]
+    pub written_start: Option<u64>,
     /// By default 2^53-1, or what `width` holds.
-    #[schema(required = false)]
-    pub max: u64,
+    #[serde(rename = "max", skip_serializing_if = "Option::is_none")]
+    pub written_max: Option<u64>,
     /// The fewest numbers that one commit reserves: 1000, or 1/200 of a shorter range.
-    #[schema(required = false)]
+    #[serde(rename = "block_size", skip_serializing_if = "Option::is_none")]
+    pub written_block_size: Option<u64>,
+    /// These three are the values in effect. They are not stored, so a default follows later edits.
+    #[serde(skip)]
+    pub start: u64,
+    #[serde(skip)]
+    pub max: u64,
+    #[serde(skip)]
     pub block_size: u64,
     /// Whether `max` is followed by `min`.
     #[schema(required = false, default = false)]
@@ -80,11 +87,16 @@ impl Allocator {
         let reset = fields.optional("reset", DailyReset::read);
         let prefix = fields.optional("prefix", read_prefix).unwrap_or_default();
         let callers = fields.optional("callers", list(1000, parsed)).unwrap_or_default();
+        let [is_start_written, is_max_written, is_block_size_written] =
+            ["start", "max", "block_size"].map(|key| fields.has(key));
         fields.finish(|| {
             Some(Self {
                 name: name?,
                 strategy,
                 min,
+                written_start: is_start_written.then_some(start),
+                written_max: is_max_written.then_some(max),
+                written_block_size: is_block_size_written.then_some(block_size),
                 start,
                 max,
                 block_size,
@@ -157,11 +169,11 @@ fn read_range(fields: &mut Fields<'_>, width: Option<u64>) -> (u64, u64) {
         let needed = max.ilog10() + 1;
         fields.reject(
             "width",
-            format!("is too small for max {max}; raise it to {needed}, or lower max to {held}"),
+            format!("is too small for `max` {max}; raise it to {needed}, or lower `max` to {held}"),
         );
     }
     if min > max {
-        fields.reject("min", format!("is above max, which is {max}; lower it, or raise max"));
+        fields.reject("min", format!("is above `max`, which is {max}; lower it, or raise `max`"));
         return (0, Allocator::GREATEST);
     }
     (min, max)

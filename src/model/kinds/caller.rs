@@ -28,7 +28,8 @@ impl Caller {
         let networks = fields.optional("networks", list(100, read_network)).unwrap_or_default();
         let priority = fields.optional("priority", |value| {
             let priority = value.as_i64().and_then(|number| i32::try_from(number).ok());
-            priority.ok_or_else(|| "must be a whole number, such as 10 or -1".into())
+            let hint = if is_quoted_number(value) { ", without quotes" } else { "" };
+            priority.ok_or_else(|| format!("must be a whole number, such as 10 or -1{hint}").into())
         });
         fields.finish(|| Some(Self { name: name?, networks, priority: priority.unwrap_or(0) }))
     }

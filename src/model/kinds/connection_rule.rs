@@ -100,7 +100,7 @@ fn read_selector(value: &Value) -> Result<Selector, Invalid> {
     if selector.method.is_some() {
         return Err("sockets serve every method; leave the method out".into());
     }
-    if matches!(selector.scope, Scope::Named(_)) {
+    if matches!(selector.scope, Scope::Named(_) | Scope::Resource(_)) {
         return Err("sockets belong to an origin, not a name; \
                     write * or a URL such as https://api.example.com"
             .into());

@@ -20,7 +20,7 @@ pub use flow_rule::*;
 use serde::Serialize;
 use serde_json::Value;
 pub use token::{Grant, Role, Token};
-pub use upstream::{HeaderSource, Stamp, Tls, Upstream, Vendor};
+pub use upstream::{HeaderSource, Stamp, Tls, Unusable, Upstream, Vendor};
 
 use super::{Digest, Invalid, Name};
 
@@ -77,7 +77,7 @@ impl Kind {
     }
 }
 
-/// One valid item, with its defaults filled in.
+/// One valid item. Its defaults are filled in, but for those that depend on another field.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Item {
@@ -107,6 +107,28 @@ impl Item {
             Self::Allocator(item) => &item.name,
             Self::Caller(item) => &item.name,
         }
+    }
+
+    /// A copy in which the defaults that depend on another field are written out too.
+    pub fn in_effect(&self) -> Self {
+        let mut item = self.clone();
+        match &mut item {
+            Self::Allocator(allocator) => {
+                let allocator = Arc::make_mut(allocator);
+                allocator.written_start = Some(allocator.start);
+                allocator.written_max = Some(allocator.max);
+                allocator.written_block_size = Some(allocator.block_size);
+            }
+            Self::FlowRule(rule) => {
+                if let Policy::Rate(rate) = &mut Arc::make_mut(rule).policy
+                    && rate.algorithm == Algorithm::Bucket
+                {
+                    rate.burst.get_or_insert(rate.budget.limit);
+                }
+            }
+            Self::Upstream(_) | Self::ConnectionRule(_) | Self::Caller(_) => {}
+        }
+        item
     }
 
     pub fn to_json(&self) -> Value {

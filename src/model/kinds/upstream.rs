@@ -1,13 +1,13 @@
 use std::collections::{BTreeMap, HashSet};
 
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, Method};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::BaseUrl;
 use crate::model::{
-    Invalid, Name, Scheme, Span, Template, headers,
+    Identity, Invalid, Name, Scheme, Span, Template, headers,
     reading::{Fields, values::*},
 };
 
@@ -107,11 +107,25 @@ pub struct Tls {
     pub key: Option<Name>,
 }
 
+/// Why a call may not go by an upstream's route.
+#[derive(Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error(
+        "upstream {0} holds credentials, so it serves only known callers: use a caller's token as the API key, or set anonymous on the upstream"
+    )]
+    NeedsKnownCaller(Name),
+    #[error("this method would echo the upstream's secrets back")]
+    WouldEchoSecrets,
+}
+
 impl Upstream {
     /// The default for both timeouts, which forward-proxy calls and tunnels always have.
     pub const DEFAULT_TIMEOUT: Span = Span::minutes(10);
 
     pub const DEFAULT_BUDGET_WAIT: Span = Span::seconds(5);
+
+    pub const CREDENTIAL_AS_TEXT: &str = "is a credential, which is never stored: put it in a \
+        secret and give the secret's name, as in {\"secret\": \"PAYMENTS_KEY\"}";
 
     pub fn read(value: &Value) -> Result<Self, Invalid> {
         let mut fields = Fields::of(value)?;
@@ -124,7 +138,7 @@ impl Upstream {
             .map(|key| fields.optional(key, positive_span).unwrap_or(Self::DEFAULT_TIMEOUT));
         let tls = fields.optional("tls", Tls::read).filter(|tls| *tls != Tls::default());
         if tls.is_some() && url.as_ref().is_some_and(|url| url.origin().scheme() == Scheme::Http) {
-            fields.reject("tls", "needs a url that starts with https://");
+            fields.reject("tls", "needs a `url` that starts with https://");
         }
         let vendor = fields.optional("vendor", choice(&Vendor::ALL)).unwrap_or_default();
         let budget_wait = fields.optional("budget_wait", span).unwrap_or(Self::DEFAULT_BUDGET_WAIT);
@@ -150,13 +164,30 @@ impl Upstream {
         })
     }
 
-    /// The names of all secrets that its calls need.
-    pub fn secrets(&self) -> impl Iterator<Item = &Name> {
-        let in_headers = self.headers.values().filter_map(|source| match source {
-            HeaderSource::Secret { secret, .. } => Some(secret),
+    /// The names of all secrets that its calls need, each with the path of its field.
+    pub fn secret_fields(&self) -> impl Iterator<Item = ([&str; 2], &Name)> {
+        let in_headers = self.headers.iter().filter_map(|(header, source)| match source {
+            HeaderSource::Secret { secret, .. } => Some((["headers", header], secret)),
             HeaderSource::Text(_) => None,
         });
-        in_headers.chain(self.tls.iter().flat_map(|tls| [&tls.ca, &tls.cert, &tls.key]).flatten())
+        let in_tls = self.tls.iter().flat_map(|tls| {
+            let fields = [("ca", &tls.ca), ("cert", &tls.cert), ("key", &tls.key)];
+            fields.into_iter().filter_map(|(key, name)| Some((["tls", key], name.as_ref()?)))
+        });
+        in_headers.chain(in_tls)
+    }
+
+    pub fn check_use(&self, method: &Method, caller: &Identity) -> Result<(), Unusable> {
+        if !self.holds_credentials() {
+            return Ok(());
+        }
+        if !self.anonymous && !matches!(caller, Identity::Known(_)) {
+            return Err(Unusable::NeedsKnownCaller(self.name.clone()));
+        }
+        if method == Method::TRACE || method == "TRACK" {
+            return Err(Unusable::WouldEchoSecrets);
+        }
+        Ok(())
     }
 
     /// Whether its calls carry a secret or a client certificate.
@@ -173,7 +204,7 @@ impl Stamp {
         let header = fields.required("header", "\"X-Trace-Number\"", |value| {
             let header = text(value)?.trim();
             if set.keys().any(|name| name.eq_ignore_ascii_case(header)) {
-                return Err("is also in headers; take it out there".into());
+                return Err("is also in `headers`; take it out there".into());
             }
             if headers::is_credential(header) {
                 return Err("holds credentials, and stamps are shown; choose another".into());
@@ -193,7 +224,7 @@ impl Tls {
         let [ca, cert, key] = ["ca", "cert", "key"].map(|key| fields.optional(key, secret_name));
         for (given, missing) in [("cert", "key"), ("key", "cert")] {
             if fields.has(given) && !fields.has(missing) {
-                fields.reject(missing, format!("is required with {given}"));
+                fields.reject(missing, format!("is required with `{given}`"));
             }
         }
         fields.finish(|| Some(Self { ca, cert, key }))
@@ -257,9 +288,7 @@ fn read_header(name: &str, value: &Value) -> Result<HeaderSource, Invalid> {
     }
     let text = header_text(value)?;
     if headers::is_credential(name) || carries_credential(&text) {
-        return Err("is a credential, which is never stored: put it in a secret \
-                    and give the secret's name, as in {\"secret\": \"PAYMENTS_KEY\"}"
-            .into());
+        return Err(Upstream::CREDENTIAL_AS_TEXT.into());
     }
     Ok(HeaderSource::Text(text))
 }

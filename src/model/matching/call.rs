@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use http::Method;
 
-use super::Origin;
-use crate::model::{Key, Name, VendorCall};
+use super::{Origin, path};
+use crate::model::{Key, Name, Upstream, VendorCall};
 
 /// What rules can see of a call.
 #[derive(Clone, Debug)]
@@ -49,6 +49,20 @@ impl Call {
             patience: None,
             max_wait: None,
             vendor: None,
+        }
+    }
+
+    /// A GET for nobody in particular, by the route of `upstream` if there is one. `path` is the
+    /// one that the vendor gets.
+    #[inline]
+    pub fn of_path(origin: Origin, path: &str, upstream: Option<&Upstream>) -> Self {
+        Self {
+            method: Method::GET,
+            path: Some(path::canonical(path)),
+            other_paths: path::other_readings(path),
+            upstream: upstream.map(|upstream| upstream.name.clone()),
+            is_routed: upstream.is_some(),
+            ..Self::tunnel(origin)
         }
     }
 

@@ -13,6 +13,7 @@ fn a_selector_reads_back_as_itself_from_its_text_and_from_its_parts() {
     let seeds = [
         "*",
         "payments",
+        "resource:reports",
         "https://api.example.com",
         "post:HTTP://*.Example.com.:8080/v1/{id}/x",
         "https://[::ffff:10.0.0.1]:443/a/../%62",
@@ -22,7 +23,7 @@ fn a_selector_reads_back_as_itself_from_its_text_and_from_its_parts() {
         let Ok(selector) = String::from_utf8_lossy(input).parse::<Selector>() else { return false };
         assert_eq!(selector.to_string().parse(), Ok(selector.clone()));
         let (origin, star) = match &selector.scope {
-            Scope::Everything | Scope::Named(_) => return true,
+            Scope::Everything | Scope::Named(_) | Scope::Resource(_) => return true,
             Scope::Origin(origin) => (origin, ""),
             Scope::Subdomains(parent) => (parent, "*."),
         };

@@ -8,6 +8,7 @@ use crate::model::Name;
 pub struct SelectorIndex<T> {
     everything: Vec<T>,
     named: HashMap<Name, Vec<T>>,
+    resources: HashMap<Name, Vec<T>>,
     origins: HashMap<Origin, Node<T>>,
     /// By the authority that follows `*.`, for each scheme.
     subdomains: HashMap<Scheme, HashMap<String, Node<T>>>,
@@ -27,11 +28,15 @@ struct Entry<T> {
 }
 
 impl<T> SelectorIndex<T> {
-    /// With `exact`, the selector takes its whole path and nothing below it.
+    /// With `exact`, the selector takes its whole path and nothing below it. A bare name is taken
+    /// for an upstream's.
     pub fn insert(&mut self, selector: &Selector, exact: bool, value: T) {
         let mut node = match &selector.scope {
             Scope::Everything => return self.everything.push(value),
             Scope::Named(name) => return self.named.entry(name.clone()).or_default().push(value),
+            Scope::Resource(name) => {
+                return self.resources.entry(name.clone()).or_default().push(value);
+            }
             Scope::Origin(origin) => self.origins.entry(origin.clone()).or_default(),
             Scope::Subdomains(parent) => {
                 let parents = self.subdomains.entry(parent.scheme()).or_default();
@@ -49,8 +54,9 @@ impl<T> SelectorIndex<T> {
 
     /// `found` also gets which of [`Call::paths`] matched, so a value may be found more than once.
     pub fn for_each_match<'a>(&'a self, call: &Call, mut found: impl FnMut(&'a T, u8)) {
-        let named = call.upstream.iter().chain(&call.names).flat_map(|name| self.named(name));
-        for value in self.everything.iter().chain(named) {
+        let named = call.upstream.iter().flat_map(|name| self.named(name));
+        let resources = call.names.iter().filter_map(|name| self.resources.get(name)).flatten();
+        for value in self.everything.iter().chain(named).chain(resources) {
             found(value, 0);
         }
         for root in self.roots(&call.origin) {
@@ -111,6 +117,7 @@ impl<T> Default for SelectorIndex<T> {
         Self {
             everything: Vec::new(),
             named: HashMap::new(),
+            resources: HashMap::new(),
             origins: HashMap::new(),
             subdomains: HashMap::new(),
         }

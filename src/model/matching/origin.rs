@@ -109,6 +109,14 @@ impl Origin {
         self.0.ip
     }
 
+    /// Whether the host can only mean the machine that it is used on.
+    pub fn is_loopback(&self) -> bool {
+        match self.ip() {
+            Some(ip) => ip.is_loopback() || ip.is_unspecified(),
+            None => self.host().rsplit('.').next() == Some("localhost"),
+        }
+    }
+
     pub fn port(&self) -> u16 {
         self.0.port
     }

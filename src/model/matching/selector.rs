@@ -5,7 +5,8 @@ use http::Method;
 use super::{Origin, Scheme, Segment, Template};
 use crate::model::Name;
 
-/// Which calls a rule is about: `*`, `[METHOD:]scheme://host[:port][/path]`, or a bare name.
+/// Which calls a rule is about: `*`, `[METHOD:]scheme://host[:port][/path]`, `resource:NAME`, or a
+/// bare name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Selector {
     written: String,
@@ -17,13 +18,21 @@ pub struct Selector {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Scope {
     Everything,
+    /// The upstream of this name or, while there is none, the resource.
     Named(Name),
+    /// A name that calls send in `Outweir-Resource`.
+    Resource(Name),
     Origin(Origin),
     /// `*.` before this origin's host.
     Subdomains(Origin),
 }
 
 impl Selector {
+    pub fn of_resource(name: Name) -> Self {
+        let written = format!("resource:{name}");
+        Self { written, method: None, scope: Scope::Resource(name), path: Template::default() }
+    }
+
     pub fn has_path(&self) -> bool {
         !self.path.segments().is_empty()
     }
@@ -41,7 +50,7 @@ impl Selector {
     /// path whose first difference is a literal.
     pub fn specificity(&self) -> (usize, usize, u64) {
         let host = match &self.scope {
-            Scope::Everything | Scope::Named(_) => 0,
+            Scope::Everything | Scope::Named(_) | Scope::Resource(_) => 0,
             Scope::Subdomains(parent) => parent.host().len(),
             Scope::Origin(_) => usize::MAX,
         };
@@ -64,9 +73,15 @@ impl FromStr for Selector {
             return Err(format!("is too long or has a space in it; {FORMS}"));
         }
         let Some((before, after)) = text.split_once("://") else {
-            let scope = match text {
-                "*" => Scope::Everything,
-                name => Scope::Named(name.parse().map_err(|_| FORMS)?),
+            let scope = match text.split_once(':') {
+                None if text == "*" => Scope::Everything,
+                Some((prefix, name)) if prefix.eq_ignore_ascii_case("resource") => {
+                    Scope::Resource(name.parse().map_err(|why| format!("after resource:, {why}"))?)
+                }
+                _ => Scope::Named(text.parse().map_err(|_| match text.contains(['/', ':']) {
+                    true => format!("a path, port or method needs the vendor's whole URL; {FORMS}"),
+                    false => FORMS.into(),
+                })?),
             };
             return Ok(selector(None, scope, Template::default()));
         };

@@ -15,6 +15,16 @@ pub struct FieldError {
 }
 
 impl FieldError {
+    /// From what [`Self::field`] gives. A key with a dot in it is read as two.
+    pub fn of_field(field: &str, message: String) -> Self {
+        let step = |part: &str| match part.strip_suffix(']').and_then(|index| index.parse().ok()) {
+            Some(index) => Step::Index(index),
+            None => Step::Key(part.into()),
+        };
+        let parts = field.split(['.', '[']).filter(|part| !part.is_empty());
+        Self { path: parts.map(step).collect(), message }
+    }
+
     /// The path as users write it, such as `flow_rules[2].limit`.
     pub fn field(&self) -> String {
         let mut text = String::new();

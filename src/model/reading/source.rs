@@ -48,14 +48,19 @@ impl<'a> Source<'a> {
         let value = match format {
             Format::Json => strict_json::parse(&text).map_err(|error| Unreadable {
                 line: error.line(),
-                message: format!("not valid JSON: {error}"),
+                message: format!("not valid JSON: {error}{}", odd_character(&text, error.line())),
             })?,
-            Format::Toml => toml::from_str(&text).map_err(|error| Unreadable {
-                line: line_at(&text, error.span().map_or(0, |span| span.start)),
-                message: format!("not valid TOML: {}", error.message()),
+            Format::Toml => toml::from_str(&text).map_err(|error| {
+                let line = line_at(&text, error.span().map_or(0, |span| span.start));
+                let hint = odd_character(&text, line);
+                Unreadable { line, message: format!("not valid TOML: {}{hint}", error.message()) }
             })?,
         };
         Ok(Self { text, format, value })
+    }
+
+    pub fn into_owned(self) -> Source<'static> {
+        Source { text: self.text.into_owned().into(), format: self.format, value: self.value }
     }
 
     /// The line of each error's field or, where that is missing, of what should hold it.
@@ -70,6 +75,26 @@ impl<'a> Source<'a> {
         };
         offsets.into_iter().map(|offset| line_at(&self.text, offset)).collect()
     }
+}
+
+/// Names what a word processor or a web page has put on a line in place of a plain character.
+fn odd_character(text: &str, line: usize) -> String {
+    let line = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    let found = line.chars().find_map(|character| {
+        let (what, fix) = match character {
+            '\u{a0}' | '\u{202f}' => ("a no-break space", "type a plain space in its place"),
+            '\u{2000}'..='\u{200a}' | '\u{3000}' => ("a special space", "type a plain one"),
+            '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' | '\u{ad}' => {
+                ("an invisible character", "type the line again")
+            }
+            '\u{2018}'..='\u{201f}' => ("a curly quote", "type \" in its place"),
+            '\u{2010}'..='\u{2015}' | '\u{2212}' => ("a long dash", "type - in its place"),
+            '\u{ff01}'..='\u{ff5e}' => ("a full-width character", "type the plain one"),
+            _ => return None,
+        };
+        Some(format!("; this line has {what} (U+{:04X}): {fix}", u32::from(character)))
+    });
+    found.unwrap_or_default()
 }
 
 fn line_at(text: &str, offset: usize) -> usize {

@@ -34,6 +34,10 @@ pub fn positive_span(value: &Value) -> Result<Span, Invalid> {
     }
 }
 
+pub fn is_quoted_number(value: &Value) -> bool {
+    value.as_str().is_some_and(|text| text.trim().parse().is_ok_and(f64::is_finite))
+}
+
 pub fn whole(range: RangeInclusive<u64>) -> impl Fn(&Value) -> Result<u64, Invalid> {
     const EXACT_FLOATS: std::ops::Range<f64> = 0.0..(1u64 << 53) as f64;
     move |value| {
@@ -42,8 +46,7 @@ pub fn whole(range: RangeInclusive<u64>) -> impl Fn(&Value) -> Result<u64, Inval
             number.map(|n| n as u64)
         };
         value.as_u64().or_else(written_as_float).filter(|n| range.contains(n)).ok_or_else(|| {
-            let quoted = value.as_str().is_some_and(|text| text.parse::<u64>().is_ok());
-            let hint = if quoted { ", without quotes" } else { "" };
+            let hint = if is_quoted_number(value) { ", without quotes" } else { "" };
             format!("must be a whole number from {} to {}{hint}", range.start(), range.end()).into()
         })
     }

@@ -15,13 +15,13 @@ use crate::{
     control::{Applied, Edit, Rejection, Snapshot},
     model::{
         Action, Allocator, Caller, Change, ConnectionRule, Document, FlowRule, Invalid, Item, Role,
-        Span, Upstream,
+        Span, Upstream, lint::Finding,
     },
     store::Revision,
     web::{
         Problem, Shared, Web,
         events::Transport,
-        extract::{Fields, Params, entity_tags, etag, parameter},
+        extract::{Fields, Params, entity_tags, etag, expected_revision, parameter},
         guard::{User, no_token},
     },
 };
@@ -153,18 +153,39 @@ pub struct Options {
     dry_run: bool,
 }
 
-/// What applying a document or a rollback did, or would do.
+/// What applying a document, a rollback or a revert did, or would do.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Difference {
     pub revision: String,
     pub changes: Vec<Changed>,
+    /// What may not do what it seems to.
+    #[serde(default)]
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Warning {
+    /// As in routes, such as `flow-rules`.
+    pub kind: String,
+    pub name: String,
+    /// Within the item.
+    pub field: String,
+    pub message: String,
+}
+
+impl From<Finding> for Warning {
+    fn from(Finding { kind, name, error, .. }: Finding) -> Self {
+        let (kind, name, field) = (kind.slug().into(), name.to_string(), error.field());
+        Self { kind, name, field, message: error.message }
+    }
 }
 
 impl From<Applied> for Difference {
-    fn from(Applied { revision, changes }: Applied) -> Self {
+    fn from(Applied { revision, changes, warnings }: Applied) -> Self {
         Self {
             revision: revision.to_string(),
             changes: changes.iter().map(Changed::from).collect(),
+            warnings: warnings.into_iter().map(Warning::from).collect(),
         }
     }
 }
@@ -194,17 +215,20 @@ impl From<&Change> for Changed {
 }
 
 /// Add and update items, all in one revision.
-#[utoipa::path(post, path = "/api/v1/config", tag = "config", operation_id = "apply_config", params(Options),
+#[utoipa::path(post, path = "/api/v1/config", tag = "config", operation_id = "apply_config", 
+    params(Options, ("If-Match" = Option<String>, Header, nullable = false, description = "The revision taken to be the latest")),
     request_body = Lists, responses((status = 200, description = "The difference", body = Difference)))]
 pub async fn apply(
     web: Shared,
     user: User,
     Params(Options { prune, dry_run }): Params<Options>,
+    headers: HeaderMap,
     Fields(fields): Fields,
 ) -> Result<Json<Difference>, Problem> {
     if user.author.role == Role::Viewer {
         return Err(Rejection::Forbidden { role: Role::Viewer, noun: "item" }.into());
     }
-    let edit = Edit::Apply { document: Document::read(&fields)?, prune, dry_run };
-    Ok(Json(web.control.submit(&user.author, edit).await?.into()))
+    let (document, expect) = (Document::read(&fields)?, expected_revision(&headers));
+    let edit = Edit::Apply { document, prune, expect, dry_run };
+    Ok(Json(web.submit(&user.author, edit).await?.into()))
 }

@@ -20,7 +20,7 @@ use utoipa::openapi::{
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 pub use self::{
-    config::{Difference, DocumentCache},
+    config::{Difference, DocumentCache, Warning},
     revisions::RevisionItem,
 };
 use super::{Problem, Web, events, probes};
@@ -31,6 +31,7 @@ pub fn routes() -> Router<Arc<Web>> {
         .routes(routes!(config::read, config::apply))
         .routes(routes!(revisions::list_revisions))
         .routes(routes!(revisions::rollback))
+        .routes(routes!(revisions::revert))
         .routes(routes!(subscribers::list_subscribers))
         .routes(routes!(subscribers::report_subscriber, subscribers::forget_subscriber))
         .routes(routes!(allocators::allocator_state))

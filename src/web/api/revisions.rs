@@ -1,7 +1,7 @@
 //! Who changed what and when, and going back.
 
 use axum::Json;
-use http::{HeaderMap, header};
+use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -12,7 +12,7 @@ use crate::{
     store::Revised,
     web::{
         Problem, Shared, Web,
-        extract::{Named, Params, entity_tags, parameter},
+        extract::{Named, Params, expected_revision, parameter},
         guard::User,
     },
 };
@@ -62,6 +62,8 @@ pub struct Paging {
     before: Option<String>,
     /// From 1 to 1000; 100 by default. A page may hold fewer.
     limit: Option<usize>,
+    /// Only the changes to items, or by authors, with this in their name, in any letter case.
+    q: Option<String>,
 }
 
 /// Who changed what and when, newest first.
@@ -76,7 +78,8 @@ pub async fn list_revisions(
     if !(1..=MAX_PAGE).contains(&limit) {
         return Err(Invalid::field("limit", format!("must be from 1 to {MAX_PAGE}")).into());
     }
-    let page = web.control.revisions(before.as_ref(), limit).await?;
+    let part = paging.q.unwrap_or_default();
+    let page = web.control.search_revisions(before.as_ref(), part.trim(), limit).await?;
     let oldest = page.last().map(|revised| &revised.revision);
     Ok(Json(Revisions {
         items: page.iter().map(|revised| RevisionItem::new(revised, &revised.changes)).collect(),
@@ -105,15 +108,38 @@ pub async fn rollback(
     Params(RollbackOptions { dry_run }): Params<RollbackOptions>,
     headers: HeaderMap,
 ) -> Result<Json<Difference>, Problem> {
-    let tags = entity_tags(&headers, header::IF_MATCH);
-    let expect =
-        if tags.is_empty() || tags == ["*"] { Expect::Anything } else { Expect::OneOf(tags) };
-    Ok(Json(roll_back(&web, &user.author, &revision, expect, dry_run).await?.into()))
+    let expect = expected_revision(&headers);
+    Ok(Json(go_back(&web, &user.author, Back::To, &revision, expect, dry_run).await?.into()))
 }
 
-pub async fn roll_back(
+/// Undo this one revision, as a new revision. 409 if one of its items has changed since.
+#[utoipa::path(post, path = "/api/v1/revisions/{revision}/revert", tag = "config",
+    params(("revision" = String, Path), RollbackOptions,
+        ("If-Match" = Option<String>, Header, nullable = false, description = "The revision taken to be the latest")),
+    responses((status = 200, description = "The difference", body = Difference)))]
+pub async fn revert(
+    web: Shared,
+    user: User,
+    Named(revision): Named,
+    Params(RollbackOptions { dry_run }): Params<RollbackOptions>,
+    headers: HeaderMap,
+) -> Result<Json<Difference>, Problem> {
+    let expect = expected_revision(&headers);
+    Ok(Json(go_back(&web, &user.author, Back::Undo, &revision, expect, dry_run).await?.into()))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Back {
+    /// To the configuration that a revision left.
+    To,
+    /// By that revision's own changes alone.
+    Undo,
+}
+
+pub async fn go_back(
     web: &Web,
     author: &Author,
+    back: Back,
     revision: &str,
     expect: Expect,
     dry_run: bool,
@@ -121,6 +147,13 @@ pub async fn roll_back(
     if author.role == Role::Viewer {
         return Err(Rejection::Forbidden { role: Role::Viewer, noun: "item" }.into());
     }
-    let to = web.control.config_at(&parameter("revision", revision)?).await?;
-    Ok(web.control.submit(author, Edit::Rollback { to, expect, dry_run }).await?)
+    let revision = parameter("revision", revision)?;
+    let edit = match back {
+        Back::To => Edit::Rollback { to: web.control.config_at(&revision).await?, expect, dry_run },
+        Back::Undo => {
+            let changes = web.control.revision(&revision).await?.changes.clone();
+            Edit::Revert { changes, expect, dry_run }
+        }
+    };
+    Ok(web.submit(author, edit).await?)
 }

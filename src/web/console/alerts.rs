@@ -5,6 +5,7 @@ use http::StatusCode;
 use super::{
     link::link,
     page::{Chrome, render},
+    words::counted,
 };
 use crate::{
     model::{Kind, Scope},
@@ -24,8 +25,38 @@ pub async fn show(web: Shared, user: User) -> Response {
     render(StatusCode::OK, &AlertsPage { chrome, alerts })
 }
 
+/// The strip of active alerts above every page.
+pub struct Banner {
+    /// Newest first, each with the page that says more.
+    pub alerts: Vec<(Alert, String)>,
+    /// It tells script when the configuration has changed.
+    pub revision: String,
+}
+
+impl Banner {
+    pub fn new(web: &Web) -> Self {
+        let revision = web.control.snapshot().revision.to_string();
+        Self { alerts: with_details(web, Alert::is_active), revision }
+    }
+
+    pub fn count(&self) -> String {
+        counted(self.alerts.len() as u64, "alert")
+    }
+}
+
+#[derive(Template)]
+#[template(path = "banner.html")]
+struct BannerPart {
+    banner: Banner,
+}
+
+/// The strip alone, for the pages that do not fetch themselves each second.
+pub async fn banner(web: Shared) -> Response {
+    render(StatusCode::OK, &BannerPart { banner: Banner::new(&web) })
+}
+
 /// Newest first, each with the page that says more.
-pub fn with_details(web: &Web, wanted: impl Fn(&Alert) -> bool) -> Vec<(Alert, String)> {
+fn with_details(web: &Web, wanted: impl Fn(&Alert) -> bool) -> Vec<(Alert, String)> {
     let detail = |alert: &Alert| match &alert.about {
         _ if alert.kind == AlertKind::BudgetPaused => "/budgets".into(),
         About::FlowRule(name) => {

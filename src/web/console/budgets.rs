@@ -1,17 +1,16 @@
 use askama::Template;
-use axum::{
-    extract::Request,
-    response::{IntoResponse, Redirect, Response},
-};
+use axum::{extract::Request, response::Response};
 use http::StatusCode;
 
 use super::{
     forms::Typed,
+    notice::Notice,
     page::{Chrome, or_failure, render},
     words::{count, roughly},
 };
 use crate::{
-    model::Role,
+    control::Rejection,
+    model::{Origin, Role},
     web::{
         Shared,
         api::budgets::{self, Listed},
@@ -26,7 +25,8 @@ const MOST_SHOWN: usize = 200;
 #[template(path = "budgets.html")]
 struct BudgetsPage {
     chrome: Chrome,
-    budgets: Vec<Listed>,
+    /// Each with the name of its upstream, or else its origin.
+    budgets: Vec<(Listed, String)>,
     more: usize,
     may_lift: bool,
 }
@@ -38,6 +38,13 @@ pub async fn show(web: Shared, user: User) -> Response {
         budgets.sort_by_key(|budget| budget.paused_for_ms < 1000);
         budgets.truncate(MOST_SHOWN);
     }
+    let rules = web.engine.rules();
+    let named = |budget: Listed| {
+        let origin = budget.origin.parse().ok().and_then(|url| Origin::of_url(&url).ok());
+        let name = origin.map_or_else(|| budget.origin.clone(), |it| rules.origin_name(&it));
+        (budget, name)
+    };
+    let budgets = budgets.into_iter().map(named).collect();
     let (chrome, may_lift) =
         (Chrome::new(&web, &user, Some("budgets")), user.author.role != Role::Viewer);
     render(StatusCode::OK, &BudgetsPage { chrome, budgets, more, may_lift })
@@ -46,8 +53,12 @@ pub async fn show(web: Shared, user: User) -> Response {
 pub async fn lift(web: Shared, user: User, Named(id): Named, request: Request) -> Response {
     let page = async {
         Typed::posted_by(&user, request).await?;
-        budgets::forget(&web, &user.author, &id)?;
-        Ok(Redirect::to("/budgets").into_response())
+        let notice = match budgets::forget(&web, &user.author, &id) {
+            Ok(()) => Notice::Lifted,
+            Err(Rejection::NotFound { .. }) => Notice::Unchanged,
+            Err(other) => return Err(other.into()),
+        };
+        Ok(notice.redirect_to("/budgets"))
     };
     or_failure(&web, &user, page.await)
 }

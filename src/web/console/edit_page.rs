@@ -5,7 +5,7 @@ use axum::response::Response;
 use http::StatusCode;
 
 use super::{
-    forms::{self, FieldView, Input, Typed},
+    forms::{self, FieldView, Input, Offer, Typed},
     page::{Chrome, render},
     preview,
     rehearsal::{Rehearsal, rehearse},
@@ -13,9 +13,12 @@ use super::{
     words::{count, counted, milliseconds, sentence},
 };
 use crate::{
-    model::{FlowRule, Invalid, Kind},
+    model::{Config, FlowRule, Invalid, Kind},
     web::{Problem, collection::Collection},
 };
+
+/// A list of suggestions is part of every preview's page, so it is kept short.
+const MOST_OFFERED: usize = 1000;
 
 #[derive(Template)]
 #[template(path = "edit.html")]
@@ -29,49 +32,62 @@ struct EditPage<'a> {
     tag: &'a str,
     basic: Vec<FieldView<'a>>,
     advanced: Vec<FieldView<'a>>,
+    /// The key of the first field with an error.
+    first_error: Option<&'static str>,
     /// What went wrong, besides what stands beside a field.
     alerts: Vec<String>,
+    offers: Vec<(Offer, Vec<String>)>,
     preview: Option<String>,
     rehearsal: Option<Rehearsal>,
     /// Where to go after saving, if not to the list.
     back: &'a str,
+    cancel: String,
 }
 
 impl EditPage<'_> {
-    /// Whether one that has no default is set, and so should not be hidden.
+    /// Whether one is wrong, or has no default and is set, and so should not be hidden.
     fn is_notable(views: &[FieldView<'_>]) -> bool {
         views.iter().any(|view| {
-            view.field.placeholder.is_empty()
-                && !matches!(view.field.input, Input::Choice(_))
-                && !view.value.is_empty()
+            let is_set = !view.value.is_empty() && !matches!(view.field.input, Input::Choice(_));
+            !view.errors.is_empty()
+                || !view.warnings.is_empty()
+                || (is_set && view.value != view.placeholder)
         })
     }
+}
 
-    fn has_errors(views: &[FieldView<'_>]) -> bool {
-        views.iter().any(|view| !view.errors.is_empty())
+/// Why a form is shown again.
+#[derive(Default)]
+pub struct Remarks {
+    pub problem: Option<Problem>,
+    pub alerts: Vec<String>,
+}
+
+impl From<Problem> for Remarks {
+    fn from(problem: Problem) -> Self {
+        Self { problem: Some(problem), alerts: Vec::new() }
     }
 }
 
 /// `name` is `None` for a new item.
-pub fn form(
-    section: &Section,
-    name: Option<&str>,
-    typed: &Typed,
-    problem: Option<&Problem>,
-    mut alerts: Vec<String>,
-) -> Response {
+pub fn form(section: &Section, name: Option<&str>, typed: &Typed, remarks: Remarks) -> Response {
+    let Remarks { problem, mut alerts } = remarks;
     let (web, collection) = (&section.web, section.collection);
-    let form = forms::of(collection);
-    let errors = problem.map_or(&[][..], |problem| &problem.errors);
-    let (views, unplaced) = form.views(typed, errors);
+    let (form, config) = (forms::of(collection), web.control.snapshot().config);
+    let errors = problem.as_ref().map_or(&[][..], |problem| &problem.errors);
+    let (mut views, unplaced) = form.views(typed, errors, &web.secrets);
     alerts.extend(unplaced);
-    alerts.extend(
-        problem
-            .filter(|p| p.errors.is_empty() && !p.detail.is_empty())
-            .map(|p| sentence(&p.detail)),
-    );
-    let draft = draft_rule(collection, typed).and_then(Result::ok);
+    let whole = problem.iter().filter(|it| it.errors.is_empty() && !it.detail.is_empty());
+    alerts.extend(whole.map(|problem| sentence(&problem.detail)));
+
+    let draft = preview::draft(collection, typed);
+    if let Some(Ok(item)) = &draft {
+        let findings = web.findings(&web.control.lint(&config), item);
+        form.annotate(&mut views, item, &findings, &web.secrets);
+    }
+    let first_error = views.iter().find(|view| !view.errors.is_empty()).map(|view| view.field.key);
     let (advanced, basic) = views.into_iter().partition(|view| view.field.advanced);
+    let to_rehearse = draft_rule(collection, typed).and_then(Result::ok);
     let page = EditPage {
         chrome: section.chrome(),
         collection,
@@ -81,13 +97,30 @@ pub fn form(
         tag: typed.get("tag"),
         basic,
         advanced,
+        first_error,
         alerts,
-        preview: preview::of(web, collection, typed),
-        rehearsal: draft
-            .map(|draft| rehearse(&web.telemetry, &web.control.snapshot().config, &draft)),
+        offers: form.offers().map(|offer| (offer, offered(offer, &config))).collect(),
+        preview: draft.and_then(|draft| preview::of(web, collection, typed, draft)),
+        rehearsal: to_rehearse.map(|draft| rehearse(&web.telemetry, &config, &draft)),
         back: typed.get("back"),
+        cancel: section.page_after(typed.get("back"), name.unwrap_or_default()),
     };
-    render(problem.map_or(StatusCode::OK, Problem::status), &page)
+    render(problem.map_or(StatusCode::OK, |problem| problem.status()), &page)
+}
+
+pub fn offered(offer: Offer, config: &Config) -> Vec<String> {
+    let names = |kind| config.list(kind).map(|item| item.name().to_string());
+    let urls = || config.upstreams().map(|upstream| upstream.url.to_string());
+    match offer {
+        Offer::Selectors => names(Kind::Upstream).chain(urls()).take(MOST_OFFERED).collect(),
+        Offer::Origins => {
+            let origins = config.upstreams().map(|upstream| upstream.url.origin().to_string());
+            let origins: std::collections::BTreeSet<_> = origins.take(MOST_OFFERED).collect();
+            origins.into_iter().collect()
+        }
+        Offer::Callers => names(Kind::Caller).take(MOST_OFFERED).collect(),
+        Offer::Allocators => names(Kind::Allocator).take(MOST_OFFERED).collect(),
+    }
 }
 
 /// The rule to rehearse, if that was asked for.

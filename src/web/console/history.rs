@@ -1,122 +1,141 @@
-//! Who changed what, and going back.
+//! Who changed what: all revisions, a search of them, and one in full.
 
 use std::sync::Arc;
 
 use askama::Template;
-use axum::{
-    extract::Request,
-    response::{IntoResponse, Redirect, Response},
-};
+use axum::response::Response;
 use http::StatusCode;
 use serde::Deserialize;
 
 use super::{
-    difference::Difference,
-    forms::Typed,
-    page::{Chrome, or_failure, render},
+    difference::{Detail, Difference},
+    link::link,
+    page::{Chrome, render},
+    words::counted,
 };
 use crate::{
-    control::Expect,
-    model::Role,
-    store::{Revised, Revision},
+    control::Snapshot,
+    model::{Change, Role},
+    store::Revised,
     web::{
-        Problem, Shared, Web,
-        api::revisions::roll_back,
+        Problem, Shared,
         extract::{Named, Params, parameter},
         guard::User,
     },
 };
 
 const PAGE_REVISIONS: usize = 20;
-/// How many changes are spelled out: for each revision in the list, and before a rollback.
+/// How many changes are spelled out: for each revision in the list, and on a revision's own page.
 const LISTED_CHANGES: usize = 20;
-const CONFIRMED_CHANGES: usize = 500;
+const PAGE_CHANGES: usize = 200;
 
 #[derive(Template)]
 #[template(path = "history.html")]
-struct HistoryPage {
+struct HistoryPage<'a> {
     chrome: Chrome,
-    entries: Vec<(Arc<Revised>, Difference)>,
-    latest: i64,
-    is_first_page: bool,
+    entries: Vec<Entry>,
+    q: &'a str,
+    newest: Option<String>,
     older: Option<String>,
-    may_roll_back: bool,
-    rolled_back: bool,
 }
 
 #[derive(Template)]
-#[template(path = "rollback.html")]
-struct RollbackPage {
+#[template(path = "revision.html")]
+struct RevisionPage {
     chrome: Chrome,
-    number: i64,
-    /// The revision against which the difference was taken.
-    latest: String,
+    entry: Entry,
+    /// How many it changed.
+    items: String,
+    page: usize,
+    pages: usize,
+}
+
+struct Entry {
+    revised: Arc<Revised>,
     difference: Difference,
-    was_stale: bool,
+    is_latest: bool,
+    may_undo: bool,
+    may_roll_back: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct View {
     before: Option<String>,
-    rolled_back: bool,
+    q: String,
 }
 
-pub async fn show(web: Shared, user: User, Params(view): Params<View>) -> Response {
-    let page = async {
-        let before = view.before.map(|text| parameter("before", &text)).transpose()?;
-        let revisions = web.control.revisions(before.as_ref(), PAGE_REVISIONS).await?;
-        let oldest = revisions.last().map(|revised| &revised.revision);
-        let entry = |revised: &Arc<Revised>| {
-            (revised.clone(), Difference::new(&revised.changes, LISTED_CHANGES))
-        };
-        let page = HistoryPage {
-            chrome: Chrome::new(&web, &user, Some("history")),
-            entries: revisions.iter().map(entry).collect(),
-            latest: web.control.snapshot().revision.number(),
-            is_first_page: before.is_none(),
-            older: oldest.filter(|oldest| oldest.number() > 1).map(ToString::to_string),
-            may_roll_back: user.author.role != Role::Viewer,
-            rolled_back: view.rolled_back,
-        };
-        Ok(render(StatusCode::OK, &page))
-    };
-    or_failure(&web, &user, page.await)
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Paging {
+    /// From 0.
+    page: usize,
 }
 
-pub async fn confirm(web: Shared, user: User, Named(revision): Named) -> Response {
-    or_failure(&web, &user, confirmation(&web, &user, &revision, false).await)
-}
-
-pub async fn submit(web: Shared, user: User, Named(revision): Named, request: Request) -> Response {
-    let page = async {
-        let typed = Typed::posted_by(&user, request).await?;
-        // Only the difference that was shown is applied.
-        let expect = Expect::OneOf(vec![typed.get("latest").to_owned()]);
-        match roll_back(&web, &user.author, &revision, expect, false).await {
-            Ok(_) => Ok(Redirect::to("/history?rolled_back=true").into_response()),
-            Err(problem) if problem.status() == StatusCode::PRECONDITION_FAILED => {
-                confirmation(&web, &user, &revision, true).await
-            }
-            Err(problem) => Err(problem),
-        }
-    };
-    or_failure(&web, &user, page.await)
-}
-
-async fn confirmation(
-    web: &Web,
-    user: &User,
-    revision: &str,
-    was_stale: bool,
+pub async fn show(
+    web: Shared,
+    user: User,
+    Params(view): Params<View>,
 ) -> Result<Response, Problem> {
-    let planned = roll_back(web, &user.author, revision, Expect::Anything, true).await?;
-    let page = RollbackPage {
-        chrome: Chrome::new(web, user, Some("history")),
-        number: parameter::<Revision>("revision", revision)?.number(),
-        latest: planned.revision.to_string(),
-        difference: Difference::new(&planned.changes, CONFIRMED_CHANGES),
-        was_stale,
+    let before = view.before.map(|text| parameter("before", &text)).transpose()?;
+    let q = view.q.trim();
+    let revisions = web.control.search_revisions(before.as_ref(), q, PAGE_REVISIONS).await?;
+    let oldest = revisions.last().map(|revised| revised.revision.clone());
+    let older = match oldest {
+        Some(oldest) if !web.control.search_revisions(Some(&oldest), q, 1).await?.is_empty() => {
+            Some(link("/history", [("q", q), ("before", &oldest.to_string())]))
+        }
+        _ => None,
     };
-    Ok(render(if was_stale { StatusCode::PRECONDITION_FAILED } else { StatusCode::OK }, &page))
+    let snapshot = web.control.snapshot();
+    let entries = revisions.into_iter().map(|revised| {
+        let difference = Difference::new(&revised.changes, LISTED_CHANGES);
+        Entry::new(revised, difference, &snapshot, user.author.role)
+    });
+    let page = HistoryPage {
+        chrome: Chrome::new(&web, &user, Some("history")),
+        entries: entries.collect(),
+        q,
+        newest: before.map(|_| link("/history", [("q", q)])),
+        older,
+    };
+    Ok(render(StatusCode::OK, &page))
+}
+
+pub async fn show_revision(
+    web: Shared,
+    user: User,
+    Named(revision): Named,
+    Params(Paging { page }): Params<Paging>,
+) -> Result<Response, Problem> {
+    let revised = web.control.revision(&parameter("revision", &revision)?).await?;
+    let pages = revised.changes.len().div_ceil(PAGE_CHANGES).max(1);
+    let page = page.min(pages - 1);
+    let changes = revised.changes.chunks(PAGE_CHANGES).nth(page).unwrap_or_default();
+    let difference = Difference::with_detail(changes, PAGE_CHANGES, Detail::Whole);
+    let items = counted(revised.changes.len() as u64, "item");
+    let entry = Entry::new(revised, difference, &web.control.snapshot(), user.author.role);
+    let chrome = Chrome::new(&web, &user, Some("history"));
+    Ok(render(StatusCode::OK, &RevisionPage { chrome, entry, items, page, pages }))
+}
+
+impl Entry {
+    fn new(revised: Arc<Revised>, difference: Difference, snapshot: &Snapshot, role: Role) -> Self {
+        let is_allowed = |change: &Change| role.may_change(change.kind);
+        let is_latest = revised.revision == snapshot.revision;
+        let may_undo =
+            revised.changes.iter().all(|it| is_allowed(it) && it.is_in_force(&snapshot.config));
+        let may_roll_back = match role {
+            _ if is_latest => false,
+            Role::Admin => true,
+            _ => {
+                let next = |revision| snapshot.history.after(revision);
+                let mut later =
+                    std::iter::successors(next(&revised.revision), |it| next(&it.revision))
+                        .peekable();
+                later.peek().is_some() && later.all(|it| it.changes.iter().all(is_allowed))
+            }
+        };
+        Self { revised, difference, is_latest, may_undo, may_roll_back }
+    }
 }

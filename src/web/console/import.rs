@@ -148,7 +148,8 @@ async fn submit(
     let mut document = Document::read(fields)?;
     let snapshot = web.control.snapshot();
     document.items.retain(|item| !is_provided(&snapshot.config, item));
-    let edit = Edit::Apply { document, prune: false, dry_run };
+    let edit =
+        Edit::Apply { document, prune: false, expect: crate::control::Expect::Anything, dry_run };
     Ok(web.control.submit(&user.author, edit).await?.changes)
 }
 

@@ -10,3 +10,8 @@ pub fn local_path(next: &str) -> Option<&str> {
     let is_plain = next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
     (is_plain && next.starts_with('/') && !next.starts_with("//")).then_some(next)
 }
+
+pub fn parameter_of(query: &str, name: &str) -> Option<String> {
+    let mut pairs = url::form_urlencoded::parse(query.as_bytes());
+    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+}

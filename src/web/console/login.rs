@@ -8,6 +8,7 @@ use http::{HeaderMap, Method, StatusCode, header};
 use serde::Deserialize;
 
 use super::{
+    failure::referring_page,
     forms::Typed,
     link::{link, local_path},
     page::{or_failure, render},
@@ -19,15 +20,21 @@ use crate::{
     store::StoreError,
     web::{
         Problem, Shared, Web,
-        extract::Params,
+        extract::{Params, read_body},
         guard::{Source, User, retry_later},
     },
 };
+
+const MOST_RESUMED_BYTES: usize = 128 << 10;
+/// Anyone may post to the login, so far less is read than of other forms. Encoding triples a size.
+const MOST_LOGIN_BYTES: usize = 4 * MOST_RESUMED_BYTES;
 
 #[derive(Template)]
 #[template(path = "login.html")]
 struct LoginPage<'a> {
     next: &'a str,
+    /// The encoded form that was posted after the login had ended, if one was.
+    resume: &'a str,
     error: Option<String>,
 }
 
@@ -38,14 +45,25 @@ pub struct Visit {
     next: String,
 }
 
-/// Sends a browser to log in, and back to where it was going.
-pub fn to_login(request: &Request) -> Response {
-    if !request.method().is_safe() {
-        let error = Some("Your login has ended, so nothing was saved. Log in again.".into());
-        return render(StatusCode::UNAUTHORIZED, &LoginPage { next: "", error });
+/// Sends a browser to log in, and back to where it was going. An item's form keeps its typing.
+pub async fn to_login(request: Request) -> Response {
+    if request.method().is_safe() {
+        let next = request.uri().path_and_query().map(|next| next.as_str());
+        let next = next.filter(|next| *next != "/").unwrap_or_default();
+        return Redirect::to(&link("/login", [("next", next)])).into_response();
     }
-    let next = request.uri().path_and_query().map(|next| next.as_str()).filter(|next| *next != "/");
-    Redirect::to(&link("/login", [("next", next.unwrap_or_default())])).into_response()
+    let path = request.uri().path().to_owned();
+    let posted_from = referring_page(request.headers()).unwrap_or_default();
+    let typed = match path.ends_with("/new") || path.ends_with("/edit") {
+        true => read_body(request, MOST_RESUMED_BYTES).await.unwrap_or_default(),
+        false => Default::default(),
+    };
+    let resume = &*String::from_utf8_lossy(&typed);
+    let (next, error) = match resume {
+        "" => (posted_from, "Your login has ended, so nothing was changed. Log in again."),
+        _ => (path, "Your login has ended, so nothing was saved. Log in to go on with the form."),
+    };
+    render(StatusCode::UNAUTHORIZED, &LoginPage { next: &next, resume, error: Some(error.into()) })
 }
 
 pub async fn show(
@@ -54,12 +72,13 @@ pub async fn show(
     headers: HeaderMap,
     Params(visit): Params<Visit>,
 ) -> Response {
+    let page = LoginPage { next: &visit.next, resume: "", error: None };
     // A link checker's HEAD must not spend the code.
     let Some(code) = visit.code.filter(|_| method == Method::GET) else {
-        return render(StatusCode::OK, &LoginPage { next: &visit.next, error: None });
+        return render(StatusCode::OK, &page);
     };
     let refusal = "This link has been used or has expired. Log in with a token.";
-    enter(&web, web.auth.log_in_with_code(&code).await, &visit.next, &headers, refusal)
+    enter(&web, web.auth.log_in_with_code(&code).await, page, &headers, refusal)
 }
 
 pub async fn submit(
@@ -68,37 +87,39 @@ pub async fn submit(
     headers: HeaderMap,
     request: Request,
 ) -> Result<Response, Problem> {
-    // Anyone may post here, so far less is read than of other forms.
-    let typed = Typed::read(request, 16 << 10).await?;
-    let (token, next) = (typed.get("token").trim(), typed.get("next"));
+    let typed = Typed::read(request, MOST_LOGIN_BYTES).await?;
+    let token = typed.get("token").trim();
+    let page = LoginPage { next: typed.get("next"), resume: typed.get("resume"), error: None };
     web.look_for(Credential::Token(Digest::of(token))).await;
     if !token.is_empty()
         && let Err(throttled) = web.auth.throttle(Digest::of(token), source)
     {
-        let page = LoginPage { next, error: Some(sentence(&throttled.to_string())) };
+        let page = LoginPage { error: Some(sentence(&throttled.to_string())), ..page };
         return Ok(retry_later(throttled, render(StatusCode::TOO_MANY_REQUESTS, &page)));
     }
     let login = web.auth.log_in_with_token(token).await;
-    Ok(enter(&web, login, next, &headers, "That is not a token with a role."))
+    Ok(enter(&web, login, page, &headers, "That is not a token with a role."))
 }
 
 fn enter(
     web: &Web,
     login: Result<Option<String>, StoreError>,
-    next: &str,
+    page: LoginPage<'_>,
     headers: &HeaderMap,
     refusal: &str,
 ) -> Response {
     let (status, error) = match login {
         Ok(Some(cookie)) => {
             let cookie = set_cookie(web, &cookie, LOGIN_LIFETIME.as_secs(), headers);
-            return ([(header::SET_COOKIE, cookie)], Redirect::to(local_path(next).unwrap_or("/")))
-                .into_response();
+            let next = local_path(page.next).unwrap_or("/");
+            // After 307 the browser posts again, and the form's page shows what was typed.
+            let redirect = if page.resume.is_empty() { Redirect::to } else { Redirect::temporary };
+            return ([(header::SET_COOKIE, cookie)], redirect(next)).into_response();
         }
         Ok(None) => (StatusCode::UNAUTHORIZED, refusal.to_owned()),
         Err(error) => (StatusCode::SERVICE_UNAVAILABLE, sentence(&error.to_string())),
     };
-    render(status, &LoginPage { next, error: Some(error) })
+    render(status, &LoginPage { error: Some(error), ..page })
 }
 
 pub async fn log_out(web: Shared, user: User, headers: HeaderMap, request: Request) -> Response {

@@ -4,8 +4,11 @@ use askama::Template;
 use axum::response::{Html, IntoResponse, Response};
 use http::StatusCode;
 
-use super::{alerts, words::sentence};
-use crate::telemetry::Alert;
+use super::{
+    alerts::Banner,
+    notice::{Notice, Said},
+};
+use crate::model::Role;
 use crate::web::{Problem, Web, collection::Collection, guard::User};
 
 /// Pages by path and label, beside those of the collections.
@@ -24,10 +27,11 @@ const CHANGES: &[(&str, &str)] =
 pub struct Chrome {
     /// Each with its heading.
     pub groups: Vec<(&'static str, Vec<Link>)>,
-    /// The active ones, each with the page that says more.
-    pub alerts: Vec<(Alert, String)>,
+    pub banner: Banner,
+    pub notice: Option<Said>,
     pub user: String,
     pub role: &'static str,
+    /// The login's proof, a dot, and a value that is new on each page.
     pub csrf: String,
     pub demo: bool,
 }
@@ -38,14 +42,6 @@ pub struct Link {
     pub current: bool,
 }
 
-#[derive(Template)]
-#[template(path = "failure.html")]
-struct FailurePage {
-    chrome: Chrome,
-    problem: Problem,
-    detail: String,
-}
-
 impl Chrome {
     /// `section` is the path of the link to mark as current.
     pub fn new(web: &Web, user: &User, section: Option<&str>) -> Self {
@@ -54,8 +50,12 @@ impl Chrome {
             label: label.into(),
             current: section == Some(path),
         };
-        let collections =
-            Collection::all().filter(|collection| collection.check_read(&user.author).is_ok());
+        let may_see = |collection: Collection| collection.check_read(&user.author).is_ok();
+        let collections = Collection::all().filter(|collection| may_see(*collection));
+        let may_open =
+            |(path, _): &(&str, &str)| *path != "import" || user.author.role != Role::Viewer;
+        let notice = user.uri.query().and_then(Notice::in_query);
+        let proof = user.csrf.as_deref().unwrap_or_default();
         Self {
             groups: vec![
                 ("Traffic", TRAFFIC.iter().copied().map(link).collect()),
@@ -65,21 +65,15 @@ impl Chrome {
                         .map(|collection| link((collection.slug(), &plural(collection))))
                         .collect(),
                 ),
-                ("Changes", CHANGES.iter().copied().map(link).collect()),
+                ("Changes", CHANGES.iter().copied().filter(may_open).map(link).collect()),
             ],
-            alerts: alerts::with_details(web, Alert::is_active),
+            banner: Banner::new(web),
+            notice: notice.and_then(|notice| notice.say(web, may_see)),
             user: user.author.name.clone(),
             role: user.author.role.as_str(),
-            csrf: user.csrf.clone().unwrap_or_default(),
+            csrf: format!("{proof}.{:x}", rand::random::<u64>()),
             demo: web.demo,
         }
-    }
-
-    pub fn failure(self, problem: Problem) -> Response {
-        render(
-            problem.status(),
-            &FailurePage { chrome: self, detail: sentence(&problem.detail), problem },
-        )
     }
 }
 
@@ -88,9 +82,9 @@ pub fn plural(collection: Collection) -> String {
     super::words::capitalised(&format!("{}s", collection.noun()))
 }
 
-/// The page, or its problem as a page.
-pub fn or_failure(web: &Web, user: &User, page: Result<Response, Problem>) -> Response {
-    page.unwrap_or_else(|problem| Chrome::new(web, user, None).failure(problem))
+/// The page, or its problem, which `failure` turns into one.
+pub fn or_failure(_: &Web, _: &User, page: Result<Response, Problem>) -> Response {
+    page.into_response()
 }
 
 pub fn render(status: StatusCode, page: &impl Template) -> Response {

@@ -5,25 +5,34 @@ use std::sync::Arc;
 use super::{
     forms::{self, Typed},
     rule_words::rule_in_words,
-    words::sentence,
 };
 use crate::{
-    model::{Allocator, Item, Kind},
+    model::{Allocator, Invalid, Item, Kind},
     web::{Web, collection::Collection},
 };
 
-/// `None` for the kinds that have no preview.
-pub fn of(web: &Web, collection: Collection, typed: &Typed) -> Option<String> {
-    let Collection::Config(kind @ (Kind::Allocator | Kind::FlowRule)) = collection else {
-        return None;
-    };
-    let draft = forms::of(collection).fields(typed).and_then(|mut fields| {
+/// What was typed, as an item. `None` for a token.
+pub fn draft(collection: Collection, typed: &Typed) -> Option<Result<Item, Invalid>> {
+    let Collection::Config(kind) = collection else { return None };
+    Some(forms::of(collection).fields(typed).and_then(|mut fields| {
         // A preview should not have to wait for a name.
         if fields.get("name").is_none() {
             fields["name"] = "unnamed.draft".into();
         }
         kind.read(&fields)
-    });
+    }))
+}
+
+/// `None` for the kinds that have no preview.
+pub fn of(
+    web: &Web,
+    collection: Collection,
+    typed: &Typed,
+    draft: Result<Item, Invalid>,
+) -> Option<String> {
+    let Collection::Config(kind @ (Kind::Allocator | Kind::FlowRule)) = collection else {
+        return None;
+    };
     Some(match draft {
         Ok(Item::Allocator(allocator)) => first_ids(web, &allocator),
         Ok(Item::FlowRule(rule)) => rule_in_words(&rule),
@@ -31,8 +40,9 @@ pub fn of(web: &Web, collection: Collection, typed: &Typed) -> Option<String> {
         Err(_) if typed.get("match").is_empty() && kind == Kind::FlowRule => {
             "The rule is said back here as you type.".into()
         }
-        Err(invalid) => {
-            invalid.0.first().map(|error| sentence(&error.to_string())).unwrap_or_default()
+        Err(Invalid(errors)) => {
+            let first = errors.first()?;
+            forms::of(collection).error_in_words(&first.field(), &first.message)
         }
     })
 }

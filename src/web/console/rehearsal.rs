@@ -140,7 +140,7 @@ fn unknowns(draft: &FlowRule) -> Vec<&'static str> {
             "IDs in paths, which are not recorded: no call matched this one",
         ),
         (
-            matches!(draft.selector.scope, Scope::Named(_)),
+            matches!(draft.selector.scope, Scope::Named(_) | Scope::Resource(_)),
             "names in Outweir-Resource, which are not recorded: only an upstream's name matched",
         ),
         (

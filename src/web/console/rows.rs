@@ -1,22 +1,30 @@
 //! What each kind's list says about an item, live state included.
 
 use super::{
+    forms::finding_in_words,
     rule_words::rule_in_words,
     words::{amount, count, counted, roughly},
 };
 use crate::{
     cluster::RuleNews,
     control::Snapshot,
-    engine::RuleState,
+    engine::{LastMatches, RuleState},
     flow::{BreakerState, Usage},
     ids::Ending,
-    model::{Allocator, ConnectionRule, FlowRule, Grant, Item, Kind, Mode, Policy, Upstream},
+    model::{
+        Allocator, Caller, ConnectionRule, FlowRule, Grant, Item, Kind, Mode, Policy, Upstream,
+        lint::Lint, unix_ms,
+    },
     telemetry::RuleCounters,
     web::{Web, api::allocators, collection::Collection},
 };
 
+const MOST_FLAGS: usize = 3;
+
 pub enum Cell {
     Text(String),
+    /// A count or a time.
+    Figure(String),
     Code(String),
     Warning(String),
     /// And whose it is, if it is one of many.
@@ -28,8 +36,10 @@ pub enum Cell {
 pub fn columns(collection: Collection) -> &'static [&'static str] {
     match collection {
         Collection::Config(Kind::Upstream) => &["Call it at", "Goes to", "Credentials"],
-        Collection::Config(Kind::ConnectionRule) => &["Match", "Cap", "Queue"],
-        Collection::Config(Kind::FlowRule) => &["Rule", "State", "Passed", "Refused"],
+        Collection::Config(Kind::ConnectionRule) => &["Match", "Cap", "Queue", "Last matched"],
+        Collection::Config(Kind::FlowRule) => {
+            &["Rule", "State", "Passed", "Refused", "Last matched"]
+        }
         Collection::Config(Kind::Allocator) => {
             &["Next ID", "Issued", "In hand", "Range used", "Forecast"]
         }
@@ -38,50 +48,108 @@ pub fn columns(collection: Collection) -> &'static [&'static str] {
     }
 }
 
-pub fn cells(web: &Web, snapshot: &Snapshot, collection: Collection, name: &str) -> Vec<Cell> {
-    let Collection::Config(kind) = collection else {
-        let grant = snapshot.tokens.get(name).map(|stored| match &stored.token.grant {
-            Grant::Role(role) => format!("The console and the API, as {}", role.as_str()),
-            Grant::Caller(caller) => format!("The gateway, as caller {caller}"),
+pub struct Row<'a> {
+    pub name: &'a str,
+    pub cells: Vec<Cell>,
+    /// Its findings, each with its fix.
+    pub flags: Vec<String>,
+}
+
+impl Row<'_> {
+    /// Whether a lower-case text is in it. Counts and times are left out, as they keep changing.
+    pub fn shows(&self, part: &str) -> bool {
+        let in_cells = self.cells.iter().filter_map(|cell| match cell {
+            Cell::Text(text) | Cell::Code(text) | Cell::Warning(text) => Some(text.as_str()),
+            Cell::Figure(_) | Cell::Meter(..) | Cell::Share(_) => None,
         });
-        return grant.into_iter().map(Cell::Text).collect();
-    };
-    match snapshot.config.get(kind, name) {
-        None => Vec::new(),
-        Some(Item::Upstream(upstream)) => upstream_cells(web, upstream),
-        Some(Item::ConnectionRule(rule)) => connection_cells(rule),
-        Some(Item::FlowRule(rule)) => flow_cells(web, rule),
-        Some(Item::Allocator(allocator)) => allocator_cells(web, allocator),
-        Some(Item::Caller(caller)) => {
-            let networks: Vec<_> = caller.networks.iter().map(ToString::to_string).collect();
-            let grant = Grant::Caller(caller.name.clone());
-            let tokens =
-                snapshot.tokens.values().filter(|stored| stored.token.grant == grant).count();
-            let networks = if networks.is_empty() {
-                Cell::Text("None".into())
-            } else {
-                Cell::Code(networks.join(", "))
-            };
-            vec![
-                networks,
-                Cell::Text(count(tokens as u64)),
-                Cell::Text(caller.priority.to_string()),
-            ]
-        }
+        let mut texts = in_cells.chain(self.flags.iter().map(String::as_str)).chain([self.name]);
+        texts.any(|text| text.to_lowercase().contains(part))
     }
 }
 
+/// Makes the rows of one list.
+pub struct Rows<'a> {
+    web: &'a Web,
+    snapshot: &'a Snapshot,
+    collection: Collection,
+    lint: Lint<'a>,
+    last_matches: LastMatches,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(web: &'a Web, snapshot: &'a Snapshot, collection: Collection) -> Self {
+        let (lint, last_matches) = (web.control.lint(&snapshot.config), web.engine.last_matches());
+        Self { web, snapshot, collection, lint, last_matches }
+    }
+
+    pub fn row(&self, name: &'a str) -> Row<'a> {
+        let Some(item) = self.item(name) else {
+            let grant = self.snapshot.tokens.get(name).map(|stored| match &stored.token.grant {
+                Grant::Role(role) => format!("The console and the API, as {}", role.as_str()),
+                Grant::Caller(caller) => format!("The gateway, as caller {caller}"),
+            });
+            return Row { name, cells: Vec::from_iter(grant.map(Cell::Text)), flags: Vec::new() };
+        };
+        let findings = self.web.findings(&self.lint, item);
+        let flags = findings.iter().take(MOST_FLAGS).map(finding_in_words).collect();
+        let mut cells = match item {
+            Item::Upstream(upstream) => upstream_cells(self.web, upstream),
+            Item::ConnectionRule(rule) => connection_cells(rule),
+            Item::FlowRule(rule) => flow_cells(self.web, rule),
+            Item::Allocator(allocator) => allocator_cells(self.web, allocator),
+            Item::Caller(caller) => caller_cells(self.snapshot, caller),
+        };
+        if matches!(item, Item::ConnectionRule(_) | Item::FlowRule(_)) {
+            cells.push(self.last_match(item));
+        }
+        Row { name, cells, flags }
+    }
+
+    pub fn is_flagged(&self, name: &str) -> bool {
+        self.item(name).is_some_and(|item| !self.web.findings(&self.lint, item).is_empty())
+    }
+
+    fn item(&self, name: &str) -> Option<&'a Item> {
+        match self.collection {
+            Collection::Config(kind) => self.snapshot.config.get(kind, name),
+            Collection::Tokens => None,
+        }
+    }
+
+    fn last_match(&self, rule: &Item) -> Cell {
+        let Some(at) = self.last_matches.get(&self.web.engine.rules().match_key(rule)) else {
+            return Cell::Text("Never".into());
+        };
+        // Another node's calls are known only to within a minute or so.
+        Cell::Figure(match (unix_ms() / 1000).saturating_sub(*at) {
+            0..90 => "Just now".into(),
+            seconds => format!("{} ago", roughly(seconds as f64)),
+        })
+    }
+}
+
+fn caller_cells(snapshot: &Snapshot, caller: &Caller) -> Vec<Cell> {
+    let networks: Vec<_> = caller.networks.iter().map(ToString::to_string).collect();
+    let grant = Grant::Caller(caller.name.clone());
+    let tokens = snapshot.tokens.values().filter(|stored| stored.token.grant == grant).count();
+    let networks = if networks.is_empty() {
+        Cell::Text("None".into())
+    } else {
+        Cell::Code(networks.join(", "))
+    };
+    vec![networks, Cell::Figure(count(tokens)), Cell::Figure(caller.priority.to_string())]
+}
+
 fn upstream_cells(web: &Web, upstream: &Upstream) -> Vec<Cell> {
-    let credentials = match upstream.secrets().find(|name| web.secrets.get(name).is_err()) {
-        Some(name) => Cell::Warning(format!("Secret {name} is missing or unreadable")),
-        None if !upstream.holds_credentials() => Cell::Text("The caller's own".into()),
-        None if upstream.anonymous => Cell::Text("Added for every caller".into()),
-        None => Cell::Text("Added for known callers only".into()),
+    let credentials = match upstream {
+        _ if !upstream.holds_credentials() => "The caller's own",
+        Upstream { anonymous: true, .. } => "Added for every caller",
+        _ => "Added for known callers only",
     };
     vec![
         Cell::Code(format!("{}/{}", web.gateway_url, upstream.name)),
         Cell::Code(upstream.url.to_string()),
-        credentials,
+        Cell::Text(credentials.into()),
     ]
 }
 
@@ -108,8 +176,8 @@ fn flow_cells(web: &Web, rule: &FlowRule) -> Vec<Cell> {
     vec![
         Cell::Text(rule_in_words(rule)),
         flow_state(web, rule),
-        Cell::Text(count(pass)),
-        Cell::Text(refused),
+        Cell::Figure(count(pass)),
+        Cell::Figure(refused),
     ]
 }
 
@@ -128,7 +196,9 @@ pub fn flow_state(web: &Web, rule: &FlowRule) -> Cell {
         .unwrap_or_default();
     match (&rule.policy, usage.breaker) {
         _ if rule.mode == Mode::Off => Cell::Text("Off".into()),
-        (Policy::Access(_), _) => Cell::Text("On".into()),
+        (Policy::Access(_), _) => {
+            Cell::Text(if rule.mode == Mode::Shadow { "Shadow" } else { "On" }.into())
+        }
         (Policy::Breaker(_), BreakerState::Closed) => Cell::Text("Closed: calls pass".into()),
         (Policy::Breaker(_), BreakerState::Open) => Cell::Warning(format!("Open{whose}")),
         (Policy::Breaker(_), BreakerState::HalfOpen) => Cell::Warning(format!("Half-open{whose}")),

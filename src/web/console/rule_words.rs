@@ -66,6 +66,7 @@ fn calls_to(selector: &Selector, exact: bool) -> String {
     match (&selector.scope, &selector.method) {
         (Scope::Everything, _) => "all calls".into(),
         (Scope::Named(name), _) => format!("calls to {name}"),
+        (Scope::Resource(name), _) => format!("calls that name the resource {name}"),
         (_, method) => {
             let url = written
                 .split_once(':')
@@ -109,8 +110,10 @@ fn per_span(rate: &Rate) -> String {
 fn shape(rate: &Rate) -> String {
     let spread = match (rate.algorithm, rate.burst) {
         (Algorithm::Pace, _) => ", evenly spaced".into(),
-        (_, Some(burst)) => format!(", in bursts of up to {}", count(burst)),
-        _ => String::new(),
+        (Algorithm::Bucket, burst) => {
+            format!(", in bursts of up to {}", count(burst.unwrap_or(rate.budget.limit)))
+        }
+        (Algorithm::Window, _) => String::new(),
     };
     let cost = rate
         .cost

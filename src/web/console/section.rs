@@ -4,7 +4,7 @@ use axum::{Extension, RequestPartsExt, extract::FromRequestParts, response::Resp
 use http::request::Parts;
 use serde_json::Value;
 
-use super::page::{Chrome, or_failure};
+use super::{link::local_path, list::PAGE_ROWS, page::Chrome};
 use crate::web::{Problem, Web, collection::Collection, guard::User};
 
 /// A user's visit to one of a collection's pages: the list, a form or a deletion.
@@ -41,7 +41,16 @@ impl Section {
         Chrome::new(&self.web, &self.user, Some(self.collection.slug()))
     }
 
-    pub fn or_failure(&self, page: Result<Response, Problem>) -> Response {
-        or_failure(&self.web, &self.user, page)
+    /// Where to go when done with an item: `back`, or else the page of the list that it belongs on.
+    pub fn page_after(&self, back: &str, name: &str) -> String {
+        if let Some(back) = local_path(back) {
+            return back.into();
+        }
+        let snapshot = self.web.control.snapshot();
+        let place = self.collection.names(&snapshot).partition_point(|other| *other < name);
+        match place / PAGE_ROWS {
+            0 => format!("/{}", self.collection.slug()),
+            page => format!("/{}?page={page}", self.collection.slug()),
+        }
     }
 }

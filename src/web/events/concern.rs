@@ -63,7 +63,10 @@ impl Concern<'_> {
         };
         match (&self.selector.scope, &other.scope) {
             (Scope::Everything, _) | (_, Scope::Everything) => true,
-            (Scope::Named(one), Scope::Named(another)) => one == another,
+            (
+                Scope::Named(one) | Scope::Resource(one),
+                Scope::Named(another) | Scope::Resource(another),
+            ) => one == another,
             (Scope::Named(name), _) => through(name, other),
             (_, Scope::Named(name)) => through(name, self.selector),
             _ => urls_overlap(self.selector, other),

@@ -37,7 +37,7 @@ async fn a_document_is_applied_whole_or_not_at_all() {
     assert_eq!((&exported["revision"], &exported["callers"]), (&done["revision"], &json!([])));
     assert_eq!(
         apply(&server, "?prune=true", &exported).await.json(),
-        json!({"revision": done["revision"], "changes": []})
+        json!({"revision": done["revision"], "changes": [], "warnings": []})
     );
 }
 
@@ -108,7 +108,11 @@ async fn explain_names_the_most_specific_rules_and_the_tightest_cap() {
     }
     let expected = json!({"resource": "POST:https://a.b.test/v1/slow/{id}", "upstream": "up", "connection_rule": "c2",
                           "max_connections": 2, "flow_rules": ["by-name", "posts"]});
-    assert_eq!(explain("url=https://a.b.test/v1/slow/42&method=post").await, expected);
-    assert_eq!(explain("url=/up/slow/42&method=POST").await, expected);
+    for question in ["url=https://a.b.test/v1/slow/42&method=post", "url=/up/slow/42&method=POST"] {
+        let answer = explain(question).await;
+        for (field, value) in expected.as_object().unwrap() {
+            assert_eq!(&answer[field], value, "{question}");
+        }
+    }
     server.read("explain?url=nonsense").await.is(422);
 }

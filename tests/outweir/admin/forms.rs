@@ -84,7 +84,7 @@ async fn a_stale_form_is_412_says_what_changed_and_can_be_saved_again() {
     let form = console.get(path).await;
     server.rate(2, "1s", "0s").await;
     let stale = console.post(path, &form, typed).reply().await.is(412);
-    assert_has(&stale.text, "limit: 2 → 3");
+    assert_has(&stale.text, "Limit: they have 2, which your 3 would replace.");
     assert_eq!(server.read("flow-rules/rate").await.json()["limit"], 2);
     console.post(path, &stale, typed).reply().await.is(303);
     assert_eq!(server.read("flow-rules/rate").await.json()["limit"], 3);

@@ -25,11 +25,7 @@ async fn every_kind_is_created_read_replaced_and_deleted_with_defaults_filled_in
             rate(3),
             json!({"per": "1s", "max_wait": "0s", "algorithm": "window", "exact": false, "mode": "enforce"}),
         ),
-        (
-            "allocators",
-            json!({}),
-            json!({"strategy": "linear", "min": 1, "start": 1, "max": 9007199254740991u64, "block_size": 1000, "cycle": false}),
-        ),
+        ("allocators", json!({}), json!({"strategy": "linear", "min": 1, "cycle": false})),
         ("callers", json!({}), json!({"networks": [], "priority": 0})),
         ("tokens", json!({"role": "viewer"}), json!({})),
     ] {
@@ -80,7 +76,7 @@ async fn an_invalid_item_is_422_with_its_field_and_the_fix() {
             "headers.A.secret",
             "name of a secret",
         ),
-        ("upstreams", upstream("tls", json!({"cert": "C"})), "tls.key", "required with cert"),
+        ("upstreams", upstream("tls", json!({"cert": "C"})), "tls.key", "required with `cert`"),
         ("upstreams", upstream("read_timeout", json!(5)), "read_timeout", "\"5s\""),
         ("upstreams", upstream("vendor", json!("gitlab")), "vendor", "must be"),
         ("upstreams", upstream("name", json!("b")), "name", "differs"),

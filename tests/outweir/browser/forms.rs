@@ -68,7 +68,7 @@ async fn markup_stays_text_and_saving_an_untouched_form_changes_nothing() {
            "connection_rules": [{"name": "path", "match": "https://a.test/\"><img>", "max_connections": 2, "idle_timeout": "1s"}],
            "flow_rules": [{"name": "rate", "match": "https://a.test/x", "exact": true, "type": "rate", "limit": 0, "per": "1d"},
                           {"name": "every", "match": "GET:https://a.test/{t}", "type": "rate", "algorithm": "bucket", "limit": 2, "burst": 9, "warm_up": "1m", "key": "path:t",
-             "overrides": {markup: 3, "a=b": 0}, "counts": "POST:https://a.test/{t}", "callers": [markup], "except_callers": ["b"], "mode": "shadow",
+             "overrides": {markup: 3, "a=b": 0}, "counts": "POST:https://a.test/{t}", "callers": ["a"], "except_callers": ["b"], "mode": "shadow",
              "expires_at": "2999-01-01T00:00:00Z", "fallback": {"status": 200, "headers": {"X-A": "${A}"}, "body": format!("\n{markup}\n ")}},
             {"name": "slow", "match": "x", "type": "breaker", "trip": "slow_ratio", "threshold": 0.25, "slow_after": "1s", "error_statuses": []},
             {"name": "errors", "match": "x", "type": "breaker", "trip": "error_count", "threshold": 3, "error_statuses": [429, "500-599"]},

@@ -105,11 +105,9 @@ async fn six_digits_wrap_or_end_and_never_become_seven() {
     let text = async |name: &str| {
         server.post(&format!("/_/ids/{name}")).await.is(200).json()["text"].take()
     };
-    let saved = server.put("allocators/a", json!({"width": 6, "prefix": "T-"})).await;
-    assert_eq!(
-        (&saved["max"], &saved["block_size"], text("a").await),
-        (&json!(999_999), &json!(1000), json!("T-000001"))
-    );
+    server.put("allocators/a", json!({"width": 6, "prefix": "T-"})).await;
+    let state = server.read("allocators/a/state").await.json();
+    assert_eq!((&state["remaining"], text("a").await), (&json!(999_999), json!("T-000001")));
 
     server.put("allocators/ends", json!({"width": 6, "start": 999_999})).await;
     assert_eq!(text("ends").await, "999999");
@@ -140,10 +138,10 @@ async fn bad_settings_are_told_their_fix() {
     for (fields, fix) in [
         (
             json!({"width": 3, "max": 1000}),
-            "width: is too small for max 1000; raise it to 4, or lower max to 999",
+            "width: is too small for `max` 1000; raise it to 4, or lower `max` to 999",
         ),
         (json!({"min": 5, "max": 9, "start": 10}), "start: must be a whole number from 5 to 9"),
-        (json!({"min": 10, "max": 9}), "min: is above max"),
+        (json!({"min": 10, "max": 9}), "min: is above `max`"),
         (json!({"max": 1u64 << 63}), "max: must be a whole number from 0 to 9223372036854775807"),
         (json!({"block_size": 0}), "block_size: must be a whole number from 1 to 1000000"),
         (json!({"block_size": 1_000_001}), "block_size: must be"),

@@ -54,13 +54,15 @@ impl Breaker {
             _ => fields.required("threshold", "0.5", |value| {
                 let ratio =
                     value.as_f64().filter(|ratio| (0.0..=1.0).contains(ratio) || trip.is_none());
-                ratio.ok_or_else(|| "must be a ratio from 0 to 1, such as 0.5".into())
+                let hint = if is_quoted_number(value) { ", without quotes" } else { "" };
+                ratio
+                    .ok_or_else(|| format!("must be a ratio from 0 to 1, such as 0.5{hint}").into())
             }),
         };
         let slow_after = match trip {
             Some(Trip::SlowRatio) => fields.required("slow_after", "\"2s\"", span),
             _ => fields.optional("slow_after", |_| {
-                Err("goes only with trip slow_ratio; leave it out".into())
+                Err("goes only with `trip` slow_ratio; leave it out".into())
             }),
         };
         let min_calls = fields.optional("min_calls", whole(1..=1 << 40)).unwrap_or(5);

@@ -70,7 +70,7 @@ impl FlowRule {
         let exact = fields.optional("exact", flag).unwrap_or(false);
         let is_url = |s: &Selector| matches!(s.scope, Scope::Origin(_) | Scope::Subdomains(_));
         if exact && !selector.as_ref().is_none_or(is_url) && !counts.is_some_and(is_url) {
-            fields.reject("exact", "is about a path, so match must be a URL");
+            fields.reject("exact", "is about a path, so `match` must be a URL");
         }
         if let Some(Key::Path(segment)) = &key
             && selector
@@ -78,7 +78,7 @@ impl FlowRule {
                 .chain(counts)
                 .any(|selector| selector.path.position_of(segment).is_none())
         {
-            let places = if counts.is_some() { "both match and counts" } else { "match" };
+            let places = if counts.is_some() { "both `match` and `counts`" } else { "`match`" };
             fields.reject("key", format!("needs {{{segment}}} in {places}, as in https://api.example.com/users/{{{segment}}}"));
         }
         let modes = [("enforce", Mode::Enforce), ("shadow", Mode::Shadow), ("off", Mode::Off)];
@@ -120,7 +120,7 @@ impl FlowRule {
     }
 }
 
-/// A caller that names itself is not held to the spelling of [`Name`].
+/// Stored lists may hold any text. Whether a new entry is a valid name is a matter for `lint`.
 fn caller_names(value: &Value) -> Result<Vec<String>, Invalid> {
     list(1000, |name| match text(name)?.trim() {
         name if (1..=Name::MAX_LEN).contains(&name.len()) && !name.contains(char::is_control) => {

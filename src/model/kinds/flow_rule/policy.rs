@@ -140,7 +140,7 @@ fn read_budget(
     let overrides =
         fields.optional("overrides", |value| match value.as_object() {
             Some(overrides) if overrides.is_empty() => Ok(Vec::new()),
-            _ if !has_key => Err("needs a key, whose values it lists".into()),
+            _ if !has_key => Err("lists values of `key`, so give that too".into()),
             _ if key.is_some_and(Key::is_credential) => {
                 Err("would store credentials, as this key's values are; key on caller instead"
                     .into())
@@ -180,11 +180,11 @@ fn read_rate(fields: &mut Fields<'_>, key: Option<&Key>) -> Option<Policy> {
     let least_burst = budget.as_ref().map_or(0, |budget| budget.limit.min(1));
     let burst = fields.optional("burst", |value| match algorithm {
         Algorithm::Bucket => whole(least_burst..=MAX_LIMIT)(value),
-        _ => Err("goes only with algorithm bucket".into()),
+        _ => Err("goes only with `algorithm` bucket".into()),
     });
     let warm_up = fields.optional("warm_up", |value| match span(value)? {
         warm_up if warm_up != Span::ZERO && warm_up < per => {
-            Err(format!("must be at least per, which is {per}").into())
+            Err(format!("must be at least `per`, which is {per}").into())
         }
         warm_up => Ok(warm_up),
     });
@@ -193,7 +193,6 @@ fn read_rate(fields: &mut Fields<'_>, key: Option<&Key>) -> Option<Policy> {
         _ => Err("must be header:NAME, such as \"header:Outweir-Cost\"".into()),
     });
     let budget = budget?;
-    let burst = burst.or((algorithm == Algorithm::Bucket).then_some(budget.limit));
     Some(Policy::Rate(Rate {
         budget,
         per,
@@ -226,7 +225,7 @@ fn read_access(fields: &mut Fields<'_>, key: Option<&Key>) -> Option<Policy> {
     let allow = fields.optional("allow", caller_names).map(Access::Allow);
     let deny = fields.optional("deny", caller_names).map(Access::Deny);
     if fields.has("allow") == fields.has("deny") {
-        fields.reject("allow", "give either allow or deny, as a list of callers");
+        fields.reject("allow", "give a list of callers in either `allow` or `deny`");
     }
     if key.is_some() {
         fields.reject("key", "is for budgets, and an access rule has none; leave it out");

@@ -1,9 +1,9 @@
 //! The kinds of field, each with its way from a value to text and back.
 
 use jiff::Timestamp;
-use serde_json::{Map, Number, Value, json};
+use serde_json::{Map, Value, json};
 
-use super::header_lines;
+use super::{header_lines, numbers};
 use crate::model::Span;
 
 pub enum Input {
@@ -14,6 +14,8 @@ pub enum Input {
     Choice(&'static [(&'static str, &'static str)]),
     /// A list, one on each line.
     Lines,
+    /// The same for words, which commas may also part.
+    Words,
     Headers,
     /// `value = number` on each line.
     Limits,
@@ -49,10 +51,13 @@ impl Input {
         let lines = || text.lines().map(str::trim).filter(|line| !line.is_empty());
         Ok(match self {
             Self::Text | Self::Choice(_) => text.into(),
-            // What is no number stays text, for validation to say so.
-            Self::Number => text.parse::<Number>().map_or_else(|_| text.into(), Value::Number),
+            Self::Number => numbers::read(text)?,
             Self::Flag => true.into(),
             Self::Lines => lines().collect(),
+            Self::Words => {
+                let words = lines().flat_map(|line| line.split([',', ';'])).map(str::trim);
+                words.filter(|word| !word.is_empty()).collect()
+            }
             Self::Headers => header_lines::read(text)?,
             Self::Limits => {
                 let mut limits = Map::new();
@@ -68,14 +73,26 @@ impl Input {
             }
             Self::Statuses if text.eq_ignore_ascii_case("none") => json!([]),
             Self::Statuses => {
-                text.split(',').map(str::trim).filter(|status| !status.is_empty()).collect()
+                let statuses = text.split(',').map(str::trim).filter(|status| !status.is_empty());
+                let as_range = |status: &str| match status.to_lowercase().strip_suffix("xx") {
+                    Some(class) => format!("{class}00-{class}99"),
+                    None => status.to_owned(),
+                };
+                statuses.map(as_range).collect()
             }
-            Self::Expiry => match text.parse::<Span>() {
-                Ok(span) => format!("{:.0}", Timestamp::now() + span.duration()).into(),
-                Err(_) => text.into(),
-            },
+            Self::Expiry if text.parse::<Timestamp>().is_ok() => text.into(),
+            Self::Expiry => format!("{:.0}", from_now(text)?).into(),
             // A browser sends every line break as CRLF.
             Self::Verbatim => typed.replace("\r\n", "\n").into(),
         })
     }
+}
+
+fn from_now(text: &str) -> Result<Timestamp, String> {
+    if text.parse::<jiff::civil::DateTime>().is_ok() {
+        return Err("needs a time of day and its zone, as in 2030-01-31T18:00Z".into());
+    }
+    let duration = Span::parse_unbounded(text)
+        .map_err(|why| format!("{why}; or a time with its zone, such as 2030-01-31T18:00Z"))?;
+    Timestamp::now().checked_add(duration).map_err(|_| "is too far ahead; leave it empty".into())
 }

@@ -1,6 +1,6 @@
 //! The form of each kind.
 
-use super::{Field, Form, Input::*};
+use super::{Field, Form, Input::*, Offer};
 use crate::{model::Kind, web::collection::Collection};
 
 pub fn of(collection: Collection) -> &'static Form {
@@ -60,7 +60,7 @@ const UPSTREAM: Form = Form {
             Text,
             "",
             "Each call gets its next ID, which the reply gives in Outweir-Id.",
-        )
+        ).offering(Offer::Allocators)
         .advanced(),
         Field::new(
             "stamp.header",
@@ -89,7 +89,7 @@ const UPSTREAM: Form = Form {
         Field::new(
             "account_headers",
             "Headers that name the account",
-            Lines,
+            Words,
             "X-Store-Id",
             "One on each line. Each value has its own budgets and pauses. Credentials, and headers that name a tenant, account, organisation, project or workspace, count already.",
         )
@@ -156,7 +156,7 @@ const CONNECTION_RULE: Form = Form {
             Text,
             "https://api.example.com",
             "An origin, https://*.example.com, or *. With a path, it caps the sockets that those calls hold at once.",
-        ),
+        ).offering(Offer::Origins),
         Field::new(
             "max_connections",
             "Most sockets",
@@ -208,26 +208,26 @@ const ALLOCATOR: Form = Form {
         Field::new("width", "Width", Number, "", "Pads the text with zeros to this many digits."),
         Field::new("prefix", "Prefix", Text, "", "Goes before the digits, as in INV-."),
         Field::new("start", "Start", Number, "1", "The first number. Raising it skips ahead; lowering it changes nothing."),
-        Field::new("max", "Greatest number", Number, "", "By default 2^53-1, or what the width holds."),
+        Field::new("max", "Greatest number", Number, "", "Left empty, it follows the width."),
         Field::new("cycle", "Start again after the greatest number", Flag, "", "Otherwise draws get 409 from then on."),
         Field::new("reset.at", "Start again each day at", Text, "", "A time such as 00:00. Leave it and the zone empty for no daily reset.").advanced(),
         Field::new("reset.zone", "In the time zone", Text, "", "Such as Europe/London; UTC by default.").advanced(),
         Field::new("min", "Least number", Number, "1", "Where a cycle or a day begins.").advanced(),
         Field::new("strategy", "Strategy", Choice(&[("linear", "Linear: blocks follow one another"), ("hilo", "Hi/lo: blocks begin at multiples of the block size")]), "", "It can be changed at any time.").advanced(),
         Field::new("block_size", "Block size", Number, "1000", "The fewest numbers that one commit reserves. Blocks grow under load, and a crash skips up to two.").advanced(),
-        Field::new("callers", "Who may draw", Lines, "", "Registered callers, one on each line. Empty for everyone.").advanced(),
+        Field::new("callers", "Who may draw", Words, "", "Registered callers, one on each line. Empty for everyone.").offering(Offer::Callers).advanced(),
     ],
 };
 
 const CALLER: Form = Form {
     purpose: "A caller is one of your services, known by a token or by its network.",
-    on_delete: "Calls from its networks become those of an unknown caller. Delete its tokens first.",
+    on_delete: "Calls from its networks become those of an unknown caller.",
     fields: &[
         name("checkout"),
         Field::new(
             "networks",
             "Networks",
-            Lines,
+            Words,
             "10.1.0.0/16",
             "One on each line. Calls from these addresses need no token.",
         ),
@@ -258,6 +258,7 @@ const TOKEN: Form = Form {
             "",
             "",
         ),
-        Field::new("caller", "Caller", Text, "", "The name of a caller, if it has no role."),
+        Field::new("caller", "Caller", Text, "", "The name of a caller, if it has no role.")
+            .offering(Offer::Callers),
     ],
 };

@@ -4,15 +4,20 @@ mod flow_rule;
 mod header_lines;
 mod input;
 mod kinds;
+mod numbers;
 mod typed;
+mod view;
 
 pub use input::Input;
 pub use kinds::of;
 use serde_json::{Value, json};
 pub use typed::Typed;
+pub use view::{FieldView, finding_in_words};
 
-use super::words::sentence;
-use crate::{model::Invalid, web::problem::FieldProblem};
+use crate::model::{Invalid, Selector};
+
+/// What a connection rule with a path takes from its origin's rule.
+const INHERITED: [&str; 3] = ["connect_timeout", "idle_timeout", "max_lifetime"];
 
 pub struct Form {
     pub purpose: &'static str,
@@ -32,20 +37,30 @@ pub struct Field {
     pub types: &'static str,
     /// Another field, and the value of it that this one goes with.
     pub with: Option<(&'static str, &'static str)>,
+    pub offer: Option<Offer>,
     pub advanced: bool,
     /// Whether it shares its row.
     pub half: bool,
 }
 
-pub struct FieldView<'a> {
-    pub field: &'static Field,
-    pub value: &'a str,
-    pub errors: Vec<String>,
+/// What a field suggests, from the configuration.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Offer {
+    Selectors,
+    Origins,
+    Callers,
+    Allocators,
 }
 
-impl FieldView<'_> {
-    pub fn holds(&self, option: &str) -> bool {
-        self.value == option
+impl Offer {
+    /// Of its `datalist`.
+    pub fn id(self) -> &'static str {
+        match self {
+            Self::Selectors => "offered-selectors",
+            Self::Origins => "offered-origins",
+            Self::Callers => "offered-callers",
+            Self::Allocators => "offered-allocators",
+        }
     }
 }
 
@@ -57,43 +72,44 @@ impl Form {
             let value = field.key.split('.').fold(item, |object, key| &object[key]);
             typed.set(field.key, field.input.show(value));
         }
+        // Without a path these are stored filled in. Left so, they would overrule the origin's
+        // rule once a path is added.
+        if typed.get("match").parse().is_ok_and(|selector: Selector| !selector.has_path()) {
+            for field in self.fields.iter().filter(|field| INHERITED.contains(&field.key)) {
+                if typed.get(field.key) == field.placeholder {
+                    typed.set(field.key, String::new());
+                }
+            }
+        }
         typed
     }
 
     /// What was typed, as an item's fields. An empty field takes its default.
     pub fn fields(&self, typed: &Typed) -> Result<Value, Invalid> {
-        let mut item = json!({});
+        let rate = (typed.get("type") == "rate").then(|| numbers::split_rate(typed)).transpose()?;
+        let (mut item, mut invalid) = (json!({}), Invalid::default());
         for field in self.fields.iter().filter(|field| field.goes_with(typed)) {
-            let text = typed.get(field.key);
-            if !text.trim().is_empty() {
-                let value = field.input.read(text).map_err(|why| Invalid::field(field.key, why))?;
-                *field.key.split('.').fold(&mut item, |object, key| &mut object[key]) = value;
+            let text = match (field.key, &rate) {
+                ("limit", Some([limit, _])) => limit,
+                ("per", Some([_, per])) => per,
+                _ => typed.get(field.key),
+            };
+            if text.trim().is_empty() {
+                continue;
+            }
+            match field.input.read(text) {
+                Ok(value) => {
+                    *field.key.split('.').fold(&mut item, |object, key| &mut object[key]) = value;
+                }
+                Err(why) => invalid.add(Invalid::field(field.key, why)),
             }
         }
-        Ok(item)
+        invalid.or_ok(item)
     }
 
-    /// Each field with its errors, and the errors that belong to no field.
-    pub fn views<'a>(
-        &self,
-        typed: &'a Typed,
-        errors: &[FieldProblem],
-    ) -> (Vec<FieldView<'a>>, Vec<String>) {
-        let view = |field: &'static Field| FieldView {
-            field,
-            value: typed.get(field.key),
-            errors: Vec::new(),
-        };
-        let mut views: Vec<_> = self.fields.iter().map(view).collect();
-        let mut unplaced = Vec::new();
-        for error in errors {
-            let placed = views.iter_mut().find_map(|view| Some((view.field.place(error)?, view)));
-            match placed {
-                Some((message, view)) => view.errors.push(message),
-                None => unplaced.push(sentence(&error.message)),
-            }
-        }
-        (views, unplaced)
+    pub fn offers(&self) -> impl Iterator<Item = Offer> {
+        let all = [Offer::Selectors, Offer::Origins, Offer::Callers, Offer::Allocators];
+        all.into_iter().filter(|offer| self.fields.iter().any(|field| field.offer == Some(*offer)))
     }
 }
 
@@ -113,6 +129,7 @@ impl Field {
             help,
             types: "",
             with: None,
+            offer: None,
             advanced: false,
             half: false,
         }
@@ -130,6 +147,10 @@ impl Field {
         Self { with: Some((field, value)), ..self }
     }
 
+    const fn offering(self, offer: Offer) -> Self {
+        Self { offer: Some(offer), ..self }
+    }
+
     const fn half(self) -> Self {
         Self { half: true, ..self }
     }
@@ -139,17 +160,22 @@ impl Field {
             && self.with.is_none_or(|(field, value)| typed.get(field) == value)
     }
 
-    /// The error's message, if it is about this field, a part of it, or the object around it.
-    fn place(&self, FieldProblem { field, message }: &FieldProblem) -> Option<String> {
-        if field == self.key || self.key.split('.').next() == Some(field) {
-            return Some(sentence(message));
+    /// A browser sends a list's first choice for no value, and every line break as CRLF.
+    pub fn means_the_same(&self, one: &str, other: &str) -> bool {
+        let [one, other] = [one, other].map(|text| match self.input {
+            Input::Choice([(first, _), ..]) if text.is_empty() => first,
+            _ => text,
+        });
+        one.lines().eq(other.lines())
+            || self.input.read(one).is_ok_and(|it| Ok(it) == self.input.read(other))
+    }
+
+    /// A value, for a sentence about it.
+    pub fn in_words(&self, text: &str) -> String {
+        match self.input {
+            Input::Flag => if text.is_empty() { "no" } else { "yes" }.into(),
+            _ if text.trim().is_empty() => "(empty)".into(),
+            _ => text.trim().lines().collect::<Vec<_>>().join(", "),
         }
-        let part = field.strip_prefix(self.key)?;
-        let line =
-            part.strip_prefix('[').and_then(|rest| rest.split(']').next()?.parse::<usize>().ok());
-        let part = line
-            .map(|line| format!("Entry {}", line + 1))
-            .or(part.strip_prefix('.').map(Into::into))?;
-        Some(format!("{part} {message}."))
     }
 }

@@ -53,14 +53,25 @@ impl Typed {
     }
 
     fn served_to(self, user: &User) -> Result<Self, Problem> {
-        // Digests are compared, so the time taken says nothing about the value.
-        if user.csrf.as_ref().is_some_and(|csrf| Digest::of(csrf) != Digest::of(self.get("csrf"))) {
-            return Err(Problem::new(
-                StatusCode::FORBIDDEN,
-                "this form is from another login; open it again",
-            ));
+        if !self.was_served_to(user) {
+            let why = "this form is from another login, so nothing was changed; open it again";
+            return Err(Problem::new(StatusCode::FORBIDDEN, why));
         }
         Ok(self)
+    }
+
+    pub fn was_served_to(&self, user: &User) -> bool {
+        let proof = self.get("csrf").split('.').next().unwrap_or_default();
+        // Digests are compared, so the time taken says nothing about the value.
+        user.csrf.as_ref().is_none_or(|csrf| Digest::of(csrf) == Digest::of(proof))
+    }
+
+    /// The form that the login's form carries, if this is that. It is to be shown, never saved.
+    pub fn or_resumed(self) -> Self {
+        let Some(encoded) = self.0.get("resume") else { return self };
+        let mut resumed = Self::parse(encoded.as_bytes());
+        resumed.0.remove("csrf");
+        resumed
     }
 
     pub fn get(&self, key: &str) -> &str {

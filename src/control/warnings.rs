@@ -1,0 +1,69 @@
+//! What validation says of a change: the errors that refuse it, and the warnings that go with it.
+
+use std::collections::HashSet;
+
+use super::Edit;
+use crate::model::{
+    Change, Config, Conflict, Invalid, Item, Kind,
+    lint::{Finding, GatewayAddress, Lint},
+};
+
+impl Edit {
+    /// Refuses near misses. Those that are stored already, or come back from the history, pass.
+    pub(super) fn check_near_misses(&self, lint: &Lint, changes: &[Change]) -> Result<(), Invalid> {
+        let mut invalid = Invalid::default();
+        if !matches!(self, Self::Put(..) | Self::Apply { .. }) {
+            return Ok(());
+        }
+        let errors = changes.iter().flat_map(|change| match &change.after {
+            Some(item) => lint.new_errors(item, change.before.as_ref()),
+            None => Vec::new(),
+        });
+        for error in errors {
+            let item = (error.kind, error.name.clone());
+            invalid.add(self.locate(Conflict { item, invalid: error.invalid() }));
+            if invalid.is_full() {
+                break;
+            }
+        }
+        invalid.or_ok(())
+    }
+
+    /// The items that its author wrote, changed or not.
+    pub fn written(&self) -> &[Item] {
+        match self {
+            Self::Put(item, _) => std::slice::from_ref(item),
+            Self::Apply { document, .. } => &document.items,
+            _ => &[],
+        }
+    }
+
+    /// The findings of the items that it writes or restores, and those that it causes in others.
+    pub(super) fn warnings(
+        &self,
+        [before, after]: [&Config; 2],
+        gateway: &GatewayAddress,
+        changes: &[Change],
+    ) -> Vec<Finding> {
+        let [old, new] = [before, after].map(|config| Lint::of_server(config, gateway));
+        let restored = changes.iter().filter_map(|change| change.after.as_ref());
+        let mut seen = HashSet::new();
+        let mut warnings = Vec::new();
+        for item in self.written().iter().chain(restored) {
+            if after.get(item.kind(), item.name()).is_some()
+                && seen.insert((item.kind(), item.name()))
+            {
+                warnings.extend(new.findings(item));
+            }
+        }
+        if changes.iter().any(|change| matches!(change.kind, Kind::Upstream | Kind::Caller)) {
+            for item in after.items().filter(|it| !seen.contains(&(it.kind(), it.name()))) {
+                let mut caused = new.findings(item);
+                let known = if caused.is_empty() { Vec::new() } else { old.findings(item) };
+                caused.retain(|finding| !known.iter().any(|known| known.error == finding.error));
+                warnings.extend(caused);
+            }
+        }
+        warnings
+    }
+}

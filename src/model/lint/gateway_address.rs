@@ -1,0 +1,34 @@
+use std::net::{Ipv4Addr, SocketAddr};
+
+use crate::model::{BaseUrl, Config, Kind, Origin};
+
+/// Where services reach the gateway, to tell its own URLs from vendors'.
+#[derive(Clone, Debug)]
+pub struct GatewayAddress {
+    pub listener: SocketAddr,
+    /// Its URL behind a load balancer.
+    pub public: Option<BaseUrl>,
+}
+
+impl GatewayAddress {
+    pub const DEFAULT: Self = Self {
+        listener: SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7480),
+        public: None,
+    };
+
+    /// The route, such as `/UPSTREAM/items`, if the URL is the gateway's under any of its names.
+    pub fn route_of<'a>(&self, origin: &Origin, path: &'a str, config: &Config) -> Option<&'a str> {
+        if let Some(public) = self.public.as_ref().filter(|public| public.origin() == origin) {
+            return public.strip(path);
+        }
+        let is_this_host = origin.is_loopback() || origin.ip() == Some(self.listener.ip());
+        // Any name may lead to this host. An unusual port and an upstream's name give it away.
+        let is_routed =
+            origin.port() != origin.scheme().default_port() && starts_with_upstream(path, config);
+        (origin.port() == self.listener.port() && (is_this_host || is_routed)).then_some(path)
+    }
+}
+
+pub(super) fn starts_with_upstream(path: &str, config: &Config) -> bool {
+    path.split('/').nth(1).is_some_and(|name| config.get(Kind::Upstream, name).is_some())
+}

@@ -1,0 +1,173 @@
+//! Validation that knows the configuration: what makes a well-formed item do less than it seems to.
+//!
+//! None of this is part of reading an item, so whatever is stored still loads and acts as it did.
+
+mod callers;
+mod gateway_address;
+mod secrets;
+mod selectors;
+mod similar;
+#[cfg(test)]
+mod tests;
+
+use std::{cell::OnceCell, collections::HashMap};
+
+pub use gateway_address::GatewayAddress;
+pub use similar::SimilarNames;
+
+use super::{
+    Config, Invalid, Item, Kind, Name, Upstream,
+    reading::{FieldError, Step},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    /// A near miss. A change that brings one in is refused.
+    Error,
+    /// It may be meant.
+    Warning,
+}
+
+/// What is wrong or doubtful in one field of one item, and its fix.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub severity: Severity,
+    pub kind: Kind,
+    pub name: Name,
+    /// Its path starts at the item.
+    pub error: FieldError,
+    /// The text at fault. It is never shown, since it may be a secret.
+    value: String,
+}
+
+impl Finding {
+    pub fn warning(item: &Item, path: &[&str], message: String) -> Self {
+        let path = path.iter().map(|key| Step::Key((*key).into())).collect();
+        Self {
+            severity: Severity::Warning,
+            kind: item.kind(),
+            name: item.name().clone(),
+            error: FieldError { path, message },
+            value: String::new(),
+        }
+    }
+
+    /// Whether both are about one text in one field, wherever it stands in a list.
+    pub fn is_same_fault(&self, other: &Self) -> bool {
+        self.error.path.first() == other.error.path.first() && self.value == other.value
+    }
+
+    pub fn invalid(&self) -> Invalid {
+        Invalid(vec![self.error.clone()])
+    }
+}
+
+/// Checks items against one configuration. Its indexes are built when first needed.
+pub struct Lint<'a> {
+    config: &'a Config,
+    /// `None` for a file on its own, whose items may rely on others that it does not list.
+    gateway: Option<&'a GatewayAddress>,
+    upstream_names: OnceCell<SimilarNames<'a>>,
+    caller_names: OnceCell<SimilarNames<'a>>,
+    upstreams_by_host: OnceCell<HashMap<&'a str, Vec<&'a Upstream>>>,
+}
+
+impl<'a> Lint<'a> {
+    /// For all that a server has.
+    pub fn of_server(config: &'a Config, gateway: &'a GatewayAddress) -> Self {
+        Self { gateway: Some(gateway), ..Self::of_file(config) }
+    }
+
+    pub fn of_file(config: &'a Config) -> Self {
+        Self {
+            config,
+            gateway: None,
+            upstream_names: OnceCell::new(),
+            caller_names: OnceCell::new(),
+            upstreams_by_host: OnceCell::new(),
+        }
+    }
+
+    pub fn findings(&self, item: &Item) -> Vec<Finding> {
+        let mut report = Report { item, findings: Vec::new() };
+        match item {
+            Item::Upstream(upstream) => secrets::check(upstream, &mut report),
+            Item::ConnectionRule(rule) => self.check_selector("match", &rule.selector, &mut report),
+            Item::FlowRule(rule) => {
+                self.check_selector("match", &rule.selector, &mut report);
+                if let Some(counts) = rule.policy.counts() {
+                    self.check_selector("counts", counts, &mut report);
+                }
+                self.check_callers_of(rule, &mut report);
+            }
+            Item::Allocator(allocator) => {
+                self.check_caller_list("callers", &allocator.callers, &mut report);
+            }
+            Item::Caller(_) => {}
+        }
+        report.findings
+    }
+
+    /// The errors of `item` that the version which it replaces did not have.
+    pub fn new_errors(&self, item: &Item, replaced: Option<&Item>) -> Vec<Finding> {
+        let mut errors = self.findings(item);
+        errors.retain(|finding| finding.severity == Severity::Error);
+        if let Some(replaced) = replaced.filter(|_| !errors.is_empty()) {
+            let old = self.findings(replaced);
+            errors.retain(|error| !old.iter().any(|old| old.is_same_fault(error)));
+        }
+        errors
+    }
+
+    pub fn upstream_like(&self, name: &str) -> Option<&'a Name> {
+        self.upstream_names.get_or_init(|| self.names_of(Kind::Upstream)).nearest(name)
+    }
+
+    pub fn caller_like(&self, name: &str) -> Option<&'a Name> {
+        self.caller_names.get_or_init(|| self.names_of(Kind::Caller)).nearest(name)
+    }
+
+    fn names_of(&self, kind: Kind) -> SimilarNames<'a> {
+        SimilarNames::new(self.config.list(kind).map(Item::name))
+    }
+
+    fn upstreams_on_host(&self, host: &str) -> &[&'a Upstream] {
+        let by_host = self.upstreams_by_host.get_or_init(|| {
+            let mut by_host = HashMap::<_, Vec<_>>::new();
+            for upstream in self.config.upstreams() {
+                by_host.entry(upstream.url.origin().host()).or_default().push(&**upstream);
+            }
+            by_host
+        });
+        by_host.get(host).map_or(&[], Vec::as_slice)
+    }
+
+    fn knows_all_items(&self) -> bool {
+        self.gateway.is_some()
+    }
+}
+
+/// Gathers one item's findings.
+struct Report<'a> {
+    item: &'a Item,
+    findings: Vec<Finding>,
+}
+
+/// A field's fault and its fix, before it is known which field it is in.
+struct Fault(Severity, String);
+
+impl Report<'_> {
+    fn add(&mut self, path: Vec<Step>, value: &str, Fault(severity, message): Fault) {
+        self.findings.push(Finding {
+            severity,
+            kind: self.item.kind(),
+            name: self.item.name().clone(),
+            error: FieldError { path, message },
+            value: value.to_owned(),
+        });
+    }
+}
+
+fn key(name: &str) -> Step {
+    Step::Key(name.into())
+}

@@ -1,0 +1,140 @@
+//! Selectors that match none of the calls that their author meant.
+
+use http::Method;
+
+use super::{
+    Fault, GatewayAddress, Lint, Report,
+    Severity::{Error, Warning},
+    gateway_address::starts_with_upstream,
+    key,
+};
+use crate::model::{Kind, Name, Origin, Scope, Segment, Selector, Upstream, path};
+
+const USUAL_METHODS: [&str; 9] =
+    ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "CONNECT", "TRACE"];
+/// Real methods that are one letter away from a usual one.
+const RARE_METHODS: [&str; 1] = ["TRACK"];
+
+impl Lint<'_> {
+    pub(super) fn check_selector(&self, field: &str, selector: &Selector, report: &mut Report) {
+        let takes_names = report.item.kind() == Kind::FlowRule;
+        let in_scope = match &selector.scope {
+            Scope::Named(name) => self.check_bare_name(name),
+            Scope::Origin(origin) => self.check_url(origin, selector, takes_names),
+            Scope::Everything | Scope::Resource(_) | Scope::Subdomains(_) => None,
+        };
+        for fault in selector.method.as_ref().and_then(check_method).into_iter().chain(in_scope) {
+            report.add(vec![key(field)], &selector.to_string(), fault);
+        }
+    }
+
+    fn check_bare_name(&self, name: &Name) -> Option<Fault> {
+        if self.config.upstream(name).is_some() {
+            return None;
+        }
+        let as_resource = format!("for a name sent in Outweir-Resource, write resource:{name}");
+        if let Some(upstream) = self.upstreams_on_host(&name.to_ascii_lowercase()).first() {
+            let (meant, origin) = (&upstream.name, upstream.url.origin());
+            let why = format!("{name} is the host of upstream {meant}, and no call has that name");
+            return Some(Fault(Error, format!("{why}; write {meant}, or {origin}")));
+        }
+        if let Some(meant) = self.upstream_like(name) {
+            let why = format!("no upstream is named {name}");
+            return Some(Fault(Error, format!("{why}; write {meant} or, {as_resource}")));
+        }
+        let fix = match looks_like_host(name) {
+            true => format!("for the host, write https://{name}"),
+            false if self.knows_all_items() => "create the upstream".into(),
+            false => return None,
+        };
+        let why = "so this matches only calls that send that name in Outweir-Resource";
+        let message =
+            format!("no upstream is named {name}, {why}; {fix}, or write resource:{name}");
+        Some(Fault(Warning, message))
+    }
+
+    fn check_url(&self, origin: &Origin, selector: &Selector, takes_names: bool) -> Option<Fault> {
+        let on_host = self.upstreams_on_host(origin.host());
+        let mut on_origin = on_host.iter().filter(|it| it.url.origin() == origin).peekable();
+        if let Some(&&first) = on_origin.peek() {
+            let is_reached = on_origin.any(|upstream| may_overlap(selector, upstream));
+            let (name, url) = (&first.name, &first.url);
+            return (!is_reached && self.knows_all_items()).then(|| {
+                let why = format!("lies outside upstream {name}, so only proxy calls can match");
+                Fault(Warning, format!("{why}; that upstream's URLs begin with {url}"))
+            });
+        }
+        let path = selector.path.to_string();
+        let gateway = self.gateway.unwrap_or(&GatewayAddress::DEFAULT);
+        if let Some(route) = gateway.route_of(origin, &path, self.config) {
+            let fix = self.vendor_url_for(route, selector, takes_names);
+            return Some(Fault(Error, format!("is the gateway's own address; {fix}")));
+        }
+        if !self.knows_all_items() {
+            let may_be_gateway = origin.is_loopback() && starts_with_upstream(&path, self.config);
+            return may_be_gateway.then(|| {
+                let fix = self.vendor_url_for(&path, selector, takes_names);
+                Fault(Warning, format!("looks like the gateway's own address; {fix}"))
+            });
+        }
+        let has_other_scheme = |upstream: &&&Upstream| {
+            let other = upstream.url.origin();
+            other.authority() == origin.authority() || other.port() == origin.port()
+        };
+        let meant = on_host.iter().find(has_other_scheme).copied();
+        let meant = meant.or_else(|| self.config.upstream(origin.host()).map(AsRef::as_ref))?;
+        let (name, url) = (&meant.name, &meant.url);
+        let why = format!("no upstream is at {origin}, so only proxy calls can match");
+        Some(Fault(Warning, format!("{why}; upstream {name} is at {url}")))
+    }
+
+    /// What to write in place of a route on the gateway.
+    fn vendor_url_for(&self, route: &str, selector: &Selector, takes_names: bool) -> String {
+        let route = route.trim_start_matches('/');
+        let (name, rest) = route.split_at(route.find('/').unwrap_or(route.len()));
+        let method = selector.method.as_ref().map(|it| format!("{it}:")).unwrap_or_default();
+        let written = match self.config.upstream(name).map(AsRef::as_ref) {
+            Some(_) if rest.is_empty() && method.is_empty() && takes_names => name.to_owned(),
+            Some(Upstream { url, .. }) => {
+                format!("{method}{}{}{rest}", url.origin(), url.prefix())
+            }
+            None if takes_names => "an upstream's name, or the vendor's URL".into(),
+            None => "the vendor's URL".into(),
+        };
+        format!("a rule matches where a call goes, so write {written}")
+    }
+}
+
+fn check_method(method: &Method) -> Option<Fault> {
+    let written = method.as_str();
+    if USUAL_METHODS.contains(&written) || RARE_METHODS.contains(&written) {
+        return None;
+    }
+    if matches!(written, "ANY" | "ALL") {
+        let message = format!("{written} is no method; to match every method, leave it out");
+        return Some(Fault(Error, message));
+    }
+    let is_typo_of = |usual: &&str| {
+        let allowed = if usual.len() >= 6 { 2 } else { 1 };
+        strsim::damerau_levenshtein(written, usual) <= allowed
+            || (written.len() >= 3 && usual.starts_with(written))
+    };
+    let meant = USUAL_METHODS.into_iter().find(is_typo_of)?;
+    Some(Fault(Error, format!("{written} is no method; write {meant}")))
+}
+
+fn looks_like_host(name: &str) -> bool {
+    const ENDINGS: [&str; 9] = ["com", "net", "org", "io", "ai", "dev", "co", "internal", "local"];
+    let ending = name.rsplit_once('.').map(|(_, ending)| ending.to_ascii_lowercase());
+    ending.is_some_and(|ending| ENDINGS.contains(&&*ending))
+        || name.parse::<std::net::IpAddr>().is_ok()
+}
+
+/// Whether some call to the upstream, which is on the selector's origin, could match.
+fn may_overlap(selector: &Selector, upstream: &Upstream) -> bool {
+    let base = path::segments(upstream.url.canonical_path());
+    selector.path.segments().iter().zip(base).all(|(segment, base)| match segment {
+        Segment::Literal(text) => text == base,
+        Segment::Any(_) => true,
+    })
+}

@@ -1,0 +1,196 @@
+//! The flow rules and connection rules that could apply to a call.
+
+use std::sync::Arc;
+
+use super::{Check, CheckKind, Effect, Inquiry, wait_in_words};
+use crate::{
+    cluster::RuleNews,
+    engine::Matched,
+    flow::{Availability, BreakerState},
+    model::{Access, ConnectionRule, FlowRule, Identity, Key, Mode, Name, Policy, Scope, Span},
+    telemetry::RuleCounters,
+};
+
+/// Any call may name any resource, so of such rules only a few are listed that would let it pass.
+const MOST_IDLE_RESOURCE_RULES: usize = 10;
+
+impl Inquiry<'_> {
+    pub(super) fn flow_rules(&self) -> Vec<Check> {
+        let mut call = self.call.clone();
+        if call.names.is_empty() {
+            call.names = self.config.flow_rules().filter_map(|it| self.resource_of(it)).collect();
+            call.names.sort();
+            call.names.dedup();
+        }
+        let matched = match call.caller {
+            Identity::Unnamed => self.rules.matching_any_caller(&call),
+            _ => self.rules.matching(&call),
+        };
+        let (mut checks, mut idle_resource_rules) = (Vec::new(), 0);
+        for (rule, availability) in self.web.engine.peek(&call, &matched) {
+            let resource = self.resource_of(&rule).filter(|name| !self.call.names.contains(name));
+            let check = self.flow_rule(&rule, availability, resource.as_ref());
+            if resource.is_some() && check.now == Effect::Passes {
+                idle_resource_rules += 1;
+                if idle_resource_rules > MOST_IDLE_RESOURCE_RULES {
+                    continue;
+                }
+            }
+            checks.push(check);
+        }
+        checks
+    }
+
+    /// The name that a call must send in `Outweir-Resource` to meet the rule.
+    fn resource_of(&self, rule: &FlowRule) -> Option<Name> {
+        match &rule.selector.scope {
+            Scope::Named(name) if self.config.upstream(name).is_some() => None,
+            Scope::Named(name) | Scope::Resource(name) => Some(name.clone()),
+            _ => None,
+        }
+    }
+
+    fn flow_rule(
+        &self,
+        rule: &FlowRule,
+        availability: Option<Availability>,
+        resource: Option<&Name>,
+    ) -> Check {
+        let mut conditions =
+            Vec::from_iter(resource.map(|name| format!("if it sends {name} in Outweir-Resource")));
+        if let Scope::Named(name) = &rule.selector.scope
+            && self.upstreams.len() > 1
+            && resource.is_none()
+        {
+            conditions.push(format!("if it comes by /{name} or by the forward proxy"));
+        }
+        if !rule.applies_to(&self.call.caller) {
+            conditions.push(format!("if it comes from {}", any_of(&rule.callers)));
+        }
+        let (mut now, mut reason) = match (&rule.policy, &rule.key, availability) {
+            (Policy::Access(access), ..) => self.by_access(access, &mut conditions),
+            (_, Some(key), None) => self.by_fullest_key(rule, key, &mut conditions),
+            (.., availability) => {
+                let own = availability.unwrap_or(Availability::Now);
+                by_availability(rule, self.on_all_nodes(rule, own))
+            }
+        };
+        if rule.mode == Mode::Shadow && now != Effect::Passes {
+            now = Effect::Passes;
+            reason += ", but it is a shadow, which only counts";
+        }
+        let condition = (!conditions.is_empty()).then(|| conditions.join(", and "));
+        Check { kind: CheckKind::FlowRule, name: rule.name.to_string(), now, condition, reason }
+    }
+
+    fn by_access(&self, access: &Access, conditions: &mut Vec<String>) -> (Effect, String) {
+        match (access, &self.call.caller) {
+            (Access::Deny(names), Identity::Unnamed) if !names.is_empty() => {
+                conditions.push(format!("if it comes from {}", any_of(names)));
+            }
+            (Access::Allow(names), Identity::Unnamed) if !names.is_empty() => {
+                conditions.push(format!("unless it comes from {}", any_of(names)));
+            }
+            (_, caller) if access.admits(caller) => {
+                return (Effect::Passes, "it lets this caller through".into());
+            }
+            _ => {}
+        }
+        (Effect::Refuses, "it does not let that caller make this call".into())
+    }
+
+    /// For a key whose value the question does not give.
+    fn by_fullest_key(
+        &self,
+        rule: &FlowRule,
+        key: &Key,
+        conditions: &mut Vec<String>,
+    ) -> (Effect, String) {
+        let state = self.web.engine.rule_state(&rule.name);
+        let is_full = match rule.policy {
+            Policy::Breaker(_) => state.usage.breaker != BreakerState::Closed,
+            _ => state.usage.used >= state.usage.limit,
+        };
+        if !is_full {
+            return (Effect::Passes, format!("it has room for every value of {key}"));
+        }
+        conditions.push(match state.fullest_key {
+            Some(value) => format!("if its {key} is {value}, or another that is as busy"),
+            None => format!("if it has a value for {key}"),
+        });
+        let is_shut = rule.policy.budget().is_some() && state.usage.limit == 0;
+        by_availability(rule, if is_shut { Availability::Never } else { Availability::Later })
+    }
+
+    /// Only a rule without a key is added up over the nodes.
+    fn on_all_nodes(&self, rule: &FlowRule, own: Availability) -> Availability {
+        if own != Availability::Now || rule.key.is_some() || self.web.peers.current().is_empty() {
+            return own;
+        }
+        let usage = self.web.engine.rule_state(&rule.name).usage;
+        let all = self.web.peers.rule(&rule.name, RuleNews::new(&RuleCounters::default(), usage));
+        let is_full = match rule.policy {
+            Policy::Breaker(_) => all.breaker == BreakerState::Open,
+            _ => all.used >= usage.limit,
+        };
+        if is_full { Availability::Later } else { own }
+    }
+
+    pub(super) fn connection_rules(&self, matched: &Matched) -> Vec<Check> {
+        let origin = &self.call.origin;
+        let peers = self.web.peers.current();
+        let readings = peers.iter().flat_map(|peer| &peer.origins);
+        let elsewhere = readings.filter(|it| it.origin == origin.as_str()).map(|it| it.in_flight);
+        let own = self.web.engine.loads().get(origin).map_or(0, |load| load.in_flight);
+        let in_flight = own + elsewhere.sum::<u64>();
+        let check = |rule: &Arc<ConnectionRule>| {
+            let (cap, is_full) = (rule.max_connections, in_flight >= rule.max_connections);
+            let now = match is_full {
+                false => Effect::Passes,
+                true if rule.max_wait == Span::ZERO || rule.max_queue == 0 => Effect::Refuses,
+                true => Effect::Waits,
+            };
+            let condition = (is_full && rule.selector.has_path())
+                .then(|| format!("if {cap} of those calls are under its path"));
+            let wait = format!("; a call waits up to {} for one", rule.max_wait);
+            let wait = if now == Effect::Waits { &*wait } else { "" };
+            let reason = format!("it caps sockets at {cap}, and calls hold {in_flight}{wait}");
+            let name = rule.name.to_string();
+            Check { kind: CheckKind::ConnectionRule, name, now, condition, reason }
+        };
+        matched.origin_rule.iter().chain(&matched.path_rule).map(check).collect()
+    }
+}
+
+fn by_availability(rule: &FlowRule, availability: Availability) -> (Effect, String) {
+    let Some(max_wait) = rule.policy.budget().map(|budget| budget.max_wait) else {
+        return match availability {
+            Availability::Now => (Effect::Passes, "the breaker lets a call through".into()),
+            Availability::In(wait) => (
+                Effect::Refuses,
+                format!("the breaker is open for another {}", wait_in_words(wait)),
+            ),
+            _ => (Effect::Refuses, "the breaker is open until a probe succeeds".into()),
+        };
+    };
+    match availability {
+        Availability::Now => (Effect::Passes, "it has room".into()),
+        Availability::Never => (Effect::Refuses, "its limit is 0".into()),
+        Availability::In(wait) => {
+            let now = if wait <= max_wait.nanos() { Effect::Waits } else { Effect::Refuses };
+            (now, format!("its limit is reached, and it has room in {}", wait_in_words(wait)))
+        }
+        Availability::Later if max_wait == Span::ZERO => {
+            (Effect::Refuses, "its limit is reached".into())
+        }
+        Availability::Later => {
+            (Effect::Waits, format!("its limit is reached, and a call waits up to {max_wait}"))
+        }
+    }
+}
+
+fn any_of(names: &[String]) -> String {
+    const MOST_NAMED: usize = 5;
+    let named = names[..names.len().min(MOST_NAMED)].join(" or ");
+    if names.len() > MOST_NAMED { named + " or another that it lists" } else { named }
+}
