@@ -25,8 +25,17 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.origin }} fail"
 
+      # increase() is blind to a series' first value, so the other two terms take a series that
+      # is new, and one that a restart has begun again at the value it had.
       - alert: OutweirUnknownOutcomes
-        expr: sum by (resource) (increase(outweir_calls_total{outcome="unknown"}[10m])) > 0
+        expr: |
+          sum by (resource) (
+            increase(outweir_calls_total{outcome="unknown"}[10m]) > 0
+            or (outweir_calls_total{outcome="unknown"} > 0
+              unless outweir_calls_total{outcome="unknown"} offset 10m)
+            or (outweir_calls_total{outcome="unknown"} > 0
+              and on (job, instance) changes(process_start_time_seconds{job="outweir"}[10m]) > 0)
+          )
         labels: { severity: warning }
         annotations:
           summary: "Calls to {{ $labels.resource }} were sent and got no reply; reconcile them"

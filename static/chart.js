@@ -7,11 +7,14 @@ import { tickLabel } from "./times.js";
  * @property {string} tone
  * @property {"area" | "line" | "limit"} shape areas are stacked
  * @property {(number | null)[]} values one for each step
+ * @property {number[]} [calls] for a rate, the calls in each step; an undivided span has all of its own in its first
  *
  * @typedef {object} Chart
  * @property {string} unit
  * @property {number} start_ms
+ * @property {number} end_ms
  * @property {number} step_ms
+ * @property {[number, number][]} undivided the spans of several steps that are known only as a whole
  * @property {Series[]} series
  *
  * @typedef {[number, string]} Mark when the configuration changed, and how
@@ -30,10 +33,20 @@ export function read(plot) {
   /** @type {Mark[]} */
   const marks = JSON.parse(group?.getAttribute("data-marks") ?? "[]");
   const steps = chart.series[0]?.values.length ?? 0;
-  const span = (steps - 1) * chart.step_ms;
+  const span = Math.max(steps - 1, 1) * chart.step_ms;
   /** @param {number} ms */
   const x = (ms) => MARGIN.left + Math.min((ms - chart.start_ms) / span, 1) * (plot.clientWidth - MARGIN.left - MARGIN.right);
   return { chart, marks, steps, span, x, moment: group?.getAttribute("data-moment") };
+}
+
+/**
+ * The span that one value of a chart describes, for a time in it.
+ * @param {Chart} chart
+ * @param {number} time the start of a step
+ */
+export function spanAt(chart, time) {
+  const [start, end] = chart.undivided.find(([start, end]) => start <= time && time < end) ?? [time, time + chart.step_ms];
+  return { start, end: Math.min(end, chart.end_ms), index: (start - chart.start_ms) / chart.step_ms };
 }
 
 /** @param {Element} plot */
@@ -41,7 +54,7 @@ export function draw(plot) {
   const { chart, marks, span, x, moment } = read(plot);
   const [width, height] = [plot.clientWidth, plot.clientHeight];
   const layers = stack(chart.series);
-  const ticks = valueTicks(highestOf(layers), chart.unit === "sockets" ? 1 : 0.01);
+  const ticks = valueTicks(highestOf(layers), chart.unit === "sockets" ? 1 : 0.001);
   const [top, bottom] = [MARGIN.top, height - MARGIN.bottom];
   /** @param {number} value */
   const y = (value) => bottom - (value / Math.max(...ticks)) * (bottom - top);
@@ -72,7 +85,10 @@ export function draw(plot) {
     if (series.shape === "area" && HATCHES.has(series.tone)) svg.append(shape("path", { fill: `url(#hatch-${series.tone})`, d: outlines.join("") }));
   }
   for (const [time] of marks) svg.append(shape("path", { class: "change", d: `M${x(time)},${bottom}V${top}l-3.5,-6h7l-3.5,6` }));
-  if (moment) svg.append(shape("line", { class: "moment", x1: x(Number(moment)), x2: x(Number(moment)), y1: top, y2: bottom }));
+  if (moment) {
+    const { start, end } = spanAt(chart, Number(moment));
+    svg.append(shape("rect", { class: "moment", x: x(start), width: Math.max(x(end - chart.step_ms) - x(start), 0.1), y: top, height: bottom - top }));
+  }
   plot.replaceChildren(svg);
 }
 

@@ -9,6 +9,7 @@ mod parts;
 mod sampler;
 mod saving;
 mod settings;
+mod traffic;
 
 use std::{
     io,
@@ -111,6 +112,9 @@ impl App {
         tasks.spawn(parts.clone().run_match_saver());
         tasks.spawn(parts.clone().run_minute_saver());
         tasks.spawn(parts.clone().run_unknown_saver());
+        if !parts.node.is_alone() {
+            tasks.spawn(parts.clone().run_unknown_loader());
+        }
         tasks.spawn(parts.control.clone().run_expiry());
         if parts.store.is_shared() {
             tasks.spawn(parts.clone().run_database_watch(tenure.standing.clone()));

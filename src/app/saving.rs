@@ -1,4 +1,4 @@
-//! Keeps on disk what a restart must not forget: spent quota, vendors' pauses, and traffic.
+//! Keeps on disk what a restart must not forget: spent quota and vendors' pauses.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,7 +10,6 @@ use crate::{
     flow::Source,
     model::{Pause, unix_ms},
     store::StoreError,
-    telemetry::MAX_UNKNOWN,
 };
 
 const LOOK_AT_ALL: Duration = Duration::from_secs(1);
@@ -19,7 +18,7 @@ const AFTER_FAILURE: Duration = Duration::from_millis(250);
 impl Parts {
     /// At the start. One of several nodes learns its quota when it joins the others.
     pub(super) async fn load_saved(&self) -> Result<(), StoreError> {
-        let Self { node, store, engine, telemetry, .. } = self;
+        let Self { node, store, engine, .. } = self;
         if node.is_alone() {
             let quotas = store.load_quotas().await?;
             let was_shared = quotas.iter().any(|quota| !quota.node.is_empty());
@@ -30,12 +29,7 @@ impl Parts {
         }
         self.restore_pauses(store.load_pauses().await?);
         self.sync_last_matches(0).await?;
-        let stored = store.load_unknown_calls().await?;
-        stored
-            .iter()
-            .filter_map(|call| serde_json::from_str(call).ok())
-            .for_each(|call| telemetry.recent.recall(call));
-        Ok(())
+        self.load_traffic().await
     }
 
     pub(super) fn restore_pauses(&self, mut pauses: Vec<Pause>) {
@@ -110,56 +104,6 @@ impl Parts {
         }
     }
 
-    pub async fn run_minute_saver(self: Arc<Self>) {
-        const RETRY: Duration = Duration::from_secs(5);
-        loop {
-            self.telemetry.minutes.until_unsaved().await;
-            while let Err(error) = self.save_minutes().await {
-                tracing::warn!(%error, "could not store a minute of traffic; trying again");
-                tokio::time::sleep(RETRY).await;
-            }
-        }
-    }
-
-    async fn save_minutes(&self) -> Result<(), StoreError> {
-        while let Some(minute) = self.telemetry.minutes.oldest_unsaved() {
-            self.store.add_minute(minute.start_ms, &minute.bytes).await?;
-            self.telemetry.minutes.mark_saved(&minute);
-        }
-        Ok(())
-    }
-
-    pub async fn run_unknown_saver(self: Arc<Self>) {
-        loop {
-            self.telemetry.recent.until_unsaved().await;
-            let parts = self.clone();
-            // A task of its own, so that a stop cannot drop calls that have been taken.
-            let _ = tokio::spawn(async move { parts.save_unknown().await }).await;
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-    }
-
-    async fn save_unknown(&self) {
-        let calls = self.telemetry.recent.take_unsaved();
-        let rows: Vec<_> =
-            calls.iter().map(|call| (call.at_us, serde_json::json!(call).to_string())).collect();
-        if !rows.is_empty()
-            && let Err(error) = self.store.add_unknown_calls(&rows, MAX_UNKNOWN).await
-        {
-            tracing::warn!(%error, "could not store unknown outcomes; trying again");
-            self.telemetry.recent.return_unsaved(calls);
-        }
-    }
-
-    async fn save_traffic(&self) {
-        self.save_unknown().await;
-        self.telemetry.close_second(unix_ms().next_multiple_of(1000), &mut self.origins());
-        self.telemetry.minutes.close();
-        if let Err(error) = self.save_minutes().await {
-            tracing::warn!(%error, "could not store the last minutes of traffic");
-        }
-    }
-
     /// At a clean stop: saves all that is only in memory.
     pub async fn close(&self) -> Result<(), StoreError> {
         self.save_traffic().await;
@@ -173,41 +117,5 @@ impl Parts {
         }
         self.store.close().await;
         quotas.and(pauses).and(ids)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use sqlx::{Connection, SqliteConnection};
-
-    use super::*;
-    use crate::app::{App, Settings};
-
-    #[tokio::test]
-    async fn a_minute_whose_write_fails_is_written_later() {
-        let folder = tempfile::tempdir().unwrap();
-        let app = App::start(Settings::new(folder.path().into())).await.unwrap();
-        let file = folder.path().join("outweir.db");
-        let mut database = SqliteConnection::connect(file.to_str().unwrap()).await.unwrap();
-        let mut run = async |sql: &'static str| sqlx::raw_sql(sql).execute(&mut database).await;
-        run("ALTER TABLE minutes RENAME TO away").await.unwrap();
-        let (minutes, store) = (&app.parts.telemetry.minutes, &app.parts.store);
-        minutes.close();
-        tokio::time::sleep(Duration::from_millis(500)).await;
-        let minute = minutes.oldest_unsaved().unwrap();
-        run("ALTER TABLE away RENAME TO minutes").await.unwrap();
-        let saved = async {
-            while minutes.oldest_unsaved().is_some() {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-        };
-        tokio::time::timeout(Duration::from_secs(30), saved).await.unwrap();
-        let (mut copies, span_ms) = (0, minute.start_ms..minute.start_ms + 1);
-        store
-            .read_minutes(span_ms, |bytes| copies += u8::from(bytes == minute.bytes))
-            .await
-            .unwrap();
-        assert_eq!(copies, 1);
-        app.stop().await.unwrap();
     }
 }

@@ -126,6 +126,7 @@ fn offer(
     let took = fields.optional("duration_ms", milliseconds).unwrap_or(0);
     let broke = fields.optional("error", flag).unwrap_or(false);
     let status = fields.optional("status", whole(100..=999)).unwrap_or(200) as u16;
+    fields.skip("id");
     if at.is_some_and(|at| at < *latest) {
         fields.reject("at_ms", "is before the call above it; sort the calls by time");
     }

@@ -154,12 +154,16 @@ impl Egress {
                 lease.bind_to(target.client.become_owner());
             }
             permit.sending();
+            let was_sent = std::mem::replace(&mut record.is_sent, true);
             let sent = {
                 let _excluded = ExcludeCallerTime { permit: &mut permit, upload: &upload };
                 lease
                     .send(head, body, SendOptions { on_write, timeouts, spellings: &spellings })
                     .await
             };
+            if matches!(sent, Err(SendError::Unwritten { .. })) {
+                record.is_sent = was_sent;
+            }
             let failure = match sent {
                 Ok(response) => {
                     if !gave_up_on_caller(response.status(), &upload) {

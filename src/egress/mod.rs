@@ -5,6 +5,7 @@ mod exchange;
 mod failure;
 mod headers;
 mod inspect;
+mod queued;
 mod read_ahead;
 mod repeat;
 mod reply_body;
@@ -15,9 +16,10 @@ mod target;
 mod tls;
 mod tunnel;
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 pub use failure::Failure;
+use futures_util::future::poll_immediate;
 pub use headers::edit_values;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
@@ -25,7 +27,7 @@ pub use reply_body::ReplyBody;
 pub use secrets::Secrets;
 pub use target::Target;
 
-use self::{reply_body::Held, tls::TlsConfigs};
+use self::{queued::Queued, reply_body::Held, tls::TlsConfigs};
 use crate::{
     engine::{Engine, Limiter, Permit, Refusal},
     flow::Cause,
@@ -124,7 +126,9 @@ impl Egress {
         let labels = Labels {
             resource: UNROUTED,
             origin: UNROUTED,
-            upstream: "",
+            upstream: None,
+            is_proxied: false,
+            path: "",
             caller: "anonymous",
             known_origin: true,
             known_caller: true,
@@ -133,11 +137,18 @@ impl Egress {
     }
 
     fn begin(&self, target: &Target<'_>, resource: &str, known_origin: bool) -> CallRecord {
-        let Call { origin, caller, upstream, .. } = &target.call;
+        let Call { origin, caller, path, .. } = &target.call;
+        let path = path.as_deref().unwrap_or_default();
+        let above = match target.upstream {
+            None if known_origin => target.rules.upstream_above(origin, path),
+            _ => None,
+        };
         let labels = Labels {
             resource,
             origin: origin.as_str(),
-            upstream: upstream.as_deref().unwrap_or_default(),
+            upstream: target.upstream.or(above),
+            is_proxied: above.is_some(),
+            path,
             caller: caller.label(),
             known_origin,
             known_caller: !matches!(caller, Identity::Declared(_)),
@@ -146,7 +157,11 @@ impl Egress {
     }
 
     async fn admit(&self, target: &Target<'_>, record: &mut CallRecord) -> Result<Permit, Failure> {
-        let (decision, waited) = self.engine.admit(&target.call, &target.matched, None).await;
+        let mut admission = pin!(self.engine.admit(&target.call, &target.matched, None));
+        let (decision, waited) = match poll_immediate(&mut admission).await {
+            Some(decided) => decided,
+            None => Queued::new(record).until(admission).await,
+        };
         record.waited(waited);
         let mut permit = decision?;
         record.rule = permit.shadowed_by.take();

@@ -34,6 +34,12 @@ impl Store {
         Ok(())
     }
 
+    /// A few of the largest minutes, which hold calls if any do.
+    pub async fn largest_minutes(&self) -> Result<Vec<Vec<u8>>, StoreError> {
+        let sql = "SELECT slice FROM minutes ORDER BY length(slice) DESC LIMIT 20";
+        Ok(self.rows(sql, args![]).await?.into_iter().map(|(slice,)| slice).collect())
+    }
+
     /// Each with its Unix microsecond. Only the newest `most` are kept.
     pub async fn add_unknown_calls(
         &self,
@@ -46,6 +52,13 @@ impl Store {
         let trim = "DELETE FROM unknown_calls WHERE at_us < (SELECT at_us FROM unknown_calls ORDER BY at_us DESC LIMIT 1 OFFSET $1)";
         writing.run(trim, args![most as i64 - 1]).await?;
         writing.commit().await
+    }
+
+    /// A count and a checksum, which change whenever the stored unknown calls do.
+    pub async fn unknown_calls_version(&self) -> Result<Option<(i64, i64)>, StoreError> {
+        let sql = "SELECT count(*), CAST(coalesce(sum(at_us % 1000000007), 0) AS BIGINT) \
+                   FROM unknown_calls";
+        Ok(self.rows(sql, args![]).await?.pop())
     }
 
     /// Oldest first.

@@ -1,29 +1,29 @@
 //! Counting one call, from its arrival to its end.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
-use parking_lot::Mutex;
+use super::{Outcome, Recent, RecentCall, Subject, Tally, Telemetry, series::Series};
+use crate::model::{Name, Upstream, unix_ms};
 
-use super::{
-    OTHER, Outcome, Recent, RecentCall, Subject, Tally, Telemetry,
-    meters::{CallerMeters, ResourceMeters},
-};
-use crate::model::Name;
-
-/// Past this many subjects, the console counts new ones as `other`.
-const MAX_SUBJECTS: usize = 20_000;
+/// Past this many, a call with new labels looks its series up anew each time.
+const MAX_HANDLES: usize = 20_000;
+/// A label that has had no call for this long makes room for others.
+const IDLE_MS: u64 = 3_600_000;
+const SWEEP_EVERY_MS: u64 = 600_000;
 
 /// What a call is counted under.
 pub struct Labels<'a> {
     pub resource: &'a str,
     pub origin: &'a str,
-    pub upstream: &'a str,
+    /// The one whose route it came by or, for a proxy call, whose `url` it lies under.
+    pub upstream: Option<&'a Upstream>,
+    /// Whether it came to `upstream` by proxy or tunnel.
+    pub is_proxied: bool,
+    /// The canonical path, which is never shown.
+    pub path: &'a str,
     pub caller: &'a str,
     /// Whether the configuration names the origin.
     pub known_origin: bool,
@@ -31,56 +31,39 @@ pub struct Labels<'a> {
     pub known_caller: bool,
 }
 
-/// All that a subject's calls move, found with one look-up.
-pub(super) struct Account {
+impl<'a> Labels<'a> {
+    pub(super) fn upstream_name(&self) -> &'a str {
+        self.upstream.map_or("", |upstream| &upstream.name)
+    }
+}
+
+/// All that calls with the same labels need, found with one look-up.
+pub(super) struct Handle {
     subject: Arc<Subject>,
-    resource: Arc<ResourceMeters>,
-    caller: Arc<CallerMeters>,
-    live: Arc<Live>,
+    /// The series' subject, where that is less exact.
+    counted_as: Option<Arc<Subject>>,
+    series: Arc<Series>,
     recent: Arc<Recent>,
-}
-
-/// A subject's calls in the present second.
-pub(super) struct Live {
-    pub subject: Arc<Subject>,
-    /// How many have ever arrived, and how many of those no longer wait for admission.
-    arrived: AtomicU64,
-    decided: AtomicU64,
-    /// With how many have ever ended.
-    ended: Mutex<(Tally, u64)>,
-}
-
-impl Live {
-    pub fn new(subject: Arc<Subject>) -> Self {
-        Self { subject, arrived: 0.into(), decided: 0.into(), ended: Mutex::default() }
-    }
-
-    /// Closes the second.
-    pub fn take(&self) -> Tally {
-        let (tally, ended) = &mut *self.ended.lock();
-        let decided = self.decided.load(Relaxed);
-        let (in_flight, waiting) =
-            (decided.saturating_sub(*ended), self.arrived.load(Relaxed).saturating_sub(decided));
-        Tally { in_flight, waiting, ..std::mem::take(tally) }
-    }
 }
 
 impl Telemetry {
     /// `at` is its arrival, in Unix nanoseconds.
     pub fn begin_call(&self, labels: &Labels<'_>, at: u64) -> CallRecord {
-        // No resource or upstream has a space in it, so no two subjects share a key.
+        // No resource or upstream has a space or a tab in it, so no two subjects share a key.
+        let separator = if labels.is_proxied { "\t" } else { " " };
         let mut key = smallvec::SmallVec::<[u8; 192]>::new();
-        for part in [labels.resource, " ", labels.upstream, " ", labels.caller] {
+        for part in [labels.resource, separator, labels.upstream_name(), " ", labels.caller] {
             key.extend_from_slice(part.as_bytes());
         }
-        let known = self.accounts.read().get(&*key).cloned();
-        let account = known.unwrap_or_else(|| self.open_account(&key, labels));
-        account.live.arrived.fetch_add(1, Relaxed);
+        let known = self.handles.read().get(&*key).cloned();
+        let handle = known.unwrap_or_else(|| self.new_handle(&key, labels));
+        handle.series.arrived.fetch_add(1, Relaxed);
         CallRecord {
-            account,
+            handle,
             at,
             is_known_caller: labels.known_caller,
             waited: None,
+            is_sent: false,
             took: None,
             status: None,
             rule: None,
@@ -89,37 +72,55 @@ impl Telemetry {
         }
     }
 
-    fn open_account(&self, key: &[u8], labels: &Labels<'_>) -> Arc<Account> {
-        let (resource, caller) = self.meters(labels);
-        let subject =
-            Arc::new(Subject::new(labels.origin, labels.upstream, labels.resource, labels.caller));
-        let mut accounts = self.accounts.write();
-        let has_room = accounts.len() < MAX_SUBJECTS
-            && resource.calls.label() != OTHER
-            && caller.calls.label() != OTHER;
-        let live = if has_room { Arc::new(Live::new(subject.clone())) } else { self.other.clone() };
-        let account =
-            Arc::new(Account { subject, resource, caller, live, recent: self.recent.clone() });
-        if has_room { accounts.entry(key.into()).or_insert(account).clone() } else { account }
+    fn new_handle(&self, key: &[u8], labels: &Labels<'_>) -> Arc<Handle> {
+        let series = self.series.lock().find(labels, &self.meters);
+        let exact = [labels.origin, labels.upstream_name(), labels.resource, labels.caller];
+        let (subject, counted_as) = if series.subject.labels() == exact {
+            (series.subject.clone(), None)
+        } else {
+            (series.subject.relabelled(exact).into(), Some(series.subject.clone()))
+        };
+        let handle = Arc::new(Handle { subject, counted_as, series, recent: self.recent.clone() });
+        if self.handles.read().len() < MAX_HANDLES {
+            self.handles.write().insert(key.into(), handle.clone());
+        }
+        handle
     }
 
-    /// The subjects that had calls since the last time.
-    pub(super) fn take_rows(&self) -> Vec<(Arc<Subject>, Tally)> {
-        let lives: Vec<_> =
-            self.accounts.read().values().map(|account| account.live.clone()).collect();
-        let rows = lives.iter().chain([&self.other]).map(|live| (live, live.take()));
-        rows.filter(|(_, tally)| tally.weight() > 0)
-            .map(|(live, tally)| (live.subject.clone(), tally))
-            .collect()
+    /// Closes the open second and opens the one at `next_ms`. Gives the closed second's start,
+    /// and the subjects that had calls in it.
+    pub(super) fn take_rows(&self, next_ms: u64) -> (u64, Vec<(Arc<Subject>, Tally)>) {
+        let (start_ms, series) = self.series.lock().advance(next_ms);
+        let rows = series.into_iter().filter_map(|series| {
+            let tally = series.close_second(next_ms);
+            (tally.weight() > 0).then(|| (series.subject.clone(), tally))
+        });
+        let rows = rows.collect();
+
+        let is_sweep_due = start_ms / SWEEP_EVERY_MS != next_ms / SWEEP_EVERY_MS;
+        if is_sweep_due {
+            let expired = self.series.lock().expire(next_ms.saturating_sub(IDLE_MS));
+            drop(expired);
+            self.meters.expire();
+        }
+        // Handles keep their series from expiring, and keep the labels from before a fold.
+        let has_folded = self.series.lock().take_has_folded();
+        if is_sweep_due || has_folded {
+            let handles = std::mem::take(&mut *self.handles.write());
+            drop(handles);
+        }
+        (start_ms, rows)
     }
 }
 
 /// Counts one call when dropped: as `aborted`, unless it was told otherwise.
 pub struct CallRecord {
-    account: Arc<Account>,
+    handle: Arc<Handle>,
     at: u64,
     is_known_caller: bool,
     waited: Option<Duration>,
+    /// Whether it has been handed to a socket, and has not come back unwritten.
+    pub is_sent: bool,
     /// For calls that were answered, however briefly: the time since admission.
     pub took: Option<Duration>,
     pub status: Option<u16>,
@@ -131,10 +132,10 @@ pub struct CallRecord {
 }
 
 impl CallRecord {
-    /// Admission has decided. A call that is repeated hears so twice.
+    /// Its wait for admission is over. A call that is repeated hears so twice.
     pub fn waited(&mut self, time: Duration) {
         if self.waited.is_none() {
-            self.account.live.decided.fetch_add(1, Relaxed);
+            self.handle.series.decided.fetch_add(1, Relaxed);
         }
         self.waited = Some(self.waited.unwrap_or_default() + time);
     }
@@ -146,32 +147,50 @@ impl CallRecord {
 
 impl Drop for CallRecord {
     fn drop(&mut self) {
-        let Account { subject, resource, caller, live, recent } = &*self.account;
+        let Handle { subject, counted_as, series, recent } = &*self.handle;
         let (outcome, waited) = (self.outcome, self.waited.unwrap_or_default());
-        resource.calls.count(outcome);
-        caller.calls.count(outcome);
+        series.resource.calls.count(outcome);
+        series.caller.calls.count(outcome);
         match self.waited {
-            None => drop(live.decided.fetch_add(1, Relaxed)),
+            None => drop(series.decided.fetch_add(1, Relaxed)),
             Some(_) if outcome == Outcome::Refused => {}
-            Some(waited) => caller.wait.observe(waited.as_secs_f64()),
+            Some(waited) => series.caller.wait.observe(waited.as_secs_f64()),
         }
-        let answered_in =
-            self.took.filter(|_| self.status.is_some()).inspect(|took| resource.took(*took));
-        {
-            let (tally, ended) = &mut *live.ended.lock();
-            tally.calls.0[outcome as usize] += 1;
-            answered_in.inspect(|took| tally.latencies.observe(*took));
-            *ended += 1;
+        let answered_in = self.took.filter(|_| self.status.is_some());
+        if let Some(took) = answered_in {
+            series.resource.took(took);
         }
+        let is_aborted = outcome == Outcome::Aborted;
+        let is_sent = self.is_sent || self.status.is_some();
+        let second_ms = {
+            let mut open = series.open.lock();
+            open.tally.calls.0[outcome as usize] += 1;
+            open.tally.aborted_unsent += u64::from(is_aborted && !is_sent);
+            if let Some(took) = answered_in {
+                open.tally.latencies.observe(took);
+            }
+            open.ever_ended += 1;
+            open.start_ms
+        };
+        let (at_us, waited_us) = (self.at / 1000, waited.as_micros() as u64);
+        let mut took_us = self.took.map(|took| took.as_micros() as u64);
+        if is_aborted && is_sent && took_us.is_none() {
+            // Nothing that would have timed it ran to its end.
+            took_us = Some((unix_ms() * 1000).saturating_sub(at_us + waited_us));
+        }
+        let ended_ms = (at_us + waited_us + took_us.unwrap_or(0)) / 1000;
         recent.push(RecentCall {
-            at_us: self.at / 1000,
+            at_us,
+            serial: 0,
+            counted_ms: ended_ms.clamp(second_ms, second_ms + 999),
             subject: subject.clone(),
+            counted_as: counted_as.clone(),
             is_known_caller: self.is_known_caller,
             outcome,
             status: self.status,
             rule: self.rule.take(),
-            waited_us: waited.as_micros() as u64,
-            took_us: self.took.map(|took| took.as_micros() as u64),
+            waited_us,
+            took_us,
             id: self.id.take(),
             is_own: true,
         });

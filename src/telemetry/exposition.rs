@@ -38,7 +38,7 @@ impl Telemetry {
             gauge(&now, "outweir_connections", "Sockets to upstreams.", &["origin", "state"])?;
 
         for reading in &readings.origins {
-            let origin = &*self.origin_label(&reading.origin, reading.configured);
+            let origin = &*self.meters.origin_label(&reading.origin, reading.configured);
             in_flight.with_label_values(&[origin]).add(reading.in_flight as i64);
             waiting.with_label_values(&[origin]).add(reading.waiting as i64);
             let most = reading.cap().unwrap_or(readings.socket_bound);

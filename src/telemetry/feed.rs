@@ -1,19 +1,23 @@
 use std::{
     cmp::Reverse,
-    collections::{HashMap, VecDeque},
-    sync::Arc,
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{Filter, OriginReading, Slice, SocketTally, Survey, Tally, Telemetry, frame::frame};
+use super::{
+    Filter, OriginReading, Slice, SocketTally, Telemetry, UNROUTED,
+    frame::frame,
+    slice::{Bounds, Sum},
+};
 use crate::model::{Config, Selector};
 
-const HISTORY_MS: u64 = 3_600_000;
-/// How many subjects a past second tells apart.
-const HISTORY_ROWS: usize = 64;
+/// How many rows a second tells apart once it is past, and when it is told to other nodes.
+const SECOND_BOUNDS: Bounds = Bounds { resources: 250, callers: 1000 };
+const ORIGINS_WITH_SOCKETS: usize = 64;
 
 /// The last second, in full.
 #[derive(Default)]
@@ -46,13 +50,19 @@ impl Published {
     }
 }
 
-/// The last hour, second by second. A slow subscriber misses frames; nobody waits.
+/// Each second of all nodes, as it ends. A slow subscriber misses frames; nobody waits.
 #[derive(Default)]
 pub struct Feed {
     latest: watch::Sender<Arc<Published>>,
-    seconds: Mutex<VecDeque<Arc<Slice>>>,
-    /// What other nodes have told since the last second was published, by node.
-    peers: Mutex<HashMap<u64, (Slice, Vec<OriginReading>)>>,
+    heard: Mutex<Heard>,
+}
+
+/// What other nodes have told since the last second was published.
+#[derive(Default)]
+struct Heard {
+    calls: Sum,
+    /// Each node's latest.
+    origins: HashMap<u64, Vec<OriginReading>>,
 }
 
 impl Feed {
@@ -66,78 +76,65 @@ impl Feed {
 
     /// Shows this node's second, with what the others have told of theirs.
     pub fn publish(&self, mut slice: Slice, mut origins: Vec<OriginReading>) {
-        let (start_ms, peers) = (slice.start_ms, std::mem::take(&mut *self.peers.lock()));
-        if !peers.is_empty() {
-            // Adding to the last second, emptied, lets the history share one copy of each subject.
-            let mut known = self.latest().slice.clone();
-            known.rows.iter_mut().for_each(|(_, tally)| *tally = Tally::default());
-            known.sockets.clear();
-            let mut parts = vec![Arc::new(slice), Arc::new(known)];
-            for (theirs, readings) in peers.into_values() {
-                parts.push(theirs.into());
-                for reading in readings {
-                    match origins.iter_mut().find(|own| own.origin == reading.origin) {
-                        Some(own) => own.add(&reading),
-                        None => origins.push(reading),
-                    }
-                }
-            }
-            slice = Slice { seconds: 1, ..Slice::sum(start_ms, &parts) };
-            slice.rows.retain(|(_, tally)| tally.weight() > 0);
+        let mut heard = std::mem::take(&mut *self.heard.lock());
+        if !heard.origins.is_empty() {
+            heard.calls.add(&slice);
+            slice = heard.calls.into_slice(slice.node, slice.start_ms);
         }
-        {
-            let mut seconds = self.seconds.lock();
-            // After the clock is set back, seconds that seem to lie ahead would be counted twice.
-            seconds.retain(|old| {
-                (start_ms.saturating_sub(HISTORY_MS)..=start_ms).contains(&old.start_ms)
-            });
-            seconds.push_back(busiest(&slice));
+        for reading in heard.origins.into_values().flatten() {
+            match origins.iter_mut().find(|own| own.origin == reading.origin) {
+                Some(own) => own.add(&reading),
+                None => origins.push(reading),
+            }
         }
         self.latest.send_replace(Arc::new(Published { slice, origins, events: Mutex::default() }));
-    }
-
-    /// Adds the seconds that began before `end_ms`.
-    pub fn survey(&self, survey: &mut Survey, end_ms: u64) {
-        let seconds: Vec<_> = self
-            .seconds
-            .lock()
-            .iter()
-            .filter(|slice| (survey.start_ms..end_ms).contains(&slice.start_ms))
-            .cloned()
-            .collect();
-        seconds.iter().for_each(|slice| survey.add(slice));
     }
 }
 
 impl Telemetry {
-    /// Closes this node's second that ends at `end_ms`.
-    pub fn close_second(&self, end_ms: u64, origins: &mut [OriginReading]) -> Slice {
+    /// Closes this node's open second, and opens the one that starts at `next_ms`.
+    pub fn close_second(&self, next_ms: u64, origins: &mut [OriginReading]) -> Slice {
         origins.sort_by_cached_key(|reading| {
             (Reverse(reading.waiting + reading.sockets()), reading.origin.clone())
         });
-        let sockets = origins.iter().take(HISTORY_ROWS).map(|reading| {
-            (self.origin_label(&reading.origin, reading.configured), SocketTally::of(reading))
+        let sockets = origins.iter().take(ORIGINS_WITH_SOCKETS).map(|reading| {
+            let origin = self.meters.origin_label(&reading.origin, reading.configured);
+            (origin, SocketTally::of(reading))
         });
-        let slice = Slice {
-            start_ms: end_ms - 1000,
-            seconds: 1,
-            node: self.node,
-            rows: self.take_rows(),
-            sockets: sockets.collect(),
-        };
-        self.minutes.add_own(busiest(&slice));
+        let (start_ms, rows) = self.take_rows(next_ms);
+        let slice =
+            Slice { start_ms, seconds: 1, node: self.node, rows, sockets: sockets.collect() };
+        self.note_calls_in(&slice);
+        self.seconds.add(slice.bounded());
+        self.seconds.trim(next_ms);
+        self.minutes.add(&slice);
         slice
     }
 
     /// Takes in another node's second.
     pub fn add_peer(&self, slice: Slice, origins: Vec<OriginReading>) {
-        self.minutes.add_heard(&slice);
-        self.feed.peers.lock().insert(slice.node, (slice, origins));
+        self.note_calls_in(&slice);
+        {
+            let mut heard = self.feed.heard.lock();
+            heard.calls.add(&slice);
+            heard.origins.insert(slice.node, origins);
+        }
+        self.seconds.add(slice);
+    }
+
+    /// Sets [`Self::has_had_calls`] if the slice shows a call that had somewhere to go.
+    pub fn note_calls_in(&self, slice: &Slice) {
+        if slice.rows.iter().any(|(subject, _)| &*subject.origin != UNROUTED) {
+            self.has_had_calls.store(true, Relaxed);
+        }
     }
 }
 
-fn busiest(slice: &Slice) -> Arc<Slice> {
-    let mut kept = slice.clone();
-    kept.keep_busiest(HISTORY_ROWS);
-    kept.into()
+impl Slice {
+    /// A copy of a second that is small enough to keep, or to send to other nodes.
+    pub fn bounded(&self) -> Self {
+        let mut copy = self.clone();
+        copy.bound(SECOND_BOUNDS);
+        copy
+    }
 }

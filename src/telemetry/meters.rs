@@ -5,9 +5,16 @@ use std::{
     time::Duration,
 };
 
-use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec};
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry,
+};
 
-use super::{Labels, OTHER, Outcome, Telemetry};
+use super::{Bounded, Labels, OTHER, Outcome, Subject, register};
+
+const SECONDS: [f64; 17] = [
+    0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0,
+    600.0,
+];
 
 /// A counter for each outcome, made when first needed so that unused series are not exported.
 pub(super) struct ByOutcome {
@@ -23,16 +30,24 @@ impl ByOutcome {
     }
 
     pub fn count(&self, outcome: Outcome) {
-        let resolve = || {
-            let labels = self.labels.iter().map(String::as_str).chain([outcome.as_str()]);
-            self.family.with_label_values(&labels.collect::<Vec<_>>())
-        };
-        self.counters[outcome as usize].get_or_init(resolve).inc();
+        self.counter(outcome).inc();
     }
 
-    /// The resource's or the caller's name, or `other`.
-    pub fn label(&self) -> &str {
-        &self.labels[0]
+    fn counter(&self, outcome: Outcome) -> &IntCounter {
+        let resolve = || self.family.with_label_values(&self.labels_with(outcome));
+        self.counters[outcome as usize].get_or_init(resolve)
+    }
+
+    fn labels_with(&self, outcome: Outcome) -> Vec<&str> {
+        self.labels.iter().map(String::as_str).chain([outcome.as_str()]).collect()
+    }
+
+    fn remove(&self) {
+        for outcome in Outcome::ALL {
+            if self.counters[outcome as usize].get().is_some() {
+                let _ = self.family.remove_label_values(&self.labels_with(outcome));
+            }
+        }
     }
 }
 
@@ -45,7 +60,7 @@ pub(super) struct ResourceMeters {
 impl ResourceMeters {
     pub fn took(&self, time: Duration) {
         self.duration
-            .get_or_init(|| self.durations.with_label_values(&[self.calls.label()]))
+            .get_or_init(|| self.durations.with_label_values(&self.calls.labels))
             .observe(time.as_secs_f64());
     }
 }
@@ -53,27 +68,107 @@ impl ResourceMeters {
 pub(super) struct CallerMeters {
     pub calls: ByOutcome,
     pub wait: Histogram,
+    /// Holding it keeps the origin's label, and so `wait`, from expiring.
+    _origin: Arc<str>,
 }
 
-impl Telemetry {
-    pub(super) fn meters(&self, labels: &Labels<'_>) -> (Arc<ResourceMeters>, Arc<CallerMeters>) {
-        let resource = self.resources.get(labels.resource, true, |name| {
-            let calls = ByOutcome::new(&self.calls, &[name]);
-            Arc::new(ResourceMeters {
-                calls,
-                durations: self.durations.clone(),
-                duration: OnceLock::new(),
+/// The families that calls move, and the bounds on their labels.
+pub(super) struct Meters {
+    calls: IntCounterVec,
+    caller_calls: IntCounterVec,
+    durations: HistogramVec,
+    waits: HistogramVec,
+    resources: Bounded<ResourceMeters>,
+    origins: Bounded<str>,
+    callers: Bounded<CallerMeters>,
+    /// For each origin's label, the callers that `callers` has no room for.
+    other_callers: Bounded<CallerMeters>,
+}
+
+impl Meters {
+    pub fn new(registry: &Registry) -> prometheus::Result<Self> {
+        let counter = |name, help, labels: &[&str]| {
+            register(registry, IntCounterVec::new(Opts::new(name, help), labels)?)
+        };
+        let histogram = |name, help, label| {
+            let options = HistogramOpts::new(name, help).buckets(SECONDS.into());
+            register(registry, HistogramVec::new(options, &[label])?)
+        };
+        Ok(Self {
+            calls: counter(
+                "outweir_calls_total",
+                "Calls that have ended.",
+                &["resource", "outcome"],
+            )?,
+            caller_calls: counter(
+                "outweir_caller_calls_total",
+                "Calls that have ended, by who made them.",
+                &["caller", "origin", "outcome"],
+            )?,
+            durations: histogram(
+                "outweir_call_duration_seconds",
+                "Time from admission to the end of the reply.",
+                "resource",
+            )?,
+            waits: histogram(
+                "outweir_wait_duration_seconds",
+                "Time that calls waited for admission.",
+                "origin",
+            )?,
+            resources: Bounded::new(2000, 5000),
+            origins: Bounded::new(500, 2000),
+            callers: Bounded::new(2000, 10_000),
+            other_callers: Bounded::new(2001, 2001),
+        })
+    }
+
+    pub fn origin_label(&self, origin: &str, configured: bool) -> Arc<str> {
+        self.origins.get(origin, configured, |label| label.into())
+    }
+
+    pub fn of_resource(&self, resource: &str, configured: bool) -> Arc<ResourceMeters> {
+        self.resources.get(resource, configured, |label| {
+            let calls = ByOutcome::new(&self.calls, &[label]);
+            // Prometheus sees no increase in a counter that starts at 1, and a single one matters.
+            calls.counter(Outcome::Unknown);
+            let durations = self.durations.clone();
+            Arc::new(ResourceMeters { calls, durations, duration: OnceLock::new() })
+        })
+    }
+
+    pub fn of_caller(&self, subject: &Subject, labels: &Labels<'_>) -> Arc<CallerMeters> {
+        let origin = self.origin_label(&subject.origin, labels.known_origin);
+        let make = |caller: &str| {
+            Arc::new(CallerMeters {
+                calls: ByOutcome::new(&self.caller_calls, &[caller, &origin]),
+                wait: self.waits.with_label_values(&[&*origin]),
+                _origin: origin.clone(),
             })
+        };
+        let key = [&origin, " ", &subject.caller].concat();
+        let configured = labels.known_origin && labels.known_caller;
+        if &*subject.caller != OTHER && self.callers.has_room(&key, configured) {
+            self.callers.get(&key, configured, |_| make(&subject.caller))
+        } else {
+            self.other_callers.get(&origin, true, |_| make(OTHER))
+        }
+    }
+
+    /// Stops exporting the labels that no series uses any more, where room is running short.
+    pub fn expire(&self) {
+        self.resources.expire(|meters| {
+            meters.calls.remove();
+            let _ = self.durations.remove_label_values(&meters.calls.labels);
         });
-        let key = [labels.origin, " ", labels.caller].concat();
-        let caller = self.callers.get(&key, labels.known_origin && labels.known_caller, |key| {
-            let (caller, origin) = match key {
-                OTHER => (OTHER, OTHER.into()),
-                _ => (labels.caller, self.origin_label(labels.origin, labels.known_origin)),
-            };
-            let calls = ByOutcome::new(&self.caller_calls, &[caller, &origin]);
-            Arc::new(CallerMeters { calls, wait: self.waits.with_label_values(&[&*origin]) })
+        if self.origins.is_crowded() {
+            // An origin's label is in use for as long as one of its callers' is.
+            self.callers.remove_unused(|meters| meters.calls.remove());
+            self.other_callers.remove_unused(|meters| meters.calls.remove());
+        } else {
+            self.callers.expire(|meters| meters.calls.remove());
+        }
+        self.origins.expire(|origin| {
+            let _ = self.waits.remove_label_values(&[origin]);
         });
-        (resource, caller)
     }
 }

@@ -9,63 +9,63 @@ mod labels;
 mod latency;
 mod meters;
 mod minutes;
+mod names;
 mod outcome;
+mod path_tree;
+mod query;
 mod readings;
 mod recent;
 mod rule_counters;
+mod seconds;
+mod series;
 mod slice;
+mod stored;
 mod subject;
 mod survey;
+#[cfg(test)]
+mod tests;
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 pub use alerts::{About, Alert, AlertKind, Alerts, Announced};
 pub use calls::{CallRecord, Labels};
 pub use feed::{Feed, Published};
 pub use labels::{Bounded, OTHER};
 pub use minutes::Minutes;
+pub use names::{origin_name, place_name, resource_name};
 pub use outcome::{Counts, Outcome};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
-    core::Collector,
+    IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, core::Collector,
 };
 pub use readings::{AllocatorReading, BreakerReading, BudgetReading, OriginReading, Readings};
-pub use recent::{MAX_RECENT, MAX_UNKNOWN, Recent, RecentCall};
+pub use recent::{MAX_RECENT, MAX_UNKNOWN, Position, Recent, RecentCall, RecentCalls};
 pub use rule_counters::{Count, RuleCounters};
 pub use slice::{Slice, SocketTally, Tally};
-pub use subject::{Filter, Subject, UNROUTED};
+pub use subject::{Filter, NO_UPSTREAM, Subject, UNROUTED};
 pub use survey::{Step, Survey};
 
 use self::{
-    calls::{Account, Live},
-    latency::Latencies,
-    meters::{CallerMeters, ResourceMeters},
+    calls::Handle, latency::Latencies, meters::Meters, seconds::Seconds, series::SeriesTable,
 };
 
-const SECONDS: [f64; 14] =
-    [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
-
-/// No series is ever removed, so no counter falls; each label set is bounded instead.
+/// No counter falls when the configuration changes; each label set is bounded instead.
 pub struct Telemetry {
     registry: Registry,
-    calls: IntCounterVec,
-    caller_calls: IntCounterVec,
-    durations: HistogramVec,
-    waits: HistogramVec,
-
+    meters: Meters,
     ids_issued: IntCounterVec,
     subscribers: IntGaugeVec,
-    resources: Bounded<ResourceMeters>,
-    origins: Bounded<str>,
-    callers: Bounded<CallerMeters>,
     rules: Bounded<RuleCounters>,
     allocators: Bounded<IntCounter>,
-    accounts: RwLock<foldhash::HashMap<Box<[u8]>, Arc<Account>>>,
-    other: Arc<Live>,
+    /// By a call's exact labels. Only a call that is not found here takes the lock of `series`.
+    handles: RwLock<foldhash::HashMap<Box<[u8]>, Arc<Handle>>>,
+    series: Mutex<SeriesTable>,
+    seconds: Seconds,
     /// Tells this node's series from other nodes'.
     node: u64,
     pub started_ms: u64,
+    /// Whether any node has had a call for an upstream or origin, in this run or an earlier one.
+    pub has_had_calls: AtomicBool,
     pub feed: Feed,
     pub minutes: Minutes,
     pub recent: Arc<Recent>,
@@ -75,53 +75,33 @@ pub struct Telemetry {
 impl Telemetry {
     /// `node` is for one of several.
     pub fn new(node: Option<u64>) -> prometheus::Result<Self> {
-        let (registry, started_ms) = (Registry::new(), crate::model::unix_ms());
+        Self::started_at(node, crate::model::unix_ms())
+    }
+
+    fn started_at(node: Option<u64>, started_ms: u64) -> prometheus::Result<Self> {
+        let registry = Registry::new();
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        let counter = |name, help, labels: &[&str]| {
-            register(&registry, IntCounterVec::new(Opts::new(name, help), labels)?)
-        };
-        let histogram = |name, help, label| {
-            let options = HistogramOpts::new(name, help).buckets(SECONDS.into());
-            register(&registry, HistogramVec::new(options, &[label])?)
-        };
+        let ids_issued = Opts::new("outweir_ids_issued_total", "IDs issued.");
+        // The second before the start is closed before any call, so that there is one to show.
+        let open_ms = (started_ms / 1000).saturating_sub(1) * 1000;
         Ok(Self {
-            calls: counter(
-                "outweir_calls_total",
-                "Calls that have ended.",
-                &["resource", "outcome"],
-            )?,
-            caller_calls: counter(
-                "outweir_caller_calls_total",
-                "Calls that have ended, by who made them.",
-                &["caller", "origin", "outcome"],
-            )?,
-            durations: histogram(
-                "outweir_call_duration_seconds",
-                "Time from admission to the end of the reply.",
-                "resource",
-            )?,
-            waits: histogram(
-                "outweir_wait_duration_seconds",
-                "Time that calls waited for admission.",
-                "origin",
-            )?,
-            ids_issued: counter("outweir_ids_issued_total", "IDs issued.", &["allocator"])?,
+            meters: Meters::new(&registry)?,
+            ids_issued: register(&registry, IntCounterVec::new(ids_issued, &["allocator"])?)?,
             subscribers: gauge(
                 &registry,
                 "outweir_subscribers",
                 "Open event streams and long polls.",
                 &["transport"],
             )?,
-            resources: Bounded::new(2000, 2000),
-            origins: Bounded::new(500, 2000),
-            callers: Bounded::new(2000, 10_000),
             rules: Bounded::new(0, 50_000),
             allocators: Bounded::new(0, 50_000),
-            accounts: RwLock::default(),
-            other: Live::new(Subject::other().into()).into(),
+            handles: RwLock::default(),
+            series: SeriesTable::new(open_ms).into(),
+            seconds: Seconds::new(),
             node: node.unwrap_or(0),
             started_ms,
+            has_had_calls: false.into(),
             recent: Arc::default(),
             alerts: Alerts::default(),
             feed: Feed::default(),
@@ -141,10 +121,6 @@ impl Telemetry {
 
     pub fn subscribers(&self, transport: &'static str) -> IntGauge {
         self.subscribers.with_label_values(&[transport])
-    }
-
-    fn origin_label(&self, origin: &str, configured: bool) -> Arc<str> {
-        self.origins.get(origin, configured, |label| label.into())
     }
 }
 

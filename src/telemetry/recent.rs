@@ -1,7 +1,12 @@
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use siphasher::sip::SipHasher13;
 
 use super::{Outcome, Subject};
 use crate::model::Name;
@@ -10,12 +15,25 @@ const CHUNK: usize = 500;
 pub const MAX_RECENT: usize = 50_000;
 pub const MAX_UNKNOWN: usize = 10_000;
 
-/// A call that has ended. Those with an unknown outcome are stored as JSON of this shape.
+/// A call's arrival and its serial number. No two calls share one, and every node agrees on it.
+pub type Position = (u64, u64);
+
+/// A call that has ended. Those to reconcile are stored as JSON of this shape, so a new field
+/// needs a default.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RecentCall {
     /// Its arrival, in Unix microseconds.
     pub at_us: u64,
+    /// Tells calls that arrived in one microsecond apart. Release 0.1.0 gave none.
+    #[serde(default)]
+    pub serial: u64,
+    /// Its end, moved into the second that counted it. Release 0.1.0 gave none.
+    #[serde(default)]
+    pub(super) counted_ms: u64,
     pub subject: Arc<Subject>,
+    /// The subject that counted it, where that is less exact than its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) counted_as: Option<Arc<Subject>>,
     pub is_known_caller: bool,
     pub outcome: Outcome,
     pub status: Option<u16>,
@@ -31,8 +49,21 @@ pub struct RecentCall {
 }
 
 impl RecentCall {
+    pub fn position(&self) -> Position {
+        (self.at_us, self.serial)
+    }
+
+    /// It lies in the second in which the charts count the call.
     pub fn ended_ms(&self) -> u64 {
-        (self.at_us + self.waited_us + self.took_us.unwrap_or(0)) / 1000
+        match self.counted_ms {
+            0 => (self.at_us + self.waited_us + self.took_us.unwrap_or(0)) / 1000,
+            counted_ms => counted_ms,
+        }
+    }
+
+    /// The subject under which tables count it.
+    pub fn counted_subject(&self) -> &Arc<Subject> {
+        self.counted_as.as_ref().unwrap_or(&self.subject)
     }
 
     /// Whether someone may have to ask the vendor what became of it: it was written, and its
@@ -41,14 +72,20 @@ impl RecentCall {
         self.outcome == Outcome::Unknown
             || (self.outcome == Outcome::Aborted && self.id.is_some() && self.status.is_none())
     }
+
+    /// A serial number that every node derives alike from what the call holds.
+    fn derived_serial(&self) -> u64 {
+        let mut hasher = SipHasher13::new();
+        (self.subject.labels(), &self.id, self.waited_us, self.took_us).hash(&mut hasher);
+        hasher.finish()
+    }
 }
 
 /// The last calls. Those to reconcile are kept apart, so that a flood of others cannot push them out.
 #[derive(Default)]
 pub struct Recent {
     ordinary: Mutex<Ring>,
-    unknown: Mutex<Ring>,
-    unsaved: Mutex<VecDeque<RecentCall>>,
+    unknown: Mutex<Unknown>,
     has_unsaved: tokio::sync::Notify,
 }
 
@@ -58,22 +95,55 @@ struct Ring {
     full: VecDeque<Arc<Vec<RecentCall>>>,
     filling: Vec<RecentCall>,
     untold: usize,
+    serials: Serials,
 }
 
+/// The calls to reconcile. One may come both from its node and from the database, and is kept once.
+#[derive(Default)]
+struct Unknown {
+    calls: BTreeMap<Position, Arc<RecentCall>>,
+    unsaved: VecDeque<RecentCall>,
+    untold: VecDeque<Position>,
+    serials: Serials,
+}
+
+/// They start at random, so that no other node or run gives the same ones.
+struct Serials(u64);
+
 /// The calls at one instant.
-pub struct RecentCalls(Vec<Arc<Vec<RecentCall>>>);
+pub struct RecentCalls {
+    ordinary: Vec<Arc<Vec<RecentCall>>>,
+    unknown: Vec<Arc<RecentCall>>,
+}
+
+impl Default for Serials {
+    fn default() -> Self {
+        Self(rand::random::<u64>() >> 12)
+    }
+}
+
+impl Serials {
+    fn next(&mut self) -> u64 {
+        self.0 += 1;
+        self.0
+    }
+}
 
 impl Ring {
-    fn push(&mut self, call: RecentCall, most: usize) {
+    fn push(&mut self, call: RecentCall) {
         self.untold += 1;
         self.filling.push(call);
         if self.filling.len() == CHUNK {
-            let oldest = (self.full.len() * CHUNK >= most).then(|| self.full.pop_front()).flatten();
+            let oldest = self.is_full().then(|| self.full.pop_front()).flatten();
             let mut empty =
                 oldest.and_then(Arc::into_inner).unwrap_or_else(|| Vec::with_capacity(CHUNK));
             empty.clear();
             self.full.push_back(std::mem::replace(&mut self.filling, empty).into());
         }
+    }
+
+    fn is_full(&self) -> bool {
+        self.full.len() * CHUNK >= MAX_RECENT
     }
 
     fn take_untold(&mut self, most: usize) -> Vec<RecentCall> {
@@ -92,26 +162,58 @@ impl Ring {
     }
 }
 
-impl Recent {
-    pub(super) fn push(&self, call: RecentCall) {
-        if !call.needs_reconciling() {
-            return self.ordinary.lock().push(call, MAX_RECENT);
+impl Unknown {
+    fn insert(&mut self, call: RecentCall) {
+        self.calls.entry(call.position()).or_insert_with(|| call.into());
+        if self.calls.len() > MAX_UNKNOWN {
+            self.calls.pop_first();
         }
-        self.return_unsaved(vec![call.clone()]);
-        self.recall(call);
+    }
+
+    fn take_untold(&mut self, most: usize) -> Vec<RecentCall> {
+        let newest_first = std::mem::take(&mut self.untold).into_iter().rev();
+        let calls = newest_first.filter_map(|position| self.calls.get(&position));
+        calls.take(most).map(|call| RecentCall::clone(call)).collect()
+    }
+}
+
+impl Recent {
+    /// Takes in a call of this node, and gives it its serial number.
+    pub(super) fn push(&self, mut call: RecentCall) {
+        if !call.needs_reconciling() {
+            let mut ring = self.ordinary.lock();
+            call.serial = ring.serials.next();
+            return ring.push(call);
+        }
+        {
+            let mut unknown = self.unknown.lock();
+            call.serial = unknown.serials.next();
+            if unknown.untold.len() == MAX_UNKNOWN {
+                unknown.untold.pop_front();
+            }
+            unknown.untold.push_back(call.position());
+            unknown.insert(call.clone());
+        }
+        self.return_unsaved(vec![call]);
     }
 
     /// Takes in a call that was stored, or that another node made.
-    pub fn recall(&self, call: RecentCall) {
-        match call.needs_reconciling() {
-            true => self.unknown.lock().push(call, MAX_UNKNOWN),
-            false => self.ordinary.lock().push(call, MAX_RECENT),
+    pub fn recall(&self, mut call: RecentCall) {
+        if call.serial == 0 {
+            call.serial = call.derived_serial();
+        }
+        if call.needs_reconciling() {
+            self.unknown.lock().insert(call);
+        } else {
+            self.ordinary.lock().push(call);
         }
     }
 
     /// This node's own calls since the last time: the last `most`, and as many to reconcile.
     pub fn take_untold(&self, most: usize) -> Vec<RecentCall> {
-        [&self.unknown, &self.ordinary].map(|ring| ring.lock().take_untold(most)).concat()
+        let mut calls = self.unknown.lock().take_untold(most);
+        calls.extend(self.ordinary.lock().take_untold(most));
+        calls
     }
 
     pub async fn until_unsaved(&self) {
@@ -119,11 +221,11 @@ impl Recent {
     }
 
     pub fn take_unsaved(&self) -> Vec<RecentCall> {
-        std::mem::take(&mut *self.unsaved.lock()).into()
+        std::mem::take(&mut self.unknown.lock().unsaved).into()
     }
 
     pub fn return_unsaved(&self, calls: Vec<RecentCall>) {
-        let mut unsaved = self.unsaved.lock();
+        let unsaved = &mut self.unknown.lock().unsaved;
         unsaved.extend(calls);
         let surplus = unsaved.len().saturating_sub(MAX_UNKNOWN);
         unsaved.drain(..surplus);
@@ -131,43 +233,34 @@ impl Recent {
     }
 
     pub fn calls(&self) -> RecentCalls {
-        RecentCalls([self.unknown.lock().chunks(), self.ordinary.lock().chunks()].concat())
+        let unknown = self.unknown.lock().calls.values().cloned().collect();
+        RecentCalls { unknown, ordinary: self.ordinary.lock().chunks() }
     }
 
     /// The Unix microsecond since which no call has been forgotten.
     pub fn complete_since_us(&self, started_ms: u64) -> u64 {
         let ring = self.ordinary.lock();
-        let oldest = ring
-            .full
-            .front()
-            .filter(|_| ring.full.len() * CHUNK >= MAX_RECENT)
-            .and_then(|chunk| chunk.first());
+        let oldest = ring.full.front().filter(|_| ring.is_full()).and_then(|chunk| chunk.first());
         1000 * oldest.map_or(started_ms, RecentCall::ended_ms)
     }
 }
 
 impl RecentCalls {
+    /// In no particular order.
+    pub fn iter(&self) -> impl Iterator<Item = &RecentCall> {
+        let ordinary = self.ordinary.iter().flat_map(|chunk| chunk.iter());
+        ordinary.chain(self.unknown.iter().map(|call| &**call))
+    }
+
     /// The last `most` to arrive of those that are `wanted`, newest first.
     pub fn newest(
         &self,
         most: usize,
         mut wanted: impl FnMut(&RecentCall) -> bool,
     ) -> Vec<&RecentCall> {
-        let (mut found, mut floor) = (Vec::<&RecentCall>::new(), 0);
-        let trim = |found: &mut Vec<&RecentCall>| {
-            found.sort_by_key(|call| std::cmp::Reverse(call.at_us));
-            found.truncate(most);
-        };
-        for call in self.0.iter().rev().flat_map(|chunk| chunk.iter().rev()) {
-            if call.at_us >= floor && wanted(call) {
-                found.push(call);
-                if found.len() > most.saturating_mul(2) {
-                    trim(&mut found);
-                    floor = found.last().map_or(u64::MAX, |call| call.at_us);
-                }
-            }
-        }
-        trim(&mut found);
+        let mut found: Vec<_> = self.iter().filter(|call| wanted(call)).collect();
+        found.sort_by_key(|call| std::cmp::Reverse(call.position()));
+        found.truncate(most);
         found
     }
 }

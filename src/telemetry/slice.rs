@@ -1,11 +1,14 @@
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Counts, Latencies, OriginReading, Subject};
+use super::{Counts, Latencies, OTHER, OriginReading, Outcome, Subject, subject::ByLabels};
 
-/// One node's traffic in a second, or in a minute. Minutes are stored in this very shape, so a
-/// change to it needs a migration.
+/// A slice tells the sockets of this many origins.
+const MAX_SOCKET_ROWS: usize = 25;
+
+/// One node's traffic in a second, or in a minute.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Slice {
     /// Unix time.
@@ -20,6 +23,9 @@ pub struct Slice {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     pub calls: Counts,
+    /// Those of the aborted calls whose caller left before they were written.
+    #[serde(default)]
+    pub aborted_unsent: u64,
     pub latencies: Latencies,
     pub in_flight: u64,
     pub waiting: u64,
@@ -34,13 +40,42 @@ pub struct SocketTally {
     pub cap: u64,
 }
 
+/// How many rows a slice may tell apart. Calls past a bound are kept, under less exact labels.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    /// Rows that name a resource.
+    pub resources: usize,
+    /// Further rows that name only a caller, and as many that name only an upstream or origin.
+    pub callers: usize,
+}
+
+/// Adds slices up, one at a time.
+#[derive(Default)]
+pub struct Sum {
+    seconds: u64,
+    rows: HashMap<ByLabels, Tally>,
+    sockets: BTreeMap<Arc<str>, SocketTally>,
+}
+
 impl Tally {
     pub fn add(&mut self, other: &Self) {
-        self.calls =
-            Counts(std::array::from_fn(|outcome| self.calls.0[outcome] + other.calls.0[outcome]));
+        for (own, theirs) in self.calls.0.iter_mut().zip(other.calls.0) {
+            *own += theirs;
+        }
+        self.aborted_unsent += other.aborted_unsent;
         self.latencies.add(&other.latencies);
-        (self.in_flight, self.waiting) =
-            (self.in_flight + other.in_flight, self.waiting + other.waiting);
+        self.in_flight += other.in_flight;
+        self.waiting += other.waiting;
+    }
+
+    /// Calls that were written to the upstream.
+    pub fn sent(&self) -> u64 {
+        self.calls.all().saturating_sub(self.calls.of(&[Outcome::Refused]) + self.failed_unsent())
+    }
+
+    /// Calls that were not refused, and yet never written.
+    pub fn failed_unsent(&self) -> u64 {
+        self.calls.of(&[Outcome::NotSent]) + self.aborted_unsent
     }
 
     /// How much it matters, when not all can be kept.
@@ -55,111 +90,100 @@ impl SocketTally {
     }
 
     pub fn add(&mut self, other: &Self) {
-        *self = Self {
-            busy: self.busy + other.busy,
-            idle: self.idle + other.idle,
-            cap: self.cap.max(other.cap),
-        };
+        self.busy += other.busy;
+        self.idle += other.idle;
+        self.cap = self.cap.max(other.cap);
+    }
+}
+
+impl Sum {
+    pub fn add(&mut self, slice: &Slice) {
+        self.seconds += slice.seconds;
+        for (subject, tally) in &slice.rows {
+            self.add_row(subject.clone(), tally);
+        }
+        for (origin, tally) in &slice.sockets {
+            self.sockets.entry(origin.clone()).or_default().add(tally);
+        }
+    }
+
+    fn add_row(&mut self, subject: Arc<Subject>, tally: &Tally) {
+        self.rows.entry(ByLabels(subject)).or_default().add(tally);
+    }
+
+    pub fn into_slice(self, node: u64, start_ms: u64) -> Slice {
+        Slice {
+            start_ms,
+            seconds: self.seconds,
+            node,
+            rows: self.rows.into_iter().map(|(subject, tally)| (subject.0, tally)).collect(),
+            sockets: self.sockets.into_iter().collect(),
+        }
     }
 }
 
 impl Slice {
-    const MAX_STORED_BYTES: usize = 8 << 10;
-
-    /// The sum of one node's slices.
-    pub fn sum(start_ms: u64, parts: &[Arc<Self>]) -> Self {
-        let (mut rows, mut sockets) = (BTreeMap::new(), BTreeMap::<_, SocketTally>::new());
-        for (subject, tally) in parts.iter().flat_map(|part| &part.rows) {
-            rows.entry(subject.labels())
-                .or_insert_with(|| (subject.clone(), Tally::default()))
-                .1
-                .add(tally);
-        }
-        for (origin, tally) in parts.iter().flat_map(|part| &part.sockets) {
-            sockets.entry(origin.clone()).or_default().add(tally);
-        }
-        let (seconds, node) = (
-            parts.iter().map(|part| part.seconds).sum(),
-            parts.first().map_or(0, |part| part.node),
-        );
-        Self {
-            start_ms,
-            seconds,
-            node,
-            rows: rows.into_values().collect(),
-            sockets: sockets.into_iter().collect(),
-        }
+    pub fn calls(&self) -> u64 {
+        self.rows.iter().map(|(_, tally)| tally.calls.all()).sum()
     }
 
-    /// Keeps the busiest subjects and origins, and counts the other calls together.
-    pub fn keep_busiest(&mut self, most: usize) {
-        if self.rows.len() > most {
-            self.rows.sort_by_key(|(_, tally)| Reverse(tally.weight()));
-            let mut rest = Tally::default();
-            self.rows.drain(most..).for_each(|(_, tally)| rest.add(&tally));
-            self.rows.push((Arc::new(Subject::other()), rest));
+    /// Gives up the quietest rows' resources, which keeps the totals of every upstream, origin and
+    /// caller whole. Only if those are too many themselves does it give up callers, then origins.
+    pub fn bound(&mut self, bounds: Bounds) {
+        if self.rows.len() > bounds.resources.min(bounds.callers) {
+            let names_resource = |it: &Subject| &*it.resource != OTHER;
+            let names_caller = |it: &Subject| !names_resource(it) && &*it.caller != OTHER;
+            let names_place = |it: &Subject| !names_resource(it) && !names_caller(it);
+            self.fold(names_resource, bounds.resources, Subject::without_resource);
+            self.fold(names_caller, bounds.callers, Subject::without_caller);
+            self.fold(names_place, bounds.callers, |_| Subject::other());
         }
         self.sockets.sort_by_key(|(_, tally)| Reverse((tally.busy, tally.idle)));
-        self.sockets.truncate(most / 4);
+        self.sockets.truncate(MAX_SOCKET_ROWS);
         self.rows.shrink_to_fit();
         self.sockets.shrink_to_fit();
     }
 
-    pub fn into_stored(mut self) -> Vec<u8> {
-        let mut most = 100;
-        loop {
-            self.keep_busiest(most);
-            let bytes = postcard::to_stdvec(&self).unwrap_or_default();
-            if bytes.len() <= Self::MAX_STORED_BYTES || most == 0 {
-                return bytes;
+    /// Keeps `most` of the rows that `is_of_kind` takes, and relabels the others.
+    fn fold(
+        &mut self,
+        is_of_kind: impl Fn(&Subject) -> bool,
+        most: usize,
+        relabel: impl Fn(&Subject) -> Subject,
+    ) {
+        let mut rows: Vec<_> = self.rows.extract_if(.., |(it, _)| is_of_kind(it)).collect();
+        if rows.len() > most {
+            rows = in_order_of_keeping(rows);
+            let mut sum = Sum::default();
+            for (subject, tally) in self.rows.drain(..) {
+                sum.add_row(subject, &tally);
             }
-            most = most * 3 / 4;
+            for (subject, tally) in rows.drain(most..) {
+                sum.add_row(relabel(&subject).into(), &tally);
+            }
+            self.rows = sum.into_slice(self.node, self.start_ms).rows;
         }
-    }
-
-    pub fn from_stored(bytes: &[u8]) -> Option<Self> {
-        postcard::from_bytes(bytes).ok()
+        self.rows.append(&mut rows);
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_minute_that_0_1_0_stored_is_read() {
-        let stored = include_bytes!("../../tests/data/folder-0.1.0/minute.bin");
-        let minute = Slice::from_stored(stored).unwrap();
-        let calls = |(subject, tally): &(Arc<Subject>, Tally)| {
-            (subject.resource.to_string(), tally.calls.all())
-        };
-        let mut rows: Vec<_> = minute.rows.iter().map(calls).collect();
-        rows.sort();
-        let resource = |path| (format!("POST:http://127.0.0.1:17555/{path}"), 1);
-        assert_eq!(rows, [resource("lost"), resource("pay")]);
+/// Alternates between the busiest rows of all and the busiest of each upstream or origin in turn,
+/// so that one with thousands of rows costs a quiet one none of its own.
+fn in_order_of_keeping(mut rows: Vec<(Arc<Subject>, Tally)>) -> Vec<(Arc<Subject>, Tally)> {
+    rows.sort_by_key(|(_, tally)| Reverse(tally.weight()));
+    let mut seen = HashMap::<_, usize>::default();
+    let mut in_turn = Vec::with_capacity(rows.len());
+    for (by_weight, (subject, _)) in rows.iter().enumerate() {
+        let turn = seen.entry((&subject.origin, &subject.upstream)).or_default();
+        in_turn.push((subject.upstream.is_empty(), *turn, by_weight));
+        *turn += 1;
     }
-
-    #[test]
-    fn a_stored_minute_keeps_within_its_size_and_loses_no_call() {
-        let row = |n: u64| {
-            let subject = Subject::new(
-                "https://a.test",
-                "a",
-                &format!("GET:https://a.test/{n}{}", "x".repeat(400)),
-                "b",
-            );
-            (Arc::new(subject), Tally { calls: Counts([n; 8]), ..Tally::default() })
-        };
-        let second =
-            Arc::new(Slice { seconds: 1, rows: (1..=500).map(row).collect(), ..Slice::default() });
-        let bytes = Slice::sum(0, &[second.clone(), second]).into_stored();
-        let minute = Slice::from_stored(&bytes).unwrap();
-        assert!(
-            bytes.len() <= 8192 && minute.rows.iter().any(|(_, tally)| tally.calls.0[0] == 1000)
-        );
-        assert_eq!(
-            (minute.seconds, minute.rows.iter().map(|(_, tally)| tally.calls.all()).sum()),
-            (2, 500 * 501 * 8)
-        );
+    in_turn.sort_unstable();
+    let mut ranks = vec![0; rows.len()];
+    for (by_turn, (_, _, by_weight)) in in_turn.into_iter().enumerate() {
+        ranks[by_weight] = by_weight.min(by_turn);
     }
+    let mut ranked: Vec<_> = ranks.into_iter().zip(rows).collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    ranked.into_iter().map(|(_, row)| row).collect()
 }

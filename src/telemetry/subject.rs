@@ -1,4 +1,7 @@
-use std::sync::OnceLock;
+use std::{
+    hash::{Hash, Hasher},
+    sync::{Arc, OnceLock},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,22 +14,42 @@ use crate::model::{
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Subject {
     pub origin: Box<str>,
-    /// Empty for proxy requests and tunnels.
+    /// Empty for proxy requests and tunnels that lie under no upstream's `url`.
     pub upstream: Box<str>,
     pub resource: Box<str>,
     pub caller: Box<str>,
+    /// Whether its calls came to `upstream` by proxy or tunnel.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_proxied: bool,
     #[serde(skip)]
     call: OnceLock<Option<Call>>,
 }
 
 /// The resource and the origin of requests that never became a call.
 pub const UNROUTED: &str = "none";
+/// As a filter's upstream, it takes the calls that have none. It is not a valid name.
+pub const NO_UPSTREAM: &str = "(none)";
+
+/// A subject as the key of a map.
+pub(super) struct ByLabels(pub Arc<Subject>);
 
 impl Subject {
     pub fn new(origin: &str, upstream: &str, resource: &str, caller: &str) -> Self {
         let [origin, upstream, resource, caller] =
             [origin, upstream, resource, caller].map(Into::into);
-        Self { origin, upstream, resource, caller, call: OnceLock::new() }
+        Self { origin, upstream, resource, caller, is_proxied: false, call: OnceLock::new() }
+    }
+
+    pub(super) fn relabelled(&self, [origin, upstream, resource, caller]: [&str; 4]) -> Self {
+        Self { is_proxied: self.is_proxied, ..Self::new(origin, upstream, resource, caller) }
+    }
+
+    pub(super) fn without_resource(&self) -> Self {
+        self.relabelled([&self.origin, &self.upstream, OTHER, &self.caller])
+    }
+
+    pub(super) fn without_caller(&self) -> Self {
+        self.relabelled([&self.origin, &self.upstream, OTHER, OTHER])
     }
 
     /// Where what is too small or too various to keep apart is counted.
@@ -38,27 +61,53 @@ impl Subject {
         [&self.origin, &self.upstream, &self.resource, &self.caller]
     }
 
+    /// Its upstream, as a filter names it.
+    pub fn upstream_label(&self) -> &str {
+        if self.upstream.is_empty() { NO_UPSTREAM } else { &self.upstream }
+    }
+
     pub fn caller_name(&self) -> Option<&str> {
         Some(&*self.caller).filter(|name| *name != Identity::Unnamed.label())
     }
 
-    /// A call that has this resource, from nobody, with `{id}` where its path had an ID.
+    /// A call that has this resource, from nobody, with `{id}` where its path had an ID. Where
+    /// the resource was given up it is a tunnel, which is the least that any call to the origin is.
     pub fn call(&self) -> Option<&Call> {
         let rebuild = || {
-            let (method, url) = self.resource.split_once(':')?;
-            let path_start = url.match_indices('/').nth(2).map_or(url.len(), |(at, _)| at);
-            let origin = Origin::of_url(&url[..path_start].parse().ok()?).ok()?;
-            let path = (path_start < url.len())
-                .then(|| url[path_start..].trim_end_matches('/').to_owned());
+            let [method, origin, path] =
+                split_resource(&self.resource).unwrap_or(["CONNECT", &self.origin, ""]);
             Some(Call {
                 method: method.parse().ok()?,
-                path,
+                path: (!path.is_empty()).then(|| path.trim_end_matches('/').to_owned()),
                 upstream: self.upstream.parse().ok(),
-                is_routed: !self.upstream.is_empty(),
-                ..Call::tunnel(origin)
+                is_routed: !self.upstream.is_empty() && !self.is_proxied,
+                ..Call::tunnel(Origin::of_url(&origin.parse().ok()?).ok()?)
             })
         };
         self.call.get_or_init(rebuild).as_ref()
+    }
+}
+
+/// A resource's method, origin and path. A tunnel's path is empty.
+pub(super) fn split_resource(resource: &str) -> Option<[&str; 3]> {
+    let (method, url) = resource.split_once(':')?;
+    let path_start = url.match_indices('/').nth(2).map_or(url.len(), |(at, _)| at);
+    let (origin, path) = url.split_at(path_start);
+    Some([method, origin, path])
+}
+
+impl PartialEq for ByLabels {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+            || (self.0.labels(), self.0.is_proxied) == (other.0.labels(), other.0.is_proxied)
+    }
+}
+
+impl Eq for ByLabels {}
+
+impl Hash for ByLabels {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.labels().hash(state);
     }
 }
 
@@ -99,14 +148,22 @@ impl Filter {
             index.for_each_match(call, |(), _| found = true);
             found
         };
-        self.labels
-            .iter()
-            .zip(subject.labels())
-            .all(|(wanted, label)| wanted.is_empty() || wanted == label)
+        self.labels.iter().zip(subject.labels()).all(|(wanted, label)| fits(wanted, label))
             && self.selector.as_ref().is_none_or(is_selected)
+    }
+
+    /// Whether it would take the subject, if each label that was given up were the wanted one.
+    pub(super) fn may_take(&self, subject: &Subject) -> bool {
+        let mut labels = self.labels.iter().zip(subject.labels());
+        &*subject.resource == OTHER
+            && labels.all(|(wanted, label)| label == OTHER || fits(wanted, label))
     }
 
     pub fn takes_all(&self) -> bool {
         self.selector.is_none() && self.labels.iter().all(String::is_empty)
     }
+}
+
+fn fits(wanted: &str, label: &str) -> bool {
+    wanted.is_empty() || wanted == label || (wanted == NO_UPSTREAM && label.is_empty())
 }

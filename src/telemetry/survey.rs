@@ -1,40 +1,46 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{Filter, Slice, SocketTally, Subject, Tally};
+use super::{Filter, OTHER, Slice, SocketTally, Subject, Tally, subject::ByLabels};
 
-/// Past this many, a survey counts further subjects as one.
-const MAX_SUBJECTS: usize = 5000;
+/// Past this many subjects a survey gives up resources, and past twice as many callers too.
+const MAX_SUBJECTS: usize = 50_000;
+const MAX_ORIGINS_OF_A_STEP: usize = 100;
 
-/// The traffic that a filter takes over a stretch of time: in steps, and by subject.
+/// The traffic that a filter takes over a span of time: in steps, and by subject.
 pub struct Survey {
     filter: Filter,
     pub start_ms: u64,
+    pub end_ms: u64,
     pub step_ms: u64,
-    pub steps: Vec<Step>,
-    subjects: foldhash::HashMap<ByLabels, Tally>,
-    /// Each origin's sockets in each step.
-    sockets: BTreeMap<Arc<str>, Vec<SocketTally>>,
+    /// By their start. They leave no gap, and each is a whole number of `step_ms` long.
+    steps: BTreeMap<u64, Step>,
+    subjects: HashMap<ByLabels, Tally>,
+    /// Calls that may be the filter's, but whose resource or caller was not kept.
+    pub uncertain: u64,
 }
 
 #[derive(Clone, Default)]
 pub struct Step {
+    pub span_ms: Range<u64>,
     pub tally: Tally,
+    pub sockets: HashMap<Arc<str>, SocketTally>,
     /// How many of its seconds each node was running.
     seconds: SmallVec<[(u64, u64); 1]>,
 }
 
-struct ByLabels(Arc<Subject>);
-
 impl Step {
+    /// How many of its seconds were recorded.
     pub fn seconds(&self) -> u64 {
-        self.seconds.iter().map(|(_, seconds)| *seconds).max().unwrap_or(0)
+        let longest = self.seconds.iter().map(|(_, seconds)| *seconds).max().unwrap_or(0);
+        longest.min((self.span_ms.end - self.span_ms.start) / 1000)
     }
 
     /// `None` where nothing was recorded.
     pub fn each_second(&self, sum: u64) -> Option<f64> {
-        (self.seconds() > 0).then(|| (sum as f64 / self.seconds() as f64 * 100.0).round() / 100.0)
+        (self.seconds() > 0).then(|| sum as f64 / self.seconds() as f64)
     }
 }
 
@@ -42,98 +48,124 @@ impl Survey {
     /// Its steps are aligned to the epoch, and the last one holds the instant before `end_ms`.
     pub fn new(filter: Filter, end_ms: u64, step_ms: u64, steps: usize) -> Self {
         let start_ms = end_ms.next_multiple_of(step_ms).saturating_sub(step_ms * steps as u64);
+        let step = |ms| (ms, Step { span_ms: ms..ms + step_ms, ..Step::default() });
         Self {
             filter,
             start_ms,
+            end_ms,
             step_ms,
-            steps: vec![Step::default(); steps],
-            subjects: Default::default(),
-            sockets: BTreeMap::new(),
+            steps: (start_ms..end_ms).step_by(step_ms as usize).map(step).collect(),
+            subjects: HashMap::default(),
+            uncertain: 0,
         }
     }
 
-    pub fn add(&mut self, slice: &Slice) {
-        let (count, index) = (
-            self.steps.len(),
-            slice.start_ms.checked_sub(self.start_ms).map(|ms| (ms / self.step_ms) as usize),
-        );
-        let Some((index, step)) = index.and_then(|index| Some((index, self.steps.get_mut(index)?)))
-        else {
-            return;
-        };
+    /// Adds a second, if it starts within the survey.
+    pub fn add(&mut self, second: &Slice) {
+        if (self.start_ms..self.end_ms).contains(&second.start_ms) {
+            self.add_at(second.start_ms, second);
+        }
+    }
+
+    /// Adds a slice whose calls ended at unknown times in a span that overlaps the survey. The
+    /// steps in the span become one, and the survey grows to hold all of it. All such slices must
+    /// be added before any second is.
+    pub(super) fn add_undivided(&mut self, slice: &Slice, span_ms: Range<u64>) {
+        let start_ms = span_ms.start / self.step_ms * self.step_ms;
+        let end_ms = span_ms.end.next_multiple_of(self.step_ms);
+        self.start_ms = self.start_ms.min(start_ms);
+        self.end_ms = self.end_ms.max(span_ms.end);
+        for covered_ms in (start_ms..end_ms).step_by(self.step_ms as usize).skip(1) {
+            self.steps.remove(&covered_ms);
+        }
+        let step = self.steps.entry(start_ms).or_default();
+        step.span_ms = start_ms..end_ms.max(step.span_ms.end);
+        self.add_at(start_ms, slice);
+    }
+
+    fn add_at(&mut self, at_ms: u64, slice: &Slice) {
+        let Some((_, step)) = self.steps.range_mut(..=at_ms).next_back() else { return };
         match step.seconds.iter_mut().find(|(node, _)| *node == slice.node) {
             Some((_, seconds)) => *seconds += slice.seconds,
             None => step.seconds.push((slice.node, slice.seconds)),
         }
-        for (subject, tally) in slice.rows.iter().filter(|(subject, _)| self.filter.takes(subject))
-        {
+        for (subject, tally) in &slice.rows {
+            if !self.filter.takes(subject) {
+                if self.filter.may_take(subject) {
+                    self.uncertain += tally.calls.all();
+                }
+                continue;
+            }
             step.tally.add(tally);
             let mut key = ByLabels(subject.clone());
-            if self.subjects.len() >= MAX_SUBJECTS && !self.subjects.contains_key(&key) {
-                key = ByLabels(Subject::other().into());
+            let known = self.subjects.len();
+            if known >= MAX_SUBJECTS && !self.subjects.contains_key(&key) {
+                key = ByLabels(subject.without_resource().into());
+                if known >= 2 * MAX_SUBJECTS && !self.subjects.contains_key(&key) {
+                    let origin = if subject.upstream.is_empty() { OTHER } else { &subject.origin };
+                    key = ByLabels(Subject::new(origin, &subject.upstream, OTHER, OTHER).into());
+                }
             }
             self.subjects.entry(key).or_default().add(tally);
         }
         for (origin, tally) in &slice.sockets {
-            if self.sockets.len() < MAX_SUBJECTS / 10 || self.sockets.contains_key(origin) {
-                self.sockets
-                    .entry(origin.clone())
-                    .or_insert_with(|| vec![SocketTally::default(); count])[index]
-                    .add(tally);
+            if step.sockets.len() < MAX_ORIGINS_OF_A_STEP || step.sockets.contains_key(origin) {
+                step.sockets.entry(origin.clone()).or_default().add(tally);
             }
         }
     }
 
-    pub fn subjects(&self) -> impl Iterator<Item = (&Subject, &Tally)> {
+    /// Oldest first.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.steps.values()
+    }
+
+    /// The step that holds an instant, or else the nearest.
+    pub fn step_at(&self, at_ms: u64) -> Option<&Step> {
+        let before = self.steps.range(..=at_ms).next_back();
+        before.or_else(|| self.steps.first_key_value()).map(|(_, step)| step)
+    }
+
+    pub fn subjects(&self) -> impl Iterator<Item = (&Subject, &Tally)> + Clone {
         self.subjects.iter().map(|(subject, tally)| (&*subject.0, tally))
     }
 
     /// The sums for each value of a label.
     pub fn by<'a, K: Ord>(&'a self, label: impl Fn(&'a Subject) -> K) -> BTreeMap<K, Tally> {
         let mut sums = BTreeMap::<_, Tally>::new();
-        self.subjects()
-            .for_each(|(subject, tally)| sums.entry(label(subject)).or_default().add(tally));
+        for (subject, tally) in self.subjects() {
+            sums.entry(label(subject)).or_default().add(tally);
+        }
         sums
     }
 
-    /// All its steps as one.
-    pub fn whole(&self) -> Step {
-        let mut whole = Step {
-            seconds: [(0, self.steps.iter().map(Step::seconds).sum())].into(),
-            ..Step::default()
-        };
-        self.subjects().for_each(|(_, tally)| whole.tally.add(tally));
-        whole
+    pub fn total(&self) -> Tally {
+        let mut total = Tally::default();
+        for step in self.steps() {
+            total.add(&step.tally);
+        }
+        total
     }
 
-    pub fn sockets_to(&self, origin: &str) -> &[SocketTally] {
-        self.sockets.get(origin).map_or(&[], Vec::as_slice)
+    /// How many of its seconds were recorded.
+    pub fn seconds(&self) -> u64 {
+        self.steps().map(Step::seconds).sum()
+    }
+
+    /// The mean over the time in which a server ran.
+    pub fn each_second(&self, sum: u64) -> f64 {
+        sum as f64 / self.seconds().max(1) as f64
     }
 
     /// Of the origins that its calls went to, the one that has been nearest its cap, or else busiest.
     pub fn most_pressed_origin(&self) -> Option<&str> {
-        let pressure = |origin: &&str| {
-            let steps = self.sockets_to(origin).iter();
-            let of_cap = steps.clone().filter_map(|step| (1000 * step.busy).checked_div(step.cap));
-            (of_cap.sum::<u64>(), steps.map(|step| step.busy).sum::<u64>())
-        };
-        self.by(|subject| &*subject.origin)
-            .into_keys()
-            .filter(|origin| self.sockets.contains_key(*origin))
-            .max_by_key(pressure)
-    }
-}
-
-impl PartialEq for ByLabels {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.0.labels() == other.0.labels()
-    }
-}
-
-impl Eq for ByLabels {}
-
-impl std::hash::Hash for ByLabels {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        (&self.0.resource, &self.0.caller).hash(state);
+        let mut pressures = BTreeMap::<&str, (u64, u64)>::new();
+        for (origin, sockets) in self.steps().flat_map(|step| &step.sockets) {
+            let (of_cap, busy) = pressures.entry(origin).or_default();
+            *of_cap += (1000 * sockets.busy).checked_div(sockets.cap).unwrap_or(0);
+            *busy += sockets.busy;
+        }
+        let called = self.subjects().map(|(subject, _)| &*subject.origin);
+        called.filter_map(|origin| Some((pressures.get(origin)?, origin))).max().map(|it| it.1)
     }
 }

@@ -16,4 +16,5 @@ mod process;
 mod sdks;
 mod soak;
 mod support;
+mod totals;
 mod vendors;

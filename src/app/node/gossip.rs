@@ -36,7 +36,7 @@ impl Parts {
             revision: self.control.snapshot().revision.to_string(),
             started_ms: self.telemetry.started_ms,
             heard_ms: unix_ms(),
-            calls_per_second: slice.rows.iter().map(|(_, tally)| tally.calls.all()).sum(),
+            calls_per_second: slice.calls(),
             in_flight: origins.iter().map(|origin| origin.in_flight).sum(),
             waiting: origins.iter().map(|origin| origin.waiting).sum(),
             sockets: origins.iter().map(OriginReading::sockets).sum(),
@@ -84,11 +84,9 @@ impl Parts {
                     RuleNews::new(&counters, self.engine.rule_state(&rule.name).usage),
                 )
             });
-        let mut slice = slice.clone();
-        slice.keep_busiest(64);
         self.node.tell(News::Second(Box::new(Second {
             node,
-            slice,
+            slice: slice.bounded(),
             origins: origins.iter().take(MOST_TOLD).cloned().collect(),
             calls: self.telemetry.recent.take_untold((MOST_TOLD / (peers.len() + 1)).max(10)),
             alerts: self.telemetry.alerts.all().into_iter().filter(Alert::is_raised_here).collect(),

@@ -13,5 +13,5 @@ pub use call::{Call, Identity};
 pub use index::SelectorIndex;
 pub use origin::{Origin, Scheme};
 pub use path::{Segment, Template};
-pub use resource::{looks_like_id, write_resource};
+pub use resource::{has_template, looks_like_id, write_resource};
 pub use selector::{Scope, Selector};

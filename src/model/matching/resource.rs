@@ -22,6 +22,12 @@ pub fn write_resource(out: &mut String, call: &Call, upstream: Option<&Upstream>
     }
 }
 
+/// Whether one of the upstream's `resources` names this canonical path.
+pub fn has_template(upstream: &Upstream, path: &str) -> bool {
+    let below_base = path.strip_prefix(upstream.url.canonical_path()).unwrap_or(path);
+    upstream.resources.iter().any(|it| it.matches(path) || it.matches(below_base))
+}
+
 /// A template may be written from the origin's root or from the upstream's `url`.
 fn write_template(out: &mut String, path: &str, upstream: &Upstream) -> bool {
     let base = upstream.url.canonical_path();

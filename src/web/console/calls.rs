@@ -7,37 +7,60 @@ use http::StatusCode;
 use super::{
     link::link,
     page::{Chrome, render},
-    traffic::View,
-    words::{count, milliseconds, sentence},
+    traffic::{Limits, Offer, View},
+    words::{count, counted, milliseconds, sentence},
 };
 use crate::{
-    model::Kind,
-    telemetry::{MAX_RECENT, MAX_UNKNOWN, Outcome, RecentCall},
-    web::{Shared, api::calls::Search, extract::Params, guard::User},
+    model::Config,
+    telemetry::{
+        MAX_RECENT, MAX_UNKNOWN, NO_UPSTREAM, Outcome, RecentCall, origin_name, resource_name,
+    },
+    web::{
+        Shared, Web,
+        api::calls::{Found, Search, TO_RECONCILE},
+        extract::Params,
+        guard::User,
+    },
 };
 
+const PAGE_SIZE: usize = 100;
+
 pub struct CallTable {
-    pub calls: Vec<RecentCall>,
+    pub rows: Vec<CallRow>,
     pub may_limit: bool,
 }
 
+pub struct CallRow {
+    pub call: RecentCall,
+    /// What no other call has.
+    pub key: String,
+    pub resource: String,
+    /// The view of calls like it.
+    pub url: String,
+    pub offer: Option<Offer>,
+}
+
 impl CallTable {
-    pub fn new(calls: Vec<RecentCall>, user: &User) -> Self {
-        Self { calls, may_limit: user.author.role.may_change(Kind::FlowRule) }
+    /// Links lead to views that have the range of `view`.
+    pub fn new(calls: Vec<RecentCall>, view: &View, limits: &Limits, config: &Config) -> Self {
+        let row = |call: RecentCall| {
+            let like_it = view.narrowed_to(call.counted_subject());
+            let (at_us, serial) = call.position();
+            CallRow {
+                key: format!("{at_us:x}-{serial:x}"),
+                resource: resource_name(&call.subject.upstream, &call.subject.resource, config),
+                url: like_it.url(),
+                offer: limits.offer_for_call(&like_it, &call.subject),
+                call,
+            }
+        };
+        Self { rows: calls.into_iter().map(row).collect(), may_limit: limits.may_change }
     }
+}
 
-    pub fn view_of(call: &RecentCall) -> View {
-        let [_, upstream, resource, caller] = call.subject.labels().map(Into::into);
-        View { upstream, resource, caller, ..View::default() }
-    }
-
-    pub fn limit_url(call: &RecentCall) -> Option<String> {
-        let view = Self::view_of(call);
-        view.limit_url(2.0, &view.url())
-    }
-
-    pub fn tone(call: &RecentCall) -> &'static str {
-        match call.outcome {
+impl CallRow {
+    pub fn tone(&self) -> &'static str {
+        match self.call.outcome {
             Outcome::Success | Outcome::Redirect => "good",
             Outcome::ClientError | Outcome::ServerError => "other",
             Outcome::Refused => "warn",
@@ -45,15 +68,19 @@ impl CallTable {
         }
     }
 
-    pub fn outcome(call: &RecentCall) -> String {
-        call.status
-            .filter(|_| call.outcome != Outcome::Aborted)
-            .map_or(call.outcome.as_str().into(), |status| status.to_string())
+    pub fn outcome(&self) -> String {
+        match (self.call.outcome, self.call.status) {
+            (Outcome::Aborted, _) | (_, None) => self.call.outcome.as_str().into(),
+            (_, Some(status)) => status.to_string(),
+        }
     }
 
-    pub fn times(call: &RecentCall) -> [String; 2] {
-        [Some(call.waited_us).filter(|waited| *waited > 0), call.took_us]
-            .map(|micros| milliseconds(micros.map(|micros| micros as f64 / 1000.0)))
+    pub fn wait(&self) -> String {
+        milliseconds((self.call.waited_us > 0).then(|| self.call.waited_us as f64 / 1000.0))
+    }
+
+    pub fn duration(&self) -> String {
+        milliseconds(self.call.took_us.map(|took| took as f64 / 1000.0))
     }
 }
 
@@ -62,71 +89,93 @@ impl CallTable {
 struct CallsPage<'a> {
     chrome: Chrome,
     search: &'a Search,
-    /// The filters that came with a link and have no field.
-    carried: Vec<(&'static str, String)>,
+    /// The filters that came with a link and have no field: name, value, and how it is shown.
+    carried: Vec<(&'static str, String, String)>,
     calls: CallTable,
+    /// How many fit on all pages, and how many of those are on earlier ones.
+    total: usize,
+    skipped: usize,
+    next_cursor: Option<String>,
+    /// The Unix millisecond before which calls that might fit have been forgotten.
+    forgotten_before_ms: Option<u64>,
     error: Option<String>,
-    download_url: String,
-    older_url: Option<String>,
 }
 
 pub async fn show(web: Shared, user: User, Params(search): Params<Search>) -> Response {
-    const SHOWN: usize = 100;
-    let (calls, error) = match (Search { limit: None, ..search.clone() }).run(&web, SHOWN) {
-        Ok(calls) => (calls, None),
-        Err(invalid) => (Vec::new(), Some(sentence(&invalid.to_string()))),
+    let (found, error) = match (Search { limit: None, ..search.clone() }).run(&web, PAGE_SIZE) {
+        Ok(found) => (found, None),
+        Err(invalid) => (Found::default(), Some(sentence(&invalid.to_string()))),
     };
-    let number = |ms: Option<u64>| ms.map(|ms| ms.to_string()).unwrap_or_default();
-    let Search {
-        q,
-        selector,
-        origin,
-        upstream,
-        resource,
-        caller,
-        outcome,
-        rule,
-        id,
-        from_ms,
-        to_ms,
-        ..
-    } = search.clone();
-    let mut carried = vec![
-        ("origin", origin),
-        ("upstream", upstream),
-        ("resource", resource),
-        ("rule", rule),
-        ("id", id),
-    ];
-    carried.extend([("from_ms", number(from_ms)), ("to_ms", number(to_ms))]);
-    carried.retain(|(_, value)| !value.is_empty());
-    let url = |path, (name, value): (&str, &str)| {
-        let carried =
-            carried.iter().map(|(key, value)| (*key, &**value)).filter(|(key, _)| *key != name);
-        link(
-            path,
-            carried.chain([
-                ("q", &*q),
-                ("match", &selector),
-                ("caller", &caller),
-                ("outcome", &outcome),
-                (name, value),
-            ]),
-        )
-    };
+    let config = web.control.snapshot().config;
     let page = CallsPage {
         chrome: Chrome::new(&web, &user, Some("calls")),
         search: &search,
-        download_url: url("/api/v1/calls", ("format", "jsonl")),
-        older_url: calls
-            .get(SHOWN - 1)
-            .map(|oldest| url("/calls", ("to_ms", &oldest.ended_ms().to_string()))),
-        carried,
-        calls: CallTable::new(calls, &user),
+        carried: carried(&search, &config),
+        calls: CallTable::new(found.calls, &View::default(), &Limits::new(&web, &user), &config),
+        total: found.total,
+        skipped: found.skipped,
+        next_cursor: found.next_cursor,
+        forgotten_before_ms: forgotten_before_ms(&web, &search),
         error,
     };
     render(
         if page.error.is_some() { StatusCode::UNPROCESSABLE_ENTITY } else { StatusCode::OK },
         &page,
     )
+}
+
+fn carried(search: &Search, config: &Config) -> Vec<(&'static str, String, String)> {
+    let Search { origin, upstream, resource, rule, id, .. } = search;
+    let as_it_is = |name, value: &str| (name, value.to_owned(), value.to_owned());
+    let time =
+        |name, ms: Option<u64>| as_it_is(name, &ms.map_or(String::new(), |ms| ms.to_string()));
+    let (place, upstream_name) = match &**upstream {
+        NO_UPSTREAM => (origin.clone(), ""),
+        upstream => (origin_name(origin, config), upstream),
+    };
+    let mut carried = vec![
+        ("origin", origin.clone(), place),
+        as_it_is("upstream", upstream),
+        ("resource", resource.clone(), resource_name(upstream_name, resource, config)),
+        as_it_is("rule", rule),
+        as_it_is("id", id),
+        time("from_ms", search.from_ms),
+        time("to_ms", search.to_ms),
+    ];
+    carried.retain(|(_, value, _)| !value.is_empty());
+    carried
+}
+
+fn forgotten_before_ms(web: &Web, search: &Search) -> Option<u64> {
+    let outcome = search.outcome.trim().to_ascii_lowercase();
+    let is_stored = [TO_RECONCILE, Outcome::Unknown.as_str()].contains(&&*outcome);
+    let since_ms = web.telemetry.recent.complete_since_us(web.telemetry.started_ms) / 1000;
+    (!is_stored && search.from_ms.unwrap_or(0) < since_ms).then_some(since_ms)
+}
+
+impl CallsPage<'_> {
+    /// This search at `path`, from its first page, with one more parameter.
+    fn url(&self, path: &str, name: &str, value: &str) -> String {
+        let Search { q, selector, caller, outcome, .. } = self.search;
+        let typed = [("q", &**q), ("match", selector), ("caller", caller), ("outcome", outcome)];
+        let carried = self.carried.iter().map(|(name, value, _)| (*name, &**value));
+        link(path, carried.chain(typed).chain([(name, value)]))
+    }
+
+    /// Only a first page that has no end in time can get new calls.
+    fn is_live(&self) -> bool {
+        self.search.to_ms.is_none() && self.search.cursor.is_empty() && self.error.is_none()
+    }
+
+    fn page_in_words(&self) -> String {
+        let (all, shown) = (counted(self.total as u64, "call"), self.calls.rows.len());
+        if shown == self.total {
+            return format!("{all}.");
+        }
+        format!("{} to {} of {all}.", count(self.skipped + 1), count(self.skipped + shown))
+    }
+
+    fn has_outcome(&self, outcome: &str) -> bool {
+        self.search.outcome.trim().eq_ignore_ascii_case(outcome)
+    }
 }

@@ -53,6 +53,7 @@ pub fn routes(web: &Arc<Web>) -> Router<Arc<Web>> {
     let pages = Router::new()
         .route("/", get(traffic::show))
         .route("/calls", get(calls::show))
+        .route("/limit", get(traffic::limit))
         .route("/alerts", get(alerts::show))
         .route("/alerts/banner", get(alerts::banner))
         .route("/budgets", get(budgets::show))

@@ -1,5 +1,6 @@
 mod access;
 mod alert_names;
+mod calls;
 mod config;
 mod following;
 mod forms;

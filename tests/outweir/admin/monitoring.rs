@@ -56,3 +56,40 @@ async fn promtool_accepts_the_alert_rules_and_the_dashboards_queries() {
         assert_has(&run(&mut promtool, "").await.unwrap(), "SUCCESS");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs promtool, from Prometheus"]
+async fn the_alert_on_unknown_outcomes_fires_for_each_one_and_then_ends() {
+    let folder = tempfile::TempDir::new().unwrap();
+    std::fs::write(folder.path().join("alerts.yml"), ALERTS).unwrap();
+    // A sample a minute, of the counter and of the process's start; and the minutes it fires in.
+    let cases = [
+        ("born at one", "_x19 1x40", "7x60", vec![20, 27]),
+        ("born at zero", "0x19 1x40", "7x60", vec![20, 27]),
+        ("a later one", "1x19 2x40", "7x60", vec![20, 27]),
+        ("one again after a restart", "1x19 1x40", "7x19 1200x40", vec![20, 27]),
+        ("none since a restart", "3x19 0x40", "7x19 1200x40", vec![]),
+        ("never", "_x19 0x40", "7x60", vec![]),
+    ];
+    let test = |(name, unknown, started, firing): (&str, &str, &str, Vec<u32>)| {
+        let alert = json!({
+            "exp_labels": {"severity": "warning", "resource": "POST:https://a.test/pay"},
+            "exp_annotations": {"summary": "Calls to POST:https://a.test/pay were sent and got no reply; reconcile them"},
+        });
+        let at = |minute: u32| {
+            let alerts = Vec::from_iter(firing.contains(&minute).then_some(&alert));
+            json!({"eval_time": format!("{minute}m"), "alertname": "OutweirUnknownOutcomes", "exp_alerts": alerts})
+        };
+        let node = r#"job="outweir",instance="a""#;
+        json!({"name": name, "interval": "1m", "alert_rule_test": ([15, 20, 27, 35].map(at)), "input_series": [
+            {"series": format!(r#"outweir_calls_total{{{node},outcome="unknown",resource="POST:https://a.test/pay"}}"#), "values": unknown},
+            {"series": format!("process_start_time_seconds{{{node}}}"), "values": started},
+        ]})
+    };
+    let tests = json!({"rule_files": ["alerts.yml"], "tests": cases.map(test)});
+    std::fs::write(folder.path().join("tests.yml"), tests.to_string()).unwrap();
+    let mut promtool = tokio::process::Command::new("promtool");
+    promtool.args(["test", "rules", "tests.yml"]).current_dir(folder.path());
+    promtool.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    assert_has(&run(&mut promtool, "").await.unwrap(), "SUCCESS");
+}

@@ -38,6 +38,13 @@ async fn metrics_count_what_happened_and_keep_text_as_text() {
         ),
         format!(r#"outweir_call_duration_seconds_count{{resource="GET:{origin}/items/{{id}}"}} 2"#),
         format!(r#"outweir_wait_duration_seconds_count{{origin="{origin}"}} 3"#),
+        format!(r#"outweir_wait_duration_seconds_bucket{{origin="{origin}",le="600"}} 3"#),
+        format!(
+            r#"outweir_call_duration_seconds_bucket{{resource="GET:{origin}/items/{{id}}",le="600"}} 2"#
+        ),
+        format!(
+            r#"outweir_calls_total{{outcome="unknown",resource="GET:{origin}/items/{{id}}"}} 0"#
+        ),
         format!(r#"outweir_connection_limit{{origin="{origin}"}} 321"#),
         format!(r#"outweir_connections{{origin="{origin}",state="idle"}} {}"#, mock.open()),
         r#"outweir_calls_total{outcome="not-sent",resource="GET:http://gone.test/"} 1"#.into(),

@@ -110,7 +110,7 @@ async fn minutes_survive_a_restart_and_can_still_be_drilled_into() {
     server.rate(3, "1h", "0s").await;
     join_all((0..10).map(|_| server.get_with("/up/items", "outweir-caller", "batch"))).await;
     let server = server.restart().await;
-    for range in ["6h", "7d"] {
+    for range in ["2m", "1h", "6h", "7d"] {
         let view = format!("/?upstream=up&caller=batch&range={range}");
         eventually("the stored minute shows", async || {
             page(&server, &view).await.contains("class=\"rising warn\">7<")

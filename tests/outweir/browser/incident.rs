@@ -128,7 +128,7 @@ async fn a_live_view_is_frozen_a_moment_picked_its_calls_fetched_and_the_view_re
         assert!(x > 0, "the read-out never showed the call");
     }
     browser.point(".plot", x, true).await;
-    browser.until_text("#calls h2", "Calls that ended at").await;
+    browser.until_text("#calls h2", "Calls that ended from").await;
     let calls = browser.text("#calls").await;
     assert!(calls.contains("/spike") && !calls.contains("/later"), "{calls}");
 

@@ -4,3 +4,4 @@ mod finish;
 mod forms;
 mod incident;
 mod staying_live;
+mod traffic_views;

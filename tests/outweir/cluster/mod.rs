@@ -5,6 +5,7 @@ mod faults;
 mod limits;
 mod no_rule;
 mod nodes;
+mod totals;
 mod traffic;
 mod views;
 

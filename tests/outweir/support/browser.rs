@@ -84,6 +84,18 @@ impl Browser {
         .await;
     }
 
+    /// Presses the mouse button where the mouse is, holds it, and releases it so many pixels on.
+    pub async fn press_and_hold(&self, ms: u64, x: i32) {
+        let actions = json!([
+            {"type": "pointerDown", "button": 0},
+            {"type": "pause", "duration": ms},
+            {"type": "pointerMove", "origin": "pointer", "x": x, "y": 0},
+            {"type": "pointerUp", "button": 0},
+        ]);
+        let mouse = json!({"type": "pointer", "id": "mouse", "actions": actions});
+        self.command("/actions", json!({"actions": [mouse]})).await;
+    }
+
     pub async fn open(&self, url: &str) {
         self.command("/url", json!({"url": url})).await;
     }

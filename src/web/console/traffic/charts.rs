@@ -1,8 +1,13 @@
 //! What each chart shows. `static/chart.js` draws it.
 
+use std::iter::repeat_n;
+
 use serde::Serialize;
 
-use crate::telemetry::{Outcome, SocketTally, Step, Survey};
+use crate::{
+    model::Config,
+    telemetry::{Outcome, SocketTally, Step, Survey, origin_name},
+};
 
 pub const SERVED: &[Outcome] = &[Outcome::Success, Outcome::Redirect];
 pub const ERRORS: &[Outcome] = &[Outcome::ClientError, Outcome::ServerError];
@@ -15,7 +20,10 @@ pub struct Chart {
     pub title: String,
     pub unit: &'static str,
     start_ms: u64,
+    end_ms: u64,
     step_ms: u64,
+    /// The start and end of each span of several steps that is known only as a whole.
+    undivided: Vec<[u64; 2]>,
     pub series: Vec<Series>,
 }
 
@@ -28,6 +36,9 @@ pub struct Series {
     pub shape: &'static str,
     /// One for each step.
     values: Vec<Option<f64>>,
+    /// For a rate, the calls in each step. An undivided span has all of its own in its first step.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    calls: Vec<u64>,
 }
 
 /// A rate rule that holds all the calls of a view.
@@ -41,79 +52,96 @@ impl Chart {
     pub fn json(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
     }
+
+    fn new(survey: &Survey, title: &str, unit: &'static str, series: Vec<Series>) -> Self {
+        let Survey { start_ms, end_ms, step_ms, .. } = *survey;
+        let undivided = survey.steps().filter(|step| width(survey, step) > 1);
+        let undivided = undivided.map(|step| [step.span_ms.start, step.span_ms.end]).collect();
+        Self { title: title.into(), unit, start_ms, end_ms, step_ms, undivided, series }
+    }
 }
 
-pub fn charts(survey: &Survey, limit: Option<RateLimit>) -> Vec<Chart> {
-    let chart = |title: &str, unit, series| Chart {
-        title: title.into(),
-        unit,
-        start_ms: survey.start_ms,
-        step_ms: survey.step_ms,
-        series,
-    };
-    let series = |name: &str, tone, shape, value: &dyn Fn(usize, &Step) -> Option<f64>| Series {
-        name: name.into(),
-        tone,
-        shape,
-        values: survey.steps.iter().enumerate().map(|(index, step)| value(index, step)).collect(),
-    };
-    let calls = |name, tone, outcomes| {
-        series(name, tone, "area", &|_, step| step.each_second(step.tally.calls.of(outcomes)))
-    };
-    let latency = |name, tone, percent| {
-        series(name, tone, "line", &|_, step| step.tally.latencies.percentile(percent))
-    };
-    let origin = survey.most_pressed_origin();
-    let sockets = survey.sockets_to(origin.unwrap_or_default());
-    let open = |name, tone, count: fn(&SocketTally) -> u64| {
-        series(name, tone, "area", &|index, step| step.each_second(count(sockets.get(index)?)))
-    };
-
-    let mut outcomes = vec![
-        calls("2xx and 3xx", "good", SERVED),
-        calls("4xx and 5xx", "other", ERRORS),
-        calls("Failed", "bad", FAILED),
-        calls("Refused", "warn", REFUSED),
-    ];
-    outcomes.extend(limit.map(|RateLimit { rule, per_second, since_ms }| {
-        let is_in_force =
-            |index: usize| survey.start_ms + (index as u64 + 1) * survey.step_ms > since_ms;
-        series(&format!("Limit of {rule}"), "ink", "limit", &|index, _| {
-            is_in_force(index).then_some(per_second)
-        })
-    }));
-    let mut states =
-        vec![open("In use", "good", |step| step.busy), open("Idle", "quiet", |step| step.idle)];
-    if sockets.iter().any(|step| step.cap > 0) {
-        states.push(series("Cap", "ink", "limit", &|index, _| {
-            sockets.get(index).filter(|step| step.cap > 0).map(|step| step.cap as f64)
-        }));
+impl Series {
+    fn new(
+        survey: &Survey,
+        name: &str,
+        [tone, shape]: [&'static str; 2],
+        value: impl Fn(&Step) -> Option<f64>,
+    ) -> Self {
+        let values = |step| repeat_n(value(step).map(shortened), width(survey, step));
+        let values = survey.steps().flat_map(values).collect();
+        Self { name: name.into(), tone, shape, values, calls: Vec::new() }
     }
-    vec![
-        chart("Calls by outcome", "calls/s", outcomes),
-        chart(
-            "Latency",
-            "ms",
-            vec![
-                latency("Median", "good", 50),
-                latency("90th percentile", "quiet", 90),
-                latency("99th percentile", "other", 99),
-            ],
-        ),
-        chart(
-            &origin.map_or("Sockets".into(), |origin| format!("Sockets to {origin}")),
-            "sockets",
-            states,
-        ),
-        chart(
-            "In flight and waiting",
-            "calls",
-            vec![
-                series("In flight", "good", "area", &|_, step| {
-                    step.each_second(step.tally.in_flight)
-                }),
-                series("Waiting", "warn", "area", &|_, step| step.each_second(step.tally.waiting)),
-            ],
-        ),
-    ]
+}
+
+/// How many of the chart's steps one of the survey's takes.
+fn width(survey: &Survey, step: &Step) -> usize {
+    ((step.span_ms.end - step.span_ms.start) / survey.step_ms) as usize
+}
+
+/// Four significant digits, so that one call in a long step does not become none.
+fn shortened(value: f64) -> f64 {
+    format!("{value:.3e}").parse().unwrap_or(value)
+}
+
+pub fn charts(survey: &Survey, limit: Option<RateLimit>, config: &Config) -> Vec<Chart> {
+    vec![outcomes(survey, limit), latency(survey), sockets(survey, config), under_way(survey)]
+}
+
+fn outcomes(survey: &Survey, limit: Option<RateLimit>) -> Chart {
+    let rate = |name, tone, outcomes| {
+        let calls = |step: &Step| step.tally.calls.of(outcomes);
+        let in_first = |step| [calls(step)].into_iter().chain([0].into_iter().cycle());
+        Series {
+            calls: survey.steps().flat_map(|it| in_first(it).take(width(survey, it))).collect(),
+            ..Series::new(survey, name, [tone, "area"], |step| step.each_second(calls(step)))
+        }
+    };
+    let mut series = vec![
+        rate("2xx and 3xx", "good", SERVED),
+        rate("4xx and 5xx", "other", ERRORS),
+        rate("Failed", "bad", FAILED),
+        rate("Refused", "warn", REFUSED),
+    ];
+    if let Some(RateLimit { rule, per_second, since_ms }) = limit {
+        let in_force = |step: &Step| (step.span_ms.end > since_ms).then_some(per_second);
+        series.push(Series::new(survey, &format!("Limit of {rule}"), ["ink", "limit"], in_force));
+    }
+    Chart::new(survey, "Calls by outcome", "calls/s", series)
+}
+
+fn latency(survey: &Survey) -> Chart {
+    let line = |name, tone, percent| {
+        Series::new(survey, name, [tone, "line"], |step| step.tally.latencies.percentile(percent))
+    };
+    let series = vec![
+        line("Median", "good", 50),
+        line("90th percentile", "quiet", 90),
+        line("99th percentile", "other", 99),
+    ];
+    Chart::new(survey, "Latency", "ms", series)
+}
+
+fn sockets(survey: &Survey, config: &Config) -> Chart {
+    let origin = survey.most_pressed_origin();
+    let sockets = |step: &Step| Some(step.sockets.get(origin?).copied().unwrap_or_default());
+    let open = |name, tone, count: fn(SocketTally) -> u64| {
+        Series::new(survey, name, [tone, "area"], |step| step.each_second(count(sockets(step)?)))
+    };
+    let mut series =
+        vec![open("In use", "good", |it| it.busy), open("Idle", "quiet", |it| it.idle)];
+    let cap = |step: &Step| sockets(step).filter(|it| it.cap > 0).map(|it| it.cap as f64);
+    if survey.steps().any(|step| cap(step).is_some()) {
+        series.push(Series::new(survey, "Cap", ["ink", "limit"], cap));
+    }
+    let title = origin.map(|origin| format!("Sockets to {}", origin_name(origin, config)));
+    Chart::new(survey, title.as_deref().unwrap_or("Sockets"), "sockets", series)
+}
+
+fn under_way(survey: &Survey) -> Chart {
+    let series = vec![
+        Series::new(survey, "In flight", ["good", "area"], |it| it.each_second(it.tally.in_flight)),
+        Series::new(survey, "Waiting", ["warn", "area"], |it| it.each_second(it.tally.waiting)),
+    ];
+    Chart::new(survey, "In flight and waiting", "calls", series)
 }

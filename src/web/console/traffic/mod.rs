@@ -1,39 +1,47 @@
 //! The overview, and every level below it: the same page, about fewer calls.
 
 mod charts;
+mod limit;
 mod rules;
+mod source;
 mod tables;
 mod view;
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use askama::Template;
 use axum::response::Response;
 use http::StatusCode;
 
-pub use self::view::View;
 use self::{
     charts::{Chart, ERRORS, FAILED, REFUSED},
     rules::{Governing, RuleRow},
-    tables::Table,
+    tables::{Table, Tables},
     view::RANGES,
+};
+pub use self::{
+    limit::{Limits, Offer, limit},
+    view::View,
 };
 use super::{
     calls::CallTable,
     link::link,
-    page::{Chrome, or_failure, render},
+    page::{Chrome, render},
     rows::Cell,
     words::{amount, count, counted, milliseconds},
 };
 use crate::{
-    model::{Kind, Name},
+    model::{Config, Kind, Name, Selector},
     store::Revised,
-    telemetry::{Step, Survey, UNROUTED},
-    web::{Problem, Shared, Web, api::calls::Search, extract::Params, guard::User},
+    telemetry::{Survey, Tally},
+    web::{Shared, Web, api::calls::Found, extract::Params, guard::User},
 };
 
-/// Rates are over this many seconds, so that they can be read.
-const LATELY: usize = 3;
+const LATEST_CALLS: usize = 8;
+const CALLS_OF_A_MOMENT: usize = 50;
 
 #[derive(Template)]
 #[template(path = "traffic.html")]
@@ -45,16 +53,19 @@ struct TrafficPage<'a> {
     first_step: Option<FirstStep>,
     saved: Option<Name>,
     may_limit: bool,
+    offer: Option<Offer>,
     survey: &'a Survey,
-    end_ms: u64,
-    lately: Step,
+    /// False if stored traffic could not be read.
+    is_whole: bool,
+    total: Tally,
+    last_second: Option<Tally>,
     charts: Vec<Chart>,
     /// JSON pairs of Unix milliseconds and what changed then.
     marks: String,
     tables: Vec<Table>,
     rules: Vec<RuleRow>,
+    listing: Listing,
     calls: CallTable,
-    calls_url: String,
 }
 
 struct FirstStep {
@@ -64,26 +75,35 @@ struct FirstStep {
     command: String,
 }
 
-pub async fn show(web: Shared, user: User, Params(view): Params<View>) -> Response {
-    or_failure(&web, &user, page(&web, &user, view).await)
+/// Which calls the page lists: those of the moment that was picked, or else of the whole range.
+struct Listing {
+    span_ms: Range<u64>,
+    /// How many ended in the span, and how many of those are still remembered one by one.
+    counted: u64,
+    remembered: u64,
+    /// The search that pages through them.
+    url: String,
 }
 
-async fn page(web: &Web, user: &User, mut view: View) -> Result<Response, Problem> {
-    let (latest, range, snapshot) =
-        (web.telemetry.feed.latest(), view.range(), web.control.snapshot());
-    view.at = view.at.or(view.moment.and(Some(u64::MAX))).map(|at| at.min(latest.end_ms()));
-    let end_ms = view.at.unwrap_or(latest.end_ms());
-    view.moment = view
-        .moment
-        .map(|moment| moment.min(end_ms.saturating_sub(1)) / range.step_ms * range.step_ms);
-    let survey = survey(web, &view, end_ms, range.step_ms, range.steps).await?;
-    let lately = match view.moment {
-        Some(moment) => self::survey(web, &view, moment + range.step_ms, range.step_ms, 1).await?,
-        None => self::survey(web, &view, end_ms, 1000, LATELY).await?,
+pub async fn show(web: Shared, user: User, Params(mut view): Params<View>) -> Response {
+    if view.at.is_some() || view.moment.is_some() {
+        view.at = Some(source::end_ms(&web, &view));
+    }
+    let (survey, is_whole) = source::survey(&web, &view, view.range()).await;
+    view.moment = view.moment.and_then(|at| survey.step_at(at)).map(|step| step.span_ms.start);
+    let last_second = source::last_second(&web, &view, survey.end_ms);
+    let (config, limits) = (web.control.snapshot().config, Limits::new(&web, &user));
+    let tables = Tables {
+        view: &view,
+        survey: &survey,
+        last_second: last_second.as_ref(),
+        origins: &web.telemetry.feed.latest().origins,
+        limits: &limits,
+        config: &config,
     };
 
     let revisions = web.control.recent_revisions();
-    let governing = Governing::of(web, &survey);
+    let governing = Governing::of(&web, &survey);
     let changed_ms = |rule: &Name| {
         let last = revisions.iter().rfind(|revised| {
             revised.changes.iter().any(|c| (c.kind, &c.name) == (Kind::FlowRule, rule))
@@ -91,37 +111,47 @@ async fn page(web: &Web, user: &User, mut view: View) -> Result<Response, Proble
         last.map_or(0, |revised| revised.at_ms as u64)
     };
 
-    let span = view.moment.map(|moment| (moment, moment + range.step_ms));
-    let (from_ms, to_ms) = (span.map(|(from, _)| from), span.map(|(_, to)| to).or(view.at));
-    let View { origin, upstream, resource, caller, .. } = view.clone();
-    let search = Search { origin, upstream, resource, caller, from_ms, to_ms, ..Search::default() };
-    let [from_ms, to_ms] =
-        [from_ms, to_ms].map(|ms| ms.map(|ms| ms.to_string()).unwrap_or_default());
-    let is_overview = view.filter().takes_all();
-    let is_unused = is_overview
-        && view.at.is_none()
-        && survey.subjects().all(|(subject, _)| &*subject.origin == UNROUTED);
+    let (total, is_overview) = (survey.total(), view.filter().takes_all());
+    let is_unused = is_overview && !web.telemetry.has_had_calls.load(Relaxed);
+    let subjects = survey.subjects().map(|(subject, _)| subject);
+    let offer = limits.offer(&view, subjects, survey.each_second(total.sent()), &view.live().url());
+    let (listing, found) = listing(&web, &view, &survey);
     let page = TrafficPage {
-        chrome: Chrome::new(web, user, Some("")),
+        chrome: Chrome::new(&web, &user, Some("")),
         view: &view,
-        trail: view.trail(),
-        first_step: is_unused.then(|| first_step(web, user)),
-        saved: snapshot.config.get(Kind::FlowRule, &view.saved).map(|rule| rule.name().clone()),
-        may_limit: user.author.role.may_change(Kind::FlowRule),
+        trail: view.trail(&config),
+        first_step: is_unused.then(|| first_step(&web, &user, &config)),
+        saved: config.get(Kind::FlowRule, &view.saved).map(|rule| rule.name().clone()),
+        may_limit: limits.may_change,
+        offer: offer.filter(|_| !is_overview),
         survey: &survey,
-        end_ms,
-        charts: charts::charts(&survey, governing.tightest_rate(&view.caller, changed_ms)),
-        marks: marks(&revisions, survey.start_ms..end_ms),
-        tables: tables::tables(&view, &survey, &lately, &latest.origins),
-        lately: lately.whole(),
-        rules: governing.rows(web),
-        calls: CallTable::new(search.run(web, if view.moment.is_some() { 50 } else { 8 })?, user),
-        calls_url: link(
-            "/calls",
-            view.subject().into_iter().chain([("from_ms", &*from_ms), ("to_ms", &to_ms)]),
-        ),
+        is_whole,
+        total,
+        last_second: last_second.as_ref().map(Survey::total),
+        charts: charts::charts(&survey, governing.tightest_rate(&view.caller, changed_ms), &config),
+        marks: marks(&revisions, survey.start_ms..survey.end_ms),
+        tables: tables.all(),
+        rules: governing.rows(&web, &config),
+        listing,
+        calls: CallTable::new(found.calls, &view, &limits, &config),
     };
-    Ok(render(StatusCode::OK, &page))
+    render(StatusCode::OK, &page)
+}
+
+fn listing(web: &Web, view: &View, survey: &Survey) -> (Listing, Found) {
+    let (span_ms, counted, most) = match view.moment.and_then(|at| survey.step_at(at)) {
+        Some(step) => {
+            let span_ms = step.span_ms.start..step.span_ms.end.min(survey.end_ms);
+            (span_ms, step.tally.calls.all(), CALLS_OF_A_MOMENT)
+        }
+        None => (survey.start_ms..survey.end_ms, survey.total().calls.all(), LATEST_CALLS),
+    };
+    let found = Found::counted_by(web, &view.filter(), &span_ms, most);
+    let from_ms = span_ms.start.to_string();
+    let to_ms = view.at.map(|_| span_ms.end.to_string()).unwrap_or_default();
+    let filters = view.subject().into_iter().chain([("from_ms", &*from_ms), ("to_ms", &to_ms)]);
+    let url = link("/calls", filters);
+    (Listing { span_ms, counted, remembered: found.total as u64, url }, found)
 }
 
 /// The changes to the configuration that the charts point out, as JSON.
@@ -138,26 +168,7 @@ fn marks(revisions: &[Arc<Revised>], span_ms: Range<u64>) -> String {
     serde_json::json!(marks.collect::<Vec<_>>()).to_string()
 }
 
-async fn survey(
-    web: &Web,
-    view: &View,
-    end_ms: u64,
-    step_ms: u64,
-    steps: usize,
-) -> Result<Survey, Problem> {
-    let mut survey = Survey::new(view.filter(), end_ms, step_ms, steps);
-    if step_ms < 60_000 {
-        web.telemetry.feed.survey(&mut survey, end_ms);
-    } else {
-        let (mut unstored, span_ms) = (web.telemetry.minutes.unstored(), survey.start_ms..end_ms);
-        web.store.read_minutes(span_ms, |bytes| unstored.add_stored(&mut survey, bytes)).await?;
-        unstored.add_rest(&mut survey, end_ms);
-    }
-    Ok(survey)
-}
-
-fn first_step(web: &Web, user: &User) -> FirstStep {
-    let config = web.control.snapshot().config;
+fn first_step(web: &Web, user: &User, config: &Config) -> FirstStep {
     let upstream = config.upstreams().next();
     let needs_token =
         upstream.is_some_and(|upstream| upstream.holds_credentials() && !upstream.anonymous);
@@ -175,27 +186,59 @@ fn first_step(web: &Web, user: &User) -> FirstStep {
 }
 
 impl TrafficPage<'_> {
-    fn lately(&self, sum: u64) -> String {
-        self.lately.each_second(sum).map_or("–".into(), amount)
+    /// The mean rate of so many calls, in the shortest unit of time that has one.
+    fn rate(&self, calls: u64) -> String {
+        let per_second = self.survey.each_second(calls);
+        let units = [(1.0, "a second"), (60.0, "a minute"), (3600.0, "an hour")];
+        let unit = units.into_iter().find(|(seconds, _)| calls == 0 || per_second * seconds >= 1.0);
+        let (seconds, words) = unit.unwrap_or((86_400.0, "a day"));
+        format!("{} {words}", amount(per_second * seconds))
+    }
+
+    /// So many calls' share of all in the view. Only none is 0%, and only all is 100%.
+    fn share(&self, calls: u64) -> String {
+        let all = self.total.calls.all();
+        match (100.0 * calls as f64 / all.max(1) as f64).round() {
+            ..1.0 if calls > 0 => "<1%".into(),
+            100.0.. if calls < all => ">99%".into(),
+            percent => format!("{percent:.0}%"),
+        }
+    }
+
+    /// How many calls the list is about, and why it may show fewer.
+    fn listing_in_words(&self) -> String {
+        let Listing { counted: in_charts, remembered, .. } = self.listing;
+        let (shown, all) = (self.calls.rows.len() as u64, in_charts.max(remembered));
+        let mut words = match shown {
+            1.. if shown < all => format!("The latest {shown} of {}.", counted(all, "call")),
+            _ => format!("{}.", counted(all, "call")),
+        };
+        if remembered < all {
+            let some =
+                if remembered == 0 { "None".into() } else { format!("Only {}", count(remembered)) };
+            words += &format!(
+                " {some} can be listed: the others were counted, but are not in this node's memory."
+            );
+        }
+        words
+    }
+
+    /// When the figures of the range's last second were true.
+    fn last_second_is(&self) -> &'static str {
+        if self.view.at.is_some() { "at the end" } else { "now" }
     }
 
     fn range_url(&self, range: &str) -> String {
-        self.view.changed(|view| (view.range, view.moment) = (range.into(), None)).url()
+        View { range: range.into(), moment: None, ..self.view.clone() }.url()
     }
 
     fn frozen_url(&self) -> String {
-        self.view.changed(|view| (view.at, view.moment) = (Some(self.end_ms), None)).url()
+        let at = self.view.at.or(Some(self.survey.end_ms));
+        View { at, moment: None, ..self.view.clone() }.url()
     }
 
-    fn live_url(&self) -> String {
-        self.view.changed(|view| (view.at, view.moment) = (None, None)).url()
-    }
-
-    fn limit_url(&self) -> Option<String> {
-        let per_second = self.lately.each_second(self.lately.tally.calls.all()).unwrap_or(0.0);
-        self.view
-            .limit_url(per_second, &self.live_url())
-            .filter(|_| self.may_limit && self.trail.len() > 1)
+    fn last_step_ms(&self) -> u64 {
+        self.survey.end_ms.saturating_sub(1) / self.survey.step_ms * self.survey.step_ms
     }
 
     /// The selector whose events the page listens to.
@@ -203,7 +246,7 @@ impl TrafficPage<'_> {
         self.view
             .selector()
             .map(|(selector, _)| selector)
-            .filter(|text| *text != "*" && text.parse::<crate::model::Selector>().is_ok())
+            .filter(|text| *text != "*" && text.parse::<Selector>().is_ok())
             .unwrap_or_default()
     }
 }

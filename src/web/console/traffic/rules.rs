@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::charts::RateLimit;
 use crate::{
-    model::{Call, ConnectionRule, FlowRule, Identity, Key, Mode, Name, Policy},
-    telemetry::Survey,
+    model::{Call, Config, ConnectionRule, FlowRule, Identity, Key, Mode, Name, Policy, Scope},
+    telemetry::{Survey, origin_name},
     web::{
         Web,
         console::{
@@ -50,18 +50,20 @@ impl Governing {
         governing
     }
 
-    pub fn rows(&self, web: &Web) -> Vec<RuleRow> {
+    pub fn rows(&self, web: &Web, config: &Config) -> Vec<RuleRow> {
         let flow = self.flow.values().take(MOST_ROWS).map(|(rule, _)| {
             let url = format!("/flow-rules/{}/edit", rule.name);
             (url, rule.name.clone(), rule_in_words(rule), flow_state(web, rule))
         });
         let caps = self.connection.values().take(MOST_ROWS).map(|rule| {
             let url = format!("/connection-rules/{}/edit", rule.name);
-            let words = format!(
-                "At most {} to {}.",
-                counted(rule.max_connections, "socket"),
-                rule.selector
-            );
+            let place = match &rule.selector.scope {
+                Scope::Origin(origin) if !rule.selector.has_path() => {
+                    origin_name(origin.as_str(), config)
+                }
+                _ => rule.selector.to_string(),
+            };
+            let words = format!("At most {} to {place}.", counted(rule.max_connections, "socket"));
             (url, rule.name.clone(), words, Cell::Text(String::new()))
         });
         flow.chain(caps).collect()

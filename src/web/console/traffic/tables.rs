@@ -1,122 +1,159 @@
-//! Who is using what: the tables that lead one level down.
+//! Who is using what: the tables that lead one level down. Each adds up to the view's total.
 
 use std::cmp::Reverse;
 
-use super::view::View;
-use crate::telemetry::{OriginReading, Subject, Survey, Tally, UNROUTED};
+use super::{
+    limit::{Limits, Offer},
+    view::View,
+};
+use crate::{
+    model::{Config, Item, Kind},
+    telemetry::{OriginReading, Subject, Survey, Tally, place_name, resource_name},
+    web::console::words::count,
+};
 
-const MOST_ROWS: usize = 50;
+const USUAL_ROWS: u64 = 50;
+const MOST_ROWS: u64 = 5000;
 
 pub struct Table {
     pub id: &'static str,
     pub title: &'static str,
     pub noun: &'static str,
+    /// The busiest first, and last the sum of any that are not shown.
     pub rows: Vec<Row>,
-    /// How many rows are not shown.
-    pub more: usize,
+    /// The view that shows more of them.
+    pub more_url: Option<String>,
 }
 
+#[derive(Default)]
 pub struct Row {
+    /// What no other row has.
+    pub key: String,
     pub label: String,
-    pub url: String,
-    pub limit_url: Option<String>,
+    /// `None` for the sum of the rows that are not shown.
+    pub url: Option<String>,
+    pub offer: Option<Offer>,
     /// Over the whole range.
     pub tally: Tally,
-    /// From 0 to 1.
-    pub share: f64,
-    /// In the last seconds.
-    pub per_second: f64,
-    pub in_flight: f64,
-    pub waiting: f64,
+    /// In the range's last second.
+    pub last: Option<Tally>,
     /// Open, and the cap if there is one.
     pub sockets: Option<(u64, Option<u64>)>,
 }
 
-/// A row's label, and the origin that it stands for, if it does.
-type Label = for<'a> fn(&'a Subject) -> (&'a str, &'a str);
+/// What the tables are made from.
+pub struct Tables<'a> {
+    pub view: &'a View,
+    pub survey: &'a Survey,
+    pub last_second: Option<&'a Survey>,
+    pub origins: &'a [OriginReading],
+    pub limits: &'a Limits,
+    pub config: &'a Config,
+}
 
-/// `lately` covers the view's last seconds.
-pub fn tables(
-    view: &View,
-    survey: &Survey,
-    lately: &Survey,
-    origins: &[OriginReading],
-) -> Vec<Table> {
-    let table = |id, title, noun, label: Label, narrow: fn(&mut View, (&str, &str))| {
-        let (mut sums, recent) = (Vec::from_iter(survey.by(label)), lately.by(label));
-        let (all, seconds) = (
-            sums.iter().map(|(_, tally)| tally.calls.all()).sum::<u64>(),
-            lately.whole().seconds().max(1) as f64,
-        );
-        sums.sort_by_key(|(_, tally)| Reverse(tally.calls.all()));
-        let more = sums.len().saturating_sub(MOST_ROWS);
-        let row = |(key @ (label, origin), tally): ((&str, &str), Tally)| {
-            let (below, recent) = (
-                view.changed(|view| narrow(view, key)),
-                recent.get(&key).cloned().unwrap_or_default(),
-            );
-            let per_second = recent.calls.all() as f64 / seconds;
-            let is_live = view.at.is_none();
-            Row {
-                label: if label == UNROUTED {
-                    "No such upstream, or caller turned away".into()
-                } else {
-                    label.to_owned()
-                },
-                url: below.url(),
-                limit_url: below.limit_url(
-                    per_second,
-                    &view.changed(|view| (view.at, view.moment) = (None, None)).url(),
-                ),
-                share: tally.calls.all() as f64 / all.max(1) as f64,
-                tally,
-                per_second,
-                in_flight: recent.in_flight as f64 / seconds,
-                waiting: recent.waiting as f64 / seconds,
-                sockets: origins
-                    .iter()
-                    .find(|reading| is_live && reading.origin == origin)
-                    .map(|reading| (reading.sockets(), reading.cap())),
+/// The labels that a row's calls share, in the order of [`Subject::labels`]. The others are empty.
+type Key<'a> = [&'a str; 4];
+
+impl Tables<'_> {
+    pub fn all(&self) -> Vec<Table> {
+        let View { origin, upstream, resource, caller, .. } = self.view;
+        let mut tables = Vec::new();
+        if upstream.is_empty() && resource.is_empty() {
+            let places = self.table("places", "Upstreams and origins", "Upstream or origin", place);
+            // An origin's one upstream would only repeat the page.
+            if origin.is_empty() || places.rows.len() > 1 {
+                tables.push(places);
             }
+        }
+        if caller.is_empty() {
+            tables.push(self.table("callers", "Callers", "Caller", |it| ["", "", "", &it.caller]));
+        }
+        if resource.is_empty() {
+            tables.push(self.table("resources", "Resources", "Resource", |subject| {
+                let [origin, upstream, ..] = place(subject);
+                [origin, upstream, &subject.resource, ""]
+            }));
+        }
+        tables
+    }
+
+    fn table(
+        &self,
+        id: &'static str,
+        title: &'static str,
+        noun: &'static str,
+        key_of: fn(&Subject) -> Key<'_>,
+    ) -> Table {
+        let most = self.view.rows.unwrap_or(USUAL_ROWS).clamp(1, MOST_ROWS);
+        let mut sums = Vec::from_iter(self.survey.by(key_of));
+        sums.sort_by_key(|(_, tally)| Reverse(tally.calls.all()));
+        let hidden = sums.split_off(sums.len().min(most as usize));
+        let last_sums = self.last_second.map(|second| second.by(key_of));
+        let last_of =
+            |key: &Key<'_>| Some(last_sums.as_ref()?.get(key).cloned().unwrap_or_default());
+
+        let row = |(key, tally)| Row { last: last_of(&key), ..self.row(key, tally) };
+        let mut rows: Vec<_> = sums.into_iter().map(row).collect();
+        if !hidden.is_empty() {
+            let label = format!("{} more", count(hidden.len()));
+            let last = last_sums.as_ref().map(|_| Tally::default());
+            let mut rest = Row { key: "more".into(), label, last, ..Row::default() };
+            for (key, tally) in &hidden {
+                rest.tally.add(tally);
+                if let (Some(sum), Some(last)) = (&mut rest.last, last_of(key)) {
+                    sum.add(&last);
+                }
+            }
+            rows.push(rest);
+        }
+        let more_url = (!hidden.is_empty() && most < MOST_ROWS).then(|| {
+            let longer = self.view.changed(|view| view.rows = Some(most * 10));
+            format!("{}#{id}", longer.url())
+        });
+        Table { id, title, noun, rows, more_url }
+    }
+
+    fn row(&self, key: Key<'_>, tally: Tally) -> Row {
+        let [origin, upstream, resource, caller] = key;
+        let mut below = self.view.changed(|view| view.rows = None);
+        let mut sockets = None;
+        let label = if !caller.is_empty() {
+            below.caller = caller.into();
+            caller.to_owned()
+        } else if !resource.is_empty() {
+            below.set_place(origin, upstream);
+            below.resource = resource.into();
+            resource_name(upstream, resource, self.config)
+        } else {
+            below.set_place(origin, upstream);
+            sockets = self.sockets(origin, upstream);
+            place_name(origin, upstream)
         };
-        Table { id, title, noun, rows: sums.into_iter().take(MOST_ROWS).map(row).collect(), more }
-    };
-    let mut tables = Vec::new();
-    if view.upstream.is_empty() && view.origin.is_empty() && view.resource.is_empty() {
-        let place: Label = |subject| {
-            (
-                if subject.upstream.is_empty() { &subject.origin } else { &subject.upstream },
-                &subject.origin,
-            )
+        let subjects = self.survey.subjects().map(|(subject, _)| subject);
+        let sent_per_second = self.survey.each_second(tally.sent());
+        Row {
+            key: key.join(" "),
+            label,
+            url: Some(below.url()),
+            offer: self.limits.offer(&below, subjects, sent_per_second, &self.view.live().url()),
+            tally,
+            last: None,
+            sockets,
+        }
+    }
+
+    /// Only the present is known, so a frozen view has none.
+    fn sockets(&self, origin: &str, upstream: &str) -> Option<(u64, Option<u64>)> {
+        let origin = match self.config.get(Kind::Upstream, upstream) {
+            Some(Item::Upstream(upstream)) => upstream.url.origin().as_str(),
+            _ => origin,
         };
-        tables.push(table(
-            "places",
-            "Upstreams and origins",
-            "Upstream or origin",
-            place,
-            |view, (label, origin)| {
-                *(if label == origin { &mut view.origin } else { &mut view.upstream }) =
-                    label.into();
-            },
-        ));
+        let reading = self.origins.iter().find(|reading| reading.origin == origin)?;
+        self.view.at.is_none().then(|| (reading.sockets(), reading.cap()))
     }
-    if view.caller.is_empty() {
-        tables.push(table(
-            "callers",
-            "Callers",
-            "Caller",
-            |subject| (&subject.caller, ""),
-            |view, (label, _)| view.caller = label.into(),
-        ));
-    }
-    if view.resource.is_empty() {
-        tables.push(table(
-            "resources",
-            "Resources",
-            "Resource",
-            |subject| (&subject.resource, ""),
-            |view, (label, _)| view.resource = label.into(),
-        ));
-    }
-    tables
+}
+
+/// An upstream is one row, even if its `url` has changed.
+fn place(subject: &Subject) -> Key<'_> {
+    [if subject.upstream.is_empty() { &subject.origin } else { "" }, &subject.upstream, "", ""]
 }

@@ -1,7 +1,10 @@
 use serde::Deserialize;
 
 use crate::{
-    telemetry::{Filter, OTHER, UNROUTED},
+    model::Config,
+    telemetry::{
+        Filter, NO_UPSTREAM, OTHER, Subject, UNROUTED, origin_name, place_name, resource_name,
+    },
     web::console::link::link,
 };
 
@@ -18,6 +21,8 @@ pub struct View {
     pub at: Option<u64>,
     /// The Unix millisecond in a frozen view whose calls are listed.
     pub moment: Option<u64>,
+    /// How many rows each table shows, if not the usual number.
+    pub rows: Option<u64>,
     /// A rule that was just saved.
     pub saved: String,
 }
@@ -28,7 +33,6 @@ pub struct Range {
     pub steps: usize,
 }
 
-/// Those with steps of under a minute come from memory, and the others from the database.
 pub static RANGES: [Range; 6] = [
     Range { name: "2m", step_ms: 1000, steps: 120 },
     Range { name: "10m", step_ms: 1000, steps: 600 },
@@ -52,21 +56,24 @@ impl View {
         ]
     }
 
+    /// Empty unless it is about one upstream.
+    pub fn upstream_name(&self) -> &str {
+        if self.upstream == NO_UPSTREAM { "" } else { &self.upstream }
+    }
+
     pub fn filter(&self) -> Filter {
         Filter::new(self.subject().map(|(_, label)| label))
     }
 
     pub fn url(&self) -> String {
-        let [at, moment] =
-            [self.at, self.moment].map(|ms| ms.map(|ms| ms.to_string()).unwrap_or_default());
-        link(
-            "/",
-            self.subject().into_iter().chain([
-                ("range", &*self.range),
-                ("at", &at),
-                ("moment", &moment),
-            ]),
-        )
+        self.url_at("/")
+    }
+
+    pub fn url_at(&self, path: &str) -> String {
+        let [at, moment, rows] = [self.at, self.moment, self.rows]
+            .map(|number| number.map(|number| number.to_string()).unwrap_or_default());
+        let rest = [("range", &*self.range), ("at", &at), ("moment", &moment), ("rows", &rows)];
+        link(path, self.subject().into_iter().chain(rest))
     }
 
     pub fn changed(&self, change: impl FnOnce(&mut Self)) -> Self {
@@ -75,75 +82,69 @@ impl View {
         view
     }
 
-    /// The selector that takes its calls, and whether it is meant exactly. `None` where they have
-    /// nothing in common that a rule could match.
-    pub fn selector(&self) -> Option<(&str, bool)> {
-        let narrowest = [&self.resource, &self.upstream, &self.origin]
-            .into_iter()
-            .find(|label| !label.is_empty());
-        match narrowest.map(String::as_str) {
-            None => Some(("*", false)),
-            Some(OTHER | UNROUTED) if self.upstream.is_empty() => None,
-            Some(label) => Some(label.strip_suffix("/…").map_or(
-                (label, !self.resource.is_empty() && !label.starts_with("CONNECT:")),
-                |prefix| (prefix, false),
-            )),
+    /// The same calls, as they go on.
+    pub fn live(&self) -> Self {
+        Self { at: None, moment: None, ..self.clone() }
+    }
+
+    /// Narrows it to an upstream or, if `upstream` is empty, to an origin's calls that have none.
+    pub fn set_place(&mut self, origin: &str, upstream: &str) {
+        if upstream.is_empty() {
+            self.origin = origin.into();
+            self.upstream = NO_UPSTREAM.into();
+        } else {
+            self.upstream = upstream.into();
         }
     }
 
-    /// The views above it, from the overview down to itself.
-    pub fn trail(&self) -> Vec<(String, String)> {
-        let mut above = Self { range: self.range.clone(), at: self.at, ..Self::default() };
-        let mut trail = vec![("Overview".to_owned(), above.url())];
-        let mut step = |label: &String, field: fn(&mut Self) -> &mut String| {
-            if !label.is_empty() {
-                field(&mut above).clone_from(label);
-                trail.push((label.clone(), above.url()));
-            }
+    /// The view of one subject over the same time.
+    pub fn narrowed_to(&self, subject: &Subject) -> Self {
+        let mut view = Self {
+            resource: subject.resource.to_string(),
+            caller: subject.caller.to_string(),
+            range: self.range.clone(),
+            at: self.at,
+            ..Self::default()
         };
-        step(&self.origin, |view| &mut view.origin);
-        step(&self.upstream, |view| &mut view.upstream);
-        step(&self.resource, |view| &mut view.resource);
-        step(&self.caller, |view| &mut view.caller);
-        trail
+        view.set_place(&subject.origin, &subject.upstream);
+        view
     }
 
-    /// The form for a rule that would halve these calls for an hour.
-    pub fn limit_url(&self, per_second: f64, back: &str) -> Option<String> {
-        let (selector, exact) =
-            self.selector().filter(|_| ![OTHER, "anonymous"].contains(&&*self.caller))?;
-        let (limit, per) =
-            if per_second >= 2.0 { (per_second / 2.0, "1s") } else { (per_second * 30.0, "1m") };
-        let place = if self.upstream.is_empty() {
-            self.origin.rsplit('/').next().unwrap_or_default()
-        } else {
-            &self.upstream
-        };
-        let words =
-            ["limit", &self.caller, place, self.resource.rsplit('/').next().unwrap_or_default()];
-        let words: Vec<_> = words
-            .iter()
-            .flat_map(|word| word.split(|c: char| !c.is_ascii_alphanumeric()))
-            .filter(|word| !word.is_empty())
-            .collect();
-        let name: String = words.join("-").chars().take(56).collect();
-        let limit = (limit.round() as u64).max(1).to_string();
-        let exact = if exact { "true" } else { "" };
-        let rule = [
-            ("name", &*name),
-            ("match", selector),
-            ("exact", exact),
-            ("callers", &self.caller),
-            ("type", "rate"),
-        ];
-        Some(link(
-            "/flow-rules/new",
-            rule.into_iter().chain([
-                ("limit", &*limit),
-                ("per", per),
-                ("expires_at", "1h"),
-                ("back", back),
-            ]),
-        ))
+    /// The selector that takes its calls, and whether it is meant exactly. `None` where they have
+    /// nothing in common that a rule could match.
+    pub fn selector(&self) -> Option<(&str, bool)> {
+        match (&*self.resource, self.upstream_name(), &*self.origin) {
+            (OTHER | UNROUTED, _, _) | ("", "", OTHER | UNROUTED) => None,
+            ("", "", "") => Some(("*", false)),
+            ("", "", origin) => Some((origin, false)),
+            ("", upstream, _) => Some((upstream, false)),
+            (resource, _, _) => Some(match resource.strip_suffix("/…") {
+                Some(prefix) => (prefix, false),
+                None => (resource, !resource.starts_with("CONNECT:")),
+            }),
+        }
+    }
+
+    /// The name and the URL of each view from the overview down to this one.
+    pub fn trail(&self, config: &Config) -> Vec<(String, String)> {
+        let mut above = Self { range: self.range.clone(), at: self.at, ..Self::default() };
+        let mut trail = vec![("Overview".to_owned(), above.url())];
+        above.origin.clone_from(&self.origin);
+        above.upstream.clone_from(&self.upstream);
+        match (&*self.origin, &*self.upstream) {
+            ("", "") => {}
+            ("", NO_UPSTREAM) => trail.push(("No upstream".into(), above.url())),
+            (origin, "") => trail.push((origin_name(origin, config), above.url())),
+            (origin, _) => trail.push((place_name(origin, self.upstream_name()), above.url())),
+        }
+        if !self.resource.is_empty() {
+            above.resource.clone_from(&self.resource);
+            trail.push((resource_name(self.upstream_name(), &self.resource, config), above.url()));
+        }
+        if !self.caller.is_empty() {
+            above.caller.clone_from(&self.caller);
+            trail.push((self.caller.clone(), above.url()));
+        }
+        trail
     }
 }

@@ -1,0 +1,151 @@
+//! Keeps traffic across restarts: its minutes, and the calls to reconcile.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use super::Parts;
+use crate::{
+    model::unix_ms,
+    store::StoreError,
+    telemetry::{MAX_UNKNOWN, Slice},
+};
+
+/// The fact that a call has gone through, which outlasts the minute that shows it.
+const HAS_HAD_CALLS: &str = "has_had_calls";
+
+impl Parts {
+    /// At the start.
+    pub(super) async fn load_traffic(&self) -> Result<(), StoreError> {
+        if self.store.fact(HAS_HAD_CALLS).await?.is_some() {
+            self.telemetry.has_had_calls.store(true, Relaxed);
+        } else {
+            // Release 0.1.0 kept no such fact.
+            let minutes = self.store.largest_minutes().await?;
+            for minute in minutes.iter().filter_map(|bytes| Slice::from_stored(bytes)) {
+                self.telemetry.note_calls_in(&minute);
+            }
+        }
+        self.load_unknown().await
+    }
+
+    async fn load_unknown(&self) -> Result<(), StoreError> {
+        let stored = self.store.load_unknown_calls().await?;
+        for call in stored.iter().filter_map(|call| serde_json::from_str(call).ok()) {
+            self.telemetry.recent.recall(call);
+        }
+        Ok(())
+    }
+
+    /// Nodes tell each other only so many calls a second, and none while Redis is away. The
+    /// database has every call to reconcile, so each node's list is completed from there.
+    pub async fn run_unknown_loader(self: Arc<Self>) {
+        const EVERY: Duration = Duration::from_secs(2);
+        let mut loaded = None;
+        loop {
+            tokio::time::sleep(EVERY).await;
+            // The database's absence has an alert of its own.
+            if let Ok(version) = self.store.unknown_calls_version().await
+                && version != loaded
+                && self.load_unknown().await.is_ok()
+            {
+                loaded = version;
+            }
+        }
+    }
+
+    pub async fn run_minute_saver(self: Arc<Self>) {
+        const RETRY: Duration = Duration::from_secs(5);
+        loop {
+            self.telemetry.minutes.until_unsaved().await;
+            while let Err(error) = self.save_minutes().await {
+                tracing::warn!(%error, "could not store a minute of traffic; trying again");
+                tokio::time::sleep(RETRY).await;
+            }
+        }
+    }
+
+    async fn save_minutes(&self) -> Result<(), StoreError> {
+        while let Some(minute) = self.telemetry.minutes.oldest_unsaved() {
+            self.store.add_minute(minute.start_ms, &minute.bytes).await?;
+            self.telemetry.minutes.mark_saved(&minute);
+        }
+        if self.telemetry.has_had_calls.load(Relaxed)
+            && self.store.fact(HAS_HAD_CALLS).await?.is_none()
+        {
+            self.store.set_fact(HAS_HAD_CALLS, "true").await?;
+        }
+        Ok(())
+    }
+
+    pub async fn run_unknown_saver(self: Arc<Self>) {
+        loop {
+            self.telemetry.recent.until_unsaved().await;
+            let parts = self.clone();
+            // A task of its own, so that a stop cannot drop calls that have been taken.
+            let _ = tokio::spawn(async move { parts.save_unknown().await }).await;
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    async fn save_unknown(&self) {
+        let calls = self.telemetry.recent.take_unsaved();
+        let rows: Vec<_> =
+            calls.iter().map(|call| (call.at_us, serde_json::json!(call).to_string())).collect();
+        if !rows.is_empty()
+            && let Err(error) = self.store.add_unknown_calls(&rows, MAX_UNKNOWN).await
+        {
+            tracing::warn!(%error, "could not store unknown outcomes; trying again");
+            self.telemetry.recent.return_unsaved(calls);
+        }
+    }
+
+    /// At a clean stop.
+    pub(super) async fn save_traffic(&self) {
+        self.save_unknown().await;
+        let mut origins = self.origins();
+        let second = self.telemetry.close_second(unix_ms().next_multiple_of(1000), &mut origins);
+        self.tell_second(&second, &origins);
+        self.telemetry.minutes.close();
+        if let Err(error) = self.save_minutes().await {
+            tracing::warn!(%error, "could not store the last minutes of traffic");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sqlx::{Connection, SqliteConnection};
+
+    use super::*;
+    use crate::app::{App, Settings};
+
+    #[tokio::test]
+    async fn a_minute_whose_write_fails_is_written_later() {
+        let folder = tempfile::tempdir().unwrap();
+        let app = App::start(Settings::new(folder.path().into())).await.unwrap();
+        let file = folder.path().join("outweir.db");
+        let mut database = SqliteConnection::connect(file.to_str().unwrap()).await.unwrap();
+        let mut run = async |sql: &'static str| sqlx::raw_sql(sql).execute(&mut database).await;
+        run("ALTER TABLE minutes RENAME TO away").await.unwrap();
+        let (minutes, store) = (&app.parts.telemetry.minutes, &app.parts.store);
+        minutes.close();
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        let minute = minutes.oldest_unsaved().unwrap();
+        run("ALTER TABLE away RENAME TO minutes").await.unwrap();
+        let saved = async {
+            while minutes.oldest_unsaved().is_some() {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(30), saved).await.unwrap();
+        let (mut copies, span_ms) = (0, minute.start_ms..minute.start_ms + 1);
+        store
+            .read_minutes(span_ms, |bytes| copies += u8::from(bytes == minute.bytes))
+            .await
+            .unwrap();
+        assert_eq!(copies, 1);
+        app.stop().await.unwrap();
+    }
+}

@@ -1,0 +1,228 @@
+//! A minute as the database holds it: a version byte, then postcard.
+//!
+//! Release 0.1.0 wrote no version. Its rows begin with a Unix time as a varint, whose first byte
+//! has its high bit set, so a version must stay below 128.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Counts, Latencies, Slice, SocketTally, Subject, Tally, slice::Bounds};
+
+const VERSION: u8 = 2;
+/// Resources are given up until a minute has this size, as long as a few remain.
+const USUAL_BYTES: usize = 16 << 10;
+const FEW_RESOURCES: usize = 32;
+/// Callers and origins are given up only to keep within this size.
+const MAX_BYTES: usize = 64 << 10;
+/// Stands for the row's origin in its resource, which has no space of its own.
+const ORIGIN: &str = " ";
+
+#[derive(Serialize, Deserialize)]
+struct Minute {
+    start_ms: u64,
+    seconds: u64,
+    node: u64,
+    /// Each label once.
+    texts: Vec<String>,
+    rows: Vec<Row>,
+    sockets: Vec<(Arc<str>, SocketTally)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Row {
+    /// Places in [`Minute::texts`], in the order of [`Subject::labels`].
+    labels: [usize; 4],
+    is_proxied: bool,
+    /// Each outcome that occurred, by its number, so that a new outcome needs no new version.
+    calls: Vec<(usize, u64)>,
+    aborted_unsent: u64,
+    latencies: Latencies,
+    in_flight: u64,
+    waiting: u64,
+}
+
+#[derive(Deserialize)]
+struct UnversionedMinute {
+    start_ms: u64,
+    seconds: u64,
+    node: u64,
+    rows: Vec<UnversionedRow>,
+    sockets: Vec<(Arc<str>, SocketTally)>,
+}
+
+#[derive(Deserialize)]
+struct UnversionedRow {
+    labels: [String; 4],
+    calls: [u64; 8],
+    latencies: Latencies,
+    in_flight: u64,
+    waiting: u64,
+}
+
+impl Slice {
+    pub fn into_stored(mut self) -> Vec<u8> {
+        let mut bounds = Bounds { resources: 1000, callers: 3000 };
+        loop {
+            self.bound(bounds);
+            let bytes = postcard::to_extend(&self.as_minute(), vec![VERSION]).unwrap_or_default();
+            if bytes.len() > USUAL_BYTES && bounds.resources > FEW_RESOURCES {
+                bounds.resources = bounds.resources * 4 / 5;
+            } else if bytes.len() > MAX_BYTES && bounds.callers > 0 {
+                bounds.resources = bounds.resources * 4 / 5;
+                bounds.callers = bounds.callers * 4 / 5;
+            } else {
+                return bytes;
+            }
+        }
+    }
+
+    /// `None` if it is damaged, or of a later version.
+    pub fn from_stored(bytes: &[u8]) -> Option<Self> {
+        match bytes {
+            [VERSION, minute @ ..] => postcard::from_bytes::<Minute>(minute).ok()?.into_slice(),
+            [128..=255, ..] => postcard::from_bytes(bytes).ok().map(UnversionedMinute::into_slice),
+            _ => None,
+        }
+    }
+
+    fn as_minute(&self) -> Minute {
+        let (mut texts, mut places) = (Vec::new(), HashMap::default());
+        let mut place_of = |text: String| {
+            *places.entry(text).or_insert_with_key(|text: &String| {
+                texts.push(text.clone());
+                texts.len() - 1
+            })
+        };
+        let row = |(subject, tally): &(Arc<Subject>, Tally)| {
+            let [origin, upstream, resource, caller] = subject.labels();
+            let resource = resource.replacen(origin, ORIGIN, 1);
+            let calls = tally.calls.0.into_iter().enumerate();
+            Row {
+                labels: [origin.into(), upstream.into(), resource, caller.into()]
+                    .map(&mut place_of),
+                is_proxied: subject.is_proxied,
+                calls: calls.filter(|(_, calls)| *calls > 0).collect(),
+                aborted_unsent: tally.aborted_unsent,
+                latencies: tally.latencies.clone(),
+                in_flight: tally.in_flight,
+                waiting: tally.waiting,
+            }
+        };
+        let rows = self.rows.iter().map(row).collect();
+        let Self { start_ms, seconds, node, .. } = *self;
+        Minute { start_ms, seconds, node, texts, rows, sockets: self.sockets.clone() }
+    }
+}
+
+impl Minute {
+    fn into_slice(self) -> Option<Slice> {
+        let Self { start_ms, seconds, node, texts, rows, sockets } = self;
+        let row = |row: Row| {
+            let [origin, upstream, resource, caller] = row.labels.map(|place| texts.get(place));
+            let resource = resource?.replacen(ORIGIN, origin?, 1);
+            let mut subject = Subject::new(origin?, upstream?, &resource, caller?);
+            subject.is_proxied = row.is_proxied;
+            let mut calls = Counts::default();
+            for (outcome, count) in row.calls {
+                if let Some(slot) = calls.0.get_mut(outcome) {
+                    *slot = count;
+                }
+            }
+            let Row { aborted_unsent, latencies, in_flight, waiting, .. } = row;
+            Some((subject.into(), Tally { calls, aborted_unsent, latencies, in_flight, waiting }))
+        };
+        let rows = rows.into_iter().map(row).collect::<Option<_>>()?;
+        Some(Slice { start_ms, seconds, node, rows, sockets })
+    }
+}
+
+impl UnversionedMinute {
+    fn into_slice(self) -> Slice {
+        let Self { start_ms, seconds, node, rows, sockets } = self;
+        let row = |UnversionedRow { labels, calls, latencies, in_flight, waiting }| {
+            let [origin, upstream, resource, caller] = &labels;
+            let tally =
+                Tally { calls: Counts(calls), aborted_unsent: 0, latencies, in_flight, waiting };
+            (Subject::new(origin, upstream, resource, caller).into(), tally)
+        };
+        Slice { start_ms, seconds, node, rows: rows.into_iter().map(row).collect(), sockets }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::telemetry::OTHER;
+
+    fn row(upstream: &str, path: &str, caller: &str, calls: u64) -> (Arc<Subject>, Tally) {
+        let origin = format!("https://{upstream}.test");
+        let subject = Subject::new(&origin, upstream, &format!("GET:{origin}{path}"), caller);
+        (subject.into(), Tally { calls: Counts([calls; 8]), ..Tally::default() })
+    }
+
+    fn totals<const N: usize>(slice: &Slice, labels: [usize; N]) -> BTreeMap<[String; N], u64> {
+        let mut totals = BTreeMap::new();
+        for (subject, tally) in &slice.rows {
+            let key = labels.map(|label| subject.labels()[label].to_owned());
+            *totals.entry(key).or_default() += tally.calls.all();
+        }
+        totals
+    }
+
+    #[test]
+    fn a_minute_that_0_1_0_stored_is_read() {
+        let stored = include_bytes!("../../tests/data/folder-0.1.0/minute.bin");
+        let minute = Slice::from_stored(stored).unwrap();
+        let resource = |path| ([format!("POST:http://127.0.0.1:17555/{path}")], 1);
+        assert_eq!(totals(&minute, [2]), [resource("lost"), resource("pay")].into());
+        assert_eq!(totals(&minute, [1, 3]), [(["up".into(), "anonymous".into()], 2)].into());
+    }
+
+    #[test]
+    fn a_minute_is_read_as_it_was_stored_and_a_damaged_or_later_one_is_skipped() {
+        let mut proxied = Subject::new("https://a.test", "a", "CONNECT:https://a.test", "b c");
+        proxied.is_proxied = true;
+        let mut tally = Tally { aborted_unsent: 1, in_flight: 2, waiting: 3, ..Tally::default() };
+        tally.latencies.observe(std::time::Duration::from_millis(4));
+        let rows = vec![
+            row("a", "/x", "b", 5),
+            (proxied.into(), tally.clone()),
+            (Subject::other().into(), tally),
+        ];
+        let sockets = vec![("https://a.test".into(), SocketTally { busy: 6, idle: 7, cap: 8 })];
+        let minute = Slice { start_ms: 1_800_000_000_000, seconds: 60, node: 9, rows, sockets };
+        let mut bytes = minute.clone().into_stored();
+        assert_eq!(format!("{:?}", Slice::from_stored(&bytes).unwrap()), format!("{minute:?}"));
+        assert!((0..bytes.len()).all(|length| Slice::from_stored(&bytes[..length]).is_none()));
+        bytes[0] = VERSION + 1;
+        assert!(Slice::from_stored(&bytes).is_none());
+    }
+
+    #[test]
+    fn a_crowded_minute_gives_up_only_resources_and_only_those_of_the_crowded_upstream() {
+        let long = "x".repeat(400);
+        let crowd =
+            (0..3000).map(|n| row("a", &format!("/{n}{long}"), &format!("c{}", n % 300), 9));
+        let rows = crowd.chain([row("b", "/quiet", "d", 1)]).collect();
+        let minute = Slice { rows, ..Slice::default() };
+        let bytes = minute.clone().into_stored();
+        let stored = Slice::from_stored(&bytes).unwrap();
+        assert!(bytes.len() <= MAX_BYTES);
+        assert_eq!(totals(&stored, [0, 1, 3]), totals(&minute, [0, 1, 3]));
+        assert_eq!(totals(&stored, [2])[&["GET:https://b.test/quiet".to_owned()]], 8);
+    }
+
+    #[test]
+    fn a_minute_with_too_many_callers_keeps_within_its_size_and_keeps_each_upstream_whole() {
+        let rows = (0..20_000).map(|n| row(["a", "b"][n % 2], "/", &format!("{n:064}"), 1));
+        let minute = Slice { rows: rows.collect(), ..Slice::default() };
+        let bytes = minute.clone().into_stored();
+        let stored = Slice::from_stored(&bytes).unwrap();
+        assert!(bytes.len() <= MAX_BYTES && totals(&stored, [3]).contains_key(&[OTHER.to_owned()]));
+        assert_eq!(totals(&stored, [0, 1]), totals(&minute, [0, 1]));
+    }
+}

@@ -1,0 +1,221 @@
+//! "Limit this": a draft rule that would halve some calls, or the rule that they have already.
+
+use std::sync::Arc;
+
+use axum::response::{IntoResponse, Redirect, Response};
+use foldhash::HashMap;
+
+use super::{
+    source,
+    view::{RANGES, View},
+};
+use crate::{
+    engine::Rules,
+    model::{Call, FlowRule, Identity, Key, Kind, Name, Policy, Scope, Selector},
+    telemetry::{OTHER, Subject},
+    web::{Shared, Web, console::link::link, extract::Params, guard::User},
+};
+
+/// A link to a flow rule's form.
+pub struct Offer {
+    pub url: String,
+    /// The rule that it edits, unless it drafts a new one.
+    pub rule: Option<Name>,
+}
+
+/// The rate rules, arranged to find the one that a view's calls have to themselves.
+pub struct Limits {
+    pub may_change: bool,
+    rules: Arc<Rules>,
+    /// Those that have one budget for all callers or for a single one, by scope and that caller.
+    by_scope: HashMap<(Scope, String), Vec<Arc<FlowRule>>>,
+    /// Those that have a limit for this caller alone.
+    by_caller: HashMap<String, Vec<Arc<FlowRule>>>,
+}
+
+impl Offer {
+    pub fn words(&self) -> &'static str {
+        if self.rule.is_some() { "Edit its limit" } else { "Limit this" }
+    }
+}
+
+impl Limits {
+    pub fn new(web: &Web, user: &User) -> Self {
+        let mut limits = Self {
+            may_change: user.author.role.may_change(Kind::FlowRule),
+            rules: Arc::clone(&web.engine.rules()),
+            by_scope: HashMap::default(),
+            by_caller: HashMap::default(),
+        };
+        if limits.may_change {
+            for rule in web.control.snapshot().config.flow_rules() {
+                limits.add(rule);
+            }
+        }
+        limits
+    }
+
+    fn add(&mut self, rule: &Arc<FlowRule>) {
+        let Policy::Rate(rate) = &rule.policy else { return };
+        if rate.budget.counts.is_some() {
+            return;
+        }
+        let scope_for = |caller: &str| (rule.selector.scope.clone(), caller.to_owned());
+        match (&rule.key, &rule.callers[..]) {
+            (None, []) if rule.except_callers.is_empty() => {
+                self.by_scope.entry(scope_for("")).or_default().push(rule.clone());
+            }
+            (None | Some(Key::Caller), [caller]) => {
+                self.by_scope.entry(scope_for(caller)).or_default().push(rule.clone());
+                self.by_caller.entry(caller.clone()).or_default().push(rule.clone());
+            }
+            (Some(Key::Caller), _) => {
+                for caller in rate.budget.overrides.keys() {
+                    self.by_caller.entry(caller.to_string()).or_default().push(rule.clone());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// For a view whose calls were sent at this mean rate. `subjects` hold at least the view's
+    /// own, and `back` is the page to return to.
+    pub fn offer<'a>(
+        &self,
+        view: &View,
+        subjects: impl Iterator<Item = &'a Subject> + Clone,
+        sent_per_second: f64,
+        back: &str,
+    ) -> Option<Offer> {
+        let can_be_named = ![OTHER, Identity::Unnamed.label()].contains(&&*view.caller);
+        let selector = view.selector().filter(|_| self.may_change && can_be_named)?;
+        let existing = self.rule_with_scope(view, selector);
+        Some(match existing.or_else(|| self.rule_of_caller(view, subjects)) {
+            Some(rule) => Offer {
+                url: link(&format!("/flow-rules/{}/edit", rule.name), [("back", back)]),
+                rule: Some(rule.name.clone()),
+            },
+            None => Offer { url: draft_url(view, selector, sent_per_second, back), rule: None },
+        })
+    }
+
+    /// A list of calls does not know their rates, so its links lead to [`limit`], which finds out.
+    pub fn offer_for_call(&self, view: &View, subject: &Subject) -> Option<Offer> {
+        let offer = self.offer(view, [subject].into_iter(), 0.0, &view.live().url())?;
+        Some(match offer.rule {
+            Some(_) => offer,
+            None => Offer { url: view.url_at("/limit"), rule: None },
+        })
+    }
+
+    /// The rule that a draft would be the same as, but for its rate.
+    fn rule_with_scope(&self, view: &View, (text, exact): (&str, bool)) -> Option<&Arc<FlowRule>> {
+        let upstream = self.rules.upstream(view.upstream_name());
+        let as_url = upstream.filter(|_| view.resource.is_empty()).map(|it| it.url.to_string());
+        [text].into_iter().chain(as_url.as_deref()).find_map(|text| {
+            let selector: Selector = text.parse().ok()?;
+            let rules = self.by_scope.get(&(selector.scope.clone(), view.caller.clone()))?;
+            let meaning = selector.meaning();
+            rules.iter().find(|rule| rule.exact == exact && rule.selector.meaning() == meaning)
+        })
+    }
+
+    /// A rule for the view's caller alone that judges every call in the view.
+    fn rule_of_caller<'a>(
+        &self,
+        view: &View,
+        subjects: impl Iterator<Item = &'a Subject> + Clone,
+    ) -> Option<&Arc<FlowRule>> {
+        let (rules, filter) = (self.by_caller.get(&view.caller)?, view.filter());
+        let calls = subjects.filter(|it| filter.takes(it)).filter_map(Subject::call);
+        calls.clone().next()?;
+        let caller = Identity::Declared(view.caller.as_str().into());
+        rules.iter().find(|rule| {
+            calls.clone().all(|call| {
+                let matched = self.rules.matching(&Call { caller: caller.clone(), ..call.clone() });
+                matched.flow_rules().any(|judge| judge.name == rule.name)
+            })
+        })
+    }
+}
+
+/// Redirects to the form for a view's calls. Their rate is that of its range or, if none was sent
+/// then, of the shortest longer range in which one was.
+pub async fn limit(web: Shared, user: User, Params(view): Params<View>) -> Response {
+    let (limits, back) = (Limits::new(&web, &user), view.live().url());
+    let mut offer = None;
+    for range in RANGES.iter().skip_while(|range| range.name != view.range().name) {
+        let (survey, _) = source::survey(&web, &view, range).await;
+        let sent = survey.total().sent();
+        let subjects = survey.subjects().map(|(subject, _)| subject);
+        offer = limits.offer(&view, subjects, survey.each_second(sent), &back);
+        if sent > 0 || offer.is_none() {
+            break;
+        }
+    }
+    Redirect::to(&offer.map_or(back, |offer| offer.url)).into_response()
+}
+
+/// The form for a rule that would halve these calls for an hour.
+fn draft_url(view: &View, (selector, exact): (&str, bool), per_second: f64, back: &str) -> String {
+    let place = match view.upstream_name() {
+        "" => view.origin.rsplit('/').next().unwrap_or_default(),
+        upstream => upstream,
+    };
+    let words =
+        ["limit", &view.caller, place, view.resource.rsplit('/').next().unwrap_or_default()];
+    let words: Vec<_> = words
+        .iter()
+        .flat_map(|word| word.split(|c: char| !c.is_ascii_alphanumeric()))
+        .filter(|word| !word.is_empty())
+        .collect();
+    let name: String = words.join("-").chars().take(56).collect();
+    let (limit, per) =
+        half_of(per_second).map_or((String::new(), ""), |(n, per)| (n.to_string(), per));
+    link(
+        "/flow-rules/new",
+        [
+            ("name", name.trim_end_matches('-')),
+            ("match", selector),
+            ("exact", if exact { "true" } else { "" }),
+            ("callers", &view.caller),
+            ("type", "rate"),
+            ("limit", &limit),
+            ("per", per),
+            ("expires_at", "1h"),
+            ("back", back),
+        ],
+    )
+}
+
+/// Half a rate, as a limit and the shortest period in which rounding moves it by a tenth at most.
+/// With nothing sent there is no rate to halve, and the operator must choose.
+fn half_of(per_second: f64) -> Option<(u64, &'static str)> {
+    const LEAST_EXACT: f64 = 5.0;
+    let periods = [(1.0, "1s"), (60.0, "1m"), (3600.0, "1h")];
+    let limits = periods.map(|(seconds, period)| (per_second / 2.0 * seconds, period));
+    let [.., longest] = limits;
+    let (limit, period) =
+        limits.into_iter().find(|(limit, _)| *limit >= LEAST_EXACT).unwrap_or(longest);
+    (per_second > 0.0).then_some(((limit.round() as u64).max(1), period))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_a_rate_is_written_over_a_period_that_keeps_it_true() {
+        for (per_second, expected) in [
+            (400.0, Some((200, "1s"))),
+            (10.0, Some((5, "1s"))),
+            (3.0, Some((90, "1m"))),
+            (0.5, Some((15, "1m"))),
+            (0.01, Some((18, "1h"))),
+            (0.000_001, Some((1, "1h"))),
+            (0.0, None),
+        ] {
+            assert_eq!(half_of(per_second), expected);
+        }
+    }
+}
