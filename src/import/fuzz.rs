@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{Document, mutation::fuzz};
+use crate::model::{Config, Document, Item, lint::Lint, mutation::fuzz};
 
 fn samples(folder: &str) -> Vec<Vec<u8>> {
     let folder = format!("{}/tests/data/{folder}", env!("CARGO_MANIFEST_DIR"));
@@ -18,6 +18,18 @@ fn check(input: &[u8], import: impl Fn(File, Options) -> Result<Imported, Broken
             let printed: Value = toml::from_str(&toml::to_string(&document).unwrap()).unwrap();
             assert_eq!(printed, document);
             Document::read(&printed).and_then(|document| document.check()).unwrap();
+            let items = Document::read(&printed).unwrap().items;
+            let config: Config = items.iter().cloned().collect();
+            let lint = Lint::of_file(&config);
+            for item in &items {
+                assert!(lint.new_errors(item, None).is_empty(), "{item:?}");
+                let is_recognised = match item {
+                    Item::FlowRule(rule) => sentinel::could_have_named(rule),
+                    Item::ConnectionRule(rule) => dotnet::could_have_named(rule),
+                    _ => true,
+                };
+                assert!(is_recognised, "{item:?}");
+            }
             true
         }
         // One bad entry is left out with a note; it must not spoil the whole.

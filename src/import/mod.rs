@@ -6,15 +6,20 @@ mod foreign;
 #[cfg(test)]
 mod fuzz;
 mod names;
+mod near_miss;
+mod reconcile;
 mod sentinel;
 mod text;
 
 use std::{fmt, num::NonZeroU32};
 
 pub use dotnet::dotnet;
+pub use near_miss::{Fix, NearMiss};
+pub use reconcile::{Reconciled, Server, reconcile};
 pub use sentinel::sentinel;
 use serde_json::Value;
 
+#[derive(Clone)]
 pub struct File {
     pub name: String,
     pub bytes: Vec<u8>,
@@ -65,13 +70,31 @@ pub struct Imported {
 pub struct Note {
     /// File, line and entry. Empty for a note on the import as a whole.
     pub about: String,
-    pub left_out: bool,
+    pub kind: NoteKind,
     pub text: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NoteKind {
+    LeftOut,
+    /// Validation's doubt about an item that is kept.
+    Warning,
+    Remark,
+}
+
+impl Note {
+    fn new(kind: NoteKind, about: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { about: about.into(), kind, text: text.into() }
+    }
 }
 
 impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let label = if self.left_out { "left out" } else { "note" };
+        let label = match self.kind {
+            NoteKind::LeftOut => "left out",
+            NoteKind::Warning => "warning",
+            NoteKind::Remark => "note",
+        };
         match self.about.as_str() {
             "" => write!(f, "{label}: {}", self.text),
             about => write!(f, "{label}: {about}: {}", self.text),

@@ -36,6 +36,14 @@ impl Names {
     }
 }
 
+/// Whether [`Names::claim`] can give this name for this subject and role.
+pub fn could_be(name: &str, subject: &str, role: &str) -> bool {
+    let rest = name.strip_prefix(&Names::default().claim(subject, role));
+    rest.is_some_and(|rest| {
+        rest.is_empty() || rest.strip_prefix('-').is_some_and(|it| it.parse::<u32>().is_ok())
+    })
+}
+
 /// The host, with what sets this origin apart from `https://host`.
 pub fn of_origin(origin: &Origin) -> String {
     let scheme = if origin.scheme() == Scheme::Http { " http" } else { "" };

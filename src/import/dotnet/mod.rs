@@ -16,6 +16,9 @@ use super::{
 };
 use crate::model::{ConnectionRule, Kind, Origin, Scope, Selector};
 
+/// The end of each rule's name.
+const ROLE: &str = "sockets";
+
 struct Entry {
     position: usize,
     line: usize,
@@ -48,12 +51,12 @@ pub fn dotnet(file: &File, options: Options) -> Result<Imported, Broken> {
         let about = format!("{}:{}: {}", file.name, entry.line, quoted(&address));
         let subject = match subject(&address) {
             Ok(_) if entry.limit() < 1 => Err("its limit is below 1; to refuse all calls, write \
-                                               a flow rule with limit = 0"
+                                               a flow rule with a limit of 0"
                 .into()),
             subject => subject,
         };
         let name = match subject {
-            Ok(subject) => names.claim(&subject, "sockets"),
+            Ok(subject) => names.claim(&subject, ROLE),
             Err(why) => {
                 draft.leave_out(&about, why);
                 continue;
@@ -70,10 +73,15 @@ pub fn dotnet(file: &File, options: Options) -> Result<Imported, Broken> {
         let cap =
             (i64::from(entry.limit()) * i64::from(options.instances.get())).min(i32::MAX.into());
         let rule = json!({"name": name, "match": address, "max_connections": cap});
-        draft.add(Kind::ConnectionRule, rule);
+        draft.add(&about, Kind::ConnectionRule, rule);
     }
     note_differences(&mut draft, options);
-    draft.finish()
+    draft.finish(options.interface)
+}
+
+/// Whether its name is one that an import gives to a rule with its match.
+pub fn could_have_named(rule: &ConnectionRule) -> bool {
+    subject(&rule.selector.to_string()).is_ok_and(|it| names::could_be(&rule.name, &it, ROLE))
 }
 
 /// What stands after each `add`, `remove` and `clear`.
@@ -149,7 +157,8 @@ fn note_differences(draft: &mut Draft, options: Options) {
         "no rule is added for .NET's exemption of loopback: a rule for * caps it like any other origin",
     );
     draft.note_once(format!(
-        "a call at the cap waits {} for a socket and then gets 503; raise max_wait to wait longer",
+        "under a new rule, a call at the cap waits {} for a socket and then gets 503; edit the \
+         rule to let it wait longer",
         ConnectionRule::DEFAULT_WAIT
     ));
     if let Some(hint) = options.instances_hint() {

@@ -1,20 +1,15 @@
 //! Authority rules: allow and deny lists.
 
 use super::{
-    rule::{Rule, is_caller_name},
+    rule::Rule,
     saved::{Saved, Skip, left_out, require},
 };
-use crate::{
-    import::{Interface, Options, text::quoted},
-    model::Name,
-};
+use crate::{import::text::quoted, model::Name};
 
 const ALLOW: &str = "an allow list refuses unnamed callers, which Sentinel let pass. Its names are \
     now callers: give each a token or a network before you enforce it";
-const REPLACES: &str =
-    "outweir apply replaces a caller of the same name, so take out those that you have";
 
-pub fn convert(saved: &Saved, options: Options) -> Result<Rule, Skip> {
+pub fn convert(saved: &Saved) -> Result<Rule, Skip> {
     let listed = saved.text("limitApp")?;
     require(listed.is_some(), "an authority rule needs a limitApp")?;
     let allows = match saved.whole("strategy")?.unwrap_or(0) {
@@ -30,7 +25,7 @@ pub fn convert(saved: &Saved, options: Options) -> Result<Rule, Skip> {
                 quoted(name),
                 quoted(name.trim())
             ));
-        } else if !is_caller_name(name) || (allows && name.parse::<Name>().is_err()) {
+        } else if name.parse::<Name>().is_err() {
             rule.note(format!(
                 "{} cannot name a caller and is left off; register it under a name of letters, \
                  digits, dots, dashes and underscores, and add that",
@@ -45,9 +40,6 @@ pub fn convert(saved: &Saved, options: Options) -> Result<Rule, Skip> {
     if allows {
         rule.callers = names;
         rule.note_once(ALLOW);
-        if options.interface == Interface::Command {
-            rule.note_once(REPLACES);
-        }
     }
     Ok(rule)
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::{
     resource::Resource,
-    rule::{Rule, is_caller_name},
+    rule::Rule,
     saved::{Saved, Skip, left_out, require},
 };
-use crate::import::Options;
+use crate::{import::Options, model::Name};
 
 const EXACT_WINDOW: &str = "rates hold in every span of a second, where Sentinel's half-second \
     buckets let up to twice the count through; bursts may be refused sooner";
@@ -186,7 +186,7 @@ fn set_callers(
         "default" => return Ok(()),
         "other" => {
             let is_named = |name: &&String| {
-                is_caller_name(name) && !matches!(name.as_str(), "default" | "other")
+                name.parse::<Name>().is_ok() && !matches!(name.as_str(), "default" | "other")
             };
             // One more than a rule may list, for validation to report.
             let named: Vec<_> = named.iter().filter(is_named).take(1001).cloned().collect();
@@ -202,15 +202,17 @@ fn set_callers(
                 }
             }
         }
-        name if is_caller_name(name) => {
-            if name.contains(',') {
-                rule.note("Sentinel reads this limitApp as one name, commas and all; for several, list them in callers");
-            }
-            rule.set("callers", vec![name]);
+        name if name.parse::<Name>().is_ok() => rule.set("callers", vec![name]),
+        name if name.contains(',') => {
+            return left_out(
+                "Sentinel reads this limitApp as one name, commas and all, so it never applied to \
+                 those callers; write a rule for each, or one with several callers",
+            );
         }
         _ => {
             return left_out(
-                "a caller's name has 1 to 64 bytes and no space at its ends; change limitApp",
+                "a caller's name has 1 to 64 letters, digits, dots, dashes and underscores; change \
+                 limitApp",
             );
         }
     }

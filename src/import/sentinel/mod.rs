@@ -9,6 +9,7 @@ mod lenient;
 mod output;
 mod param;
 mod resource;
+mod roles;
 mod rule;
 mod saved;
 mod shapes;
@@ -18,6 +19,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use kinds::Kind;
 use output::Output;
 use resource::Resource;
+pub use roles::could_have_named;
 use rule::Rule;
 use saved::{Saved, Skip, left_out, require};
 use shapes::Found;
@@ -29,7 +31,7 @@ const SYSTEM: &str = "it guards a process's own load and inbound calls, which Ou
 const GATEWAY: &str = "it guards a gateway's inbound routes; keep it in Sentinel, or write a rate \
     rule on the URL that the route calls";
 const REGEX: &str = "selectors have no regular expressions; write a rule whose match has {name} for \
-    a segment, as in GET:https://api.example.com/items/{id}, with key = \"path:id\" for a budget \
+    a segment, as in GET:https://api.example.com/items/{id}, with the key path:id for a budget \
     for each";
 
 pub fn sentinel(files: &[File], options: Options) -> Result<Imported, Broken> {
@@ -144,7 +146,7 @@ impl Context {
             is_first,
             "only a resource's first authority rule counts; put these names in that one",
         )?;
-        authority::convert(saved, self.options)
+        authority::convert(saved)
     }
 }
 

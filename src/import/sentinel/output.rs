@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     import::{
-        Broken, Imported, Options,
+        Broken, Imported, Interface, Options,
         draft::Draft,
         names::{self, Names},
     },
@@ -27,6 +27,9 @@ const WHOLE_ORIGIN: &str = "Spring's RestTemplate adapter enters a URL with no p
     to that host, so the rule takes every path";
 const MIXED_EXTENT: &str = "one of its two resources is a whole host, and a rule is exact in both \
     or in neither, so the other now takes the paths below its own too";
+
+const REPLACES: &str = "outweir apply replaces an upstream or caller of the same name, and so drops \
+    its secrets or networks; take out those that you have, or look with --dry-run first";
 
 pub struct Output {
     pub draft: Draft,
@@ -80,7 +83,7 @@ impl Output {
             ));
         }
         item["name"] = self.rule_names.claim(&resource.subject, &rule.role).into();
-        self.draft.add(Kind::FlowRule, item);
+        self.draft.add(about, Kind::FlowRule, item);
         self.callers.extend(rule.callers);
         rule.notes.into_iter().for_each(|text| self.draft.note(about, text));
         rule.general.into_iter().for_each(|text| self.draft.note_once(text));
@@ -96,7 +99,7 @@ impl Output {
             }
             if resource.adapter == Adapter::Spring && is_service_name(origin) {
                 self.draft.note_once(format!(
-                    "{} looks like a service that Spring's load balancer finds in a registry; \
+                    "the host {} looks like a service that Spring's load balancer finds in a registry; \
                      Outweir looks it up in DNS, so it must resolve there",
                     origin.host()
                 ));
@@ -116,17 +119,21 @@ impl Output {
     }
 
     pub fn finish(mut self) -> Result<Imported, Broken> {
+        let has_bare_items = !self.origins.is_empty() || !self.callers.is_empty();
+        if has_bare_items && self.options.interface == Interface::Command {
+            self.draft.note_once(REPLACES);
+        }
         for (url, origin) in self.origins {
             let name = self.upstream_names.claim(&names::of_origin(&origin), "");
-            self.draft.add(Kind::Upstream, json!({"name": name, "url": url}));
+            self.draft.add("", Kind::Upstream, json!({"name": name, "url": url}));
         }
         for name in self.callers {
-            self.draft.add(Kind::Caller, json!({"name": name}));
+            self.draft.add("", Kind::Caller, json!({"name": name}));
         }
         if let Some(hint) = self.options.instances_hint().filter(|_| !self.seen.is_empty()) {
             self.draft.note_once(hint);
         }
-        self.draft.finish()
+        self.draft.finish(self.options.interface)
     }
 }
 

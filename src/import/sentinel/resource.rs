@@ -47,7 +47,7 @@ impl Resource {
             let path = target.find('/').and_then(|start| target.get(start..)).unwrap_or_default();
             let selector = format!("https://HOST{}", path.split('?').next().unwrap_or_default());
             return left_out(format!(
-                "{} names no host; write a rule with match = {} and exact = true, or put the \
+                "{} names no host; write a rule that matches exactly {}, or put the \
                  whole URL in the resource and import again",
                 quoted(name),
                 quoted(&selector)
@@ -70,7 +70,7 @@ impl Resource {
         if let Some((path, _)) = url.split_once(['?', '#']) {
             return left_out(format!(
                 "selectors ignore the query, so it would take more calls than it did; write a \
-                 rule with match = {}, and key = \"query:NAME\" for a budget for each value",
+                 rule that matches {}, with the key query:NAME for a budget for each value",
                 quoted(path)
             ));
         }
@@ -78,7 +78,7 @@ impl Resource {
             url.parse().or_else(|why| left_out(format!("it is no selector: {why}")))?;
         let Scope::Origin(origin) = &parsed.scope else {
             return left_out(format!(
-                "Sentinel has no wildcard hosts, so it never applied; write a rule with match = {}",
+                "Sentinel has no wildcard hosts, so it never applied; write a rule that matches {}",
                 quoted(url)
             ));
         };
@@ -97,7 +97,11 @@ impl Resource {
 
 /// What the rules on a selector are named after.
 pub fn subject_of(selector: &Selector) -> String {
-    let Scope::Origin(origin) = &selector.scope else { return selector.to_string() };
+    let origin = match &selector.scope {
+        Scope::Origin(origin) => origin,
+        Scope::Resource(name) => return name.to_string(),
+        _ => return selector.to_string(),
+    };
     let method = selector.method.as_ref().map_or("", |it| it.as_str()).to_ascii_lowercase();
     format!("{} {method} {}", names::of_origin(origin), selector.path)
 }

@@ -6,10 +6,7 @@ use super::{
     resource::Resource,
     saved::{Saved, Skip, require},
 };
-use crate::{
-    import::Options,
-    model::{Name, Span},
-};
+use crate::{import::Options, model::Span};
 
 #[derive(Default)]
 pub struct Rule {
@@ -101,11 +98,4 @@ impl Rule {
         }
         Ok(())
     }
-}
-
-/// Whether a call can carry this origin as its caller's name.
-pub fn is_caller_name(origin: &str) -> bool {
-    (1..=Name::MAX_LEN).contains(&origin.len())
-        && origin.trim() == origin
-        && !origin.contains(char::is_control)
 }

@@ -1,22 +1,20 @@
 //! Who follows the configuration, and who is behind.
 
 use askama::Template;
-use axum::{
-    extract::Request,
-    response::{IntoResponse, Redirect, Response},
-};
+use axum::{extract::Request, response::Response};
 use http::StatusCode;
 
 use super::{
     forms::Typed,
-    page::{Chrome, or_failure, render},
+    notice::Notice,
+    page::{Chrome, render},
     words::count,
 };
 use crate::{
-    control::{Follower, FollowerState},
-    model::Role,
+    control::{Follower, FollowerState, Rejection},
+    model::{Name, Role},
     store::{Revision, unix_ms},
-    web::{Shared, api::subscribers, events::Transport, extract::Named, guard::User},
+    web::{Problem, Shared, api::subscribers, events::Transport, extract::Named, guard::User},
 };
 
 const MAX_ROWS: usize = 200;
@@ -59,11 +57,19 @@ pub async fn show(web: Shared, user: User) -> Response {
     render(StatusCode::OK, &page)
 }
 
-pub async fn forget(web: Shared, user: User, Named(name): Named, request: Request) -> Response {
-    let page = async {
-        Typed::posted_by(&user, request).await?;
-        subscribers::forget(&web, &user.author, &name)?;
-        Ok(Redirect::to("/subscribers").into_response())
-    };
-    or_failure(&web, &user, page.await)
+pub async fn forget(
+    web: Shared,
+    user: User,
+    Named(name): Named,
+    request: Request,
+) -> Result<Response, Problem> {
+    Typed::posted_by(&user, request).await?;
+    let name: Name = name.parse().map_err(|_| Rejection::not_found("subscriber", &name))?;
+    match subscribers::forget(&web, &user.author, &name) {
+        // Someone else was first, and the end is the same.
+        Ok(()) | Err(Rejection::NotFound { .. }) => {
+            Ok(Notice::Forgotten(name).redirect_to("/subscribers"))
+        }
+        Err(rejection) => Err(rejection.into()),
+    }
 }

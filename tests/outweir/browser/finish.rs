@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-const AXE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/.ci/node_modules/axe-core/axe.min.js");
+pub const AXE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/.ci/node_modules/axe-core/axe.min.js");
 
 #[tokio::test]
 #[ignore = "needs chromium, chromedriver, and axe-core from `npm ci --prefix .ci`"]

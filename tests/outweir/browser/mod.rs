@@ -2,6 +2,8 @@
 
 mod finish;
 mod forms;
+mod import;
 mod incident;
 mod staying_live;
 mod traffic_views;
+mod subscribers;

@@ -85,7 +85,10 @@ async fn a_plain_name_never_becomes_an_upstreams_or_another_resources() {
         import_rules(resources.iter().map(|r| json!({"resource": r, "count": 1})).collect()).await;
     assert_eq!(imported.column("upstreams", "name"), json!(["a.test-2"]));
     let matches = imported.column("flow_rules", "match");
-    assert!(matches[1] == "a.test" && matches[2] != "*" && matches[3] != matches[4], "{matches}");
+    assert!(
+        matches[1] == "resource:a.test" && matches[2] != "*" && matches[3] != matches[4],
+        "{matches}"
+    );
     assert_has(&imported.notes, &format!("Outweir-Resource: {}", matches[3].as_str().unwrap()));
 }
 
@@ -147,4 +150,29 @@ async fn a_bucket_gets_a_burst_only_if_its_rule_had_one() {
         |name, extra| json!({"resource": name, "count": 5, "paramIdx": 0, "burstCount": extra});
     let imported = import_rules(json!([rule("a", 0), rule("b", 2)])).await;
     assert_eq!(imported.column("flow_rules", "burst"), json!([null, 7]));
+}
+
+#[tokio::test]
+async fn a_near_miss_is_left_out_and_a_doubt_is_a_warning_so_that_the_document_passes_check() {
+    let rule = |resource, origin| json!({"resource": resource, "limitApp": origin, "count": 1});
+    let flow = json!([
+        rule("okhttp:GTE:https://a.test/x", "default"),
+        rule("api.other.com", "default"),
+        rule("pay", "web"),
+        rule("pay", "my app"),
+    ]);
+    let lists = json!([{"resource": "pay", "limitApp": "Web", "strategy": 0}]);
+    let imported = import(&["sentinel"], &[flow.to_string(), lists.to_string()]).await.unwrap();
+    assert_eq!(imported.column("flow_rules", "name"), json!(["api.other.com-rate", "pay-access"]));
+    for part in [
+        "GTE is no method; write GET",
+        "write Web",
+        "change limitApp",
+        "warning: 1:1: flow rule 2 on \"api.other.com\": match: no upstream",
+    ] {
+        assert_has(&imported.notes, part);
+    }
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join("rules.json"), imported.document.to_string()).unwrap();
+    run(&mut outweir(folder.path(), &["check", "rules.json"]), "").await.unwrap();
 }

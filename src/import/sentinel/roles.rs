@@ -1,0 +1,21 @@
+//! Recognising the names that an import gives its rules: a subject, then a role.
+
+use super::resource::subject_of;
+use crate::{
+    import::names,
+    model::{FlowRule, Policy},
+};
+
+/// Whether its name is one that an import gives to a rule with its match and type.
+pub fn could_have_named(rule: &FlowRule) -> bool {
+    let roles: &[&str] = match rule.policy {
+        Policy::Rate(_) => &["rate", "related-rate", "key-rate"],
+        Policy::Concurrency(_) => &["concurrency", "related-concurrency", "key-concurrency"],
+        Policy::Breaker(_) => &["slow-breaker", "ratio-breaker", "count-breaker"],
+        Policy::Access(_) => &["access"],
+    };
+    let subject = subject_of(&rule.selector);
+    let origin = rule.callers.first().map_or("other", String::as_str);
+    let is_role = |role: &str| names::could_be(&rule.name, &subject, role);
+    roles.iter().any(|role| is_role(role) || is_role(&format!("{role} {origin}")))
+}
