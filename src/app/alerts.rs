@@ -54,6 +54,7 @@ impl Parts {
     fn calls_under_breaker(&self, rule: &FlowRule) -> String {
         let rules = self.engine.rules();
         let calls = match &rule.selector.scope {
+            Scope::Everything if rule.key.is_none() => "all calls".to_owned(),
             Scope::Everything => "calls".to_owned(),
             Scope::Origin(origin) => format!("calls to {}", rules.origin_name(origin)),
             _ => format!("calls to {}", rule.selector),

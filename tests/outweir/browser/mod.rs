@@ -5,5 +5,5 @@ mod forms;
 mod import;
 mod incident;
 mod staying_live;
-mod traffic_views;
 mod subscribers;
+mod traffic_views;

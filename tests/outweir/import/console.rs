@@ -9,6 +9,10 @@ fn hidden(page: &Reply, name: &str) -> String {
 }
 
 async fn upload(server: &Server, cookie: &str, parts: &[Part<'_>]) -> Reply {
+    upload_to(server, "/import", cookie, parts).await
+}
+
+async fn upload_to(server: &Server, path: &str, cookie: &str, parts: &[Part<'_>]) -> Reply {
     let mut body = Vec::new();
     for (name, file, content) in parts {
         let file = file.map(|file| format!("; filename=\"{file}\"")).unwrap_or_default();
@@ -17,7 +21,7 @@ async fn upload(server: &Server, cookie: &str, parts: &[Part<'_>]) -> Reply {
         body.extend([head.as_bytes(), content, b"\r\n"].concat());
     }
     body.extend(b"--edge--\r\n");
-    let request = server.page(Method::POST, "/import").header("cookie", cookie);
+    let request = server.page(Method::POST, path).header("cookie", cookie);
     request.header("content-type", "multipart/form-data; boundary=edge").body(body).reply().await
 }
 
@@ -238,4 +242,22 @@ async fn a_review_that_is_sent_twice_applies_once_and_a_stale_one_not_at_all() {
     server.rule("pay-rate", json!({"match": "pay", "type": "rate", "limit": 77})).await;
     assert_has(&apply(&server, &reviewed).await.is(409).text, "limit: 77 → 6");
     assert_eq!(server.read("flow-rules/pay-rate").await.json()["limit"], 77);
+}
+
+#[tokio::test]
+async fn a_file_too_large_to_keep_is_still_applied_and_one_past_the_limit_is_refused() {
+    let server = Server::start().await;
+    let (cookie, csrf) = log_in(&server).await;
+    let send = async |size: usize| {
+        let file = format!(r#"[{{"resource": "pay", "count": 5}}]{}"#, " ".repeat(size));
+        let parts = [("csrf", None, csrf.as_bytes()), ("files", Some("a.json"), file.as_bytes())];
+        upload(&server, &cookie, &parts).await
+    };
+    assert_has(&send(16 << 20).await.is(413).text, "over the limit");
+    let page = send(6 << 20).await.is(200);
+    assert_has(&page.text, "too large for this page to keep");
+    let fields = ["csrf", "document", "reviewed"].map(|name| (name, hidden(&page, name)));
+    let parts = fields.each_ref().map(|(name, value)| (*name, None, value.as_bytes()));
+    upload_to(&server, "/import/apply", &cookie, &parts).await.is(303);
+    server.read("flow-rules/pay-rate").await.is(200);
 }

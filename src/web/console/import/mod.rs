@@ -60,12 +60,7 @@ pub async fn show(
 
 pub async fn preview(web: Shared, user: User, request: Request) -> Result<Response, Problem> {
     check_role(&user)?;
-    let input = match Input::read(&user, request).await {
-        Err(problem) if problem.status() == StatusCode::PAYLOAD_TOO_LARGE => {
-            return Ok(page(&web, &user, &Input::empty(String::new()), None, Some(problem)));
-        }
-        input => input?,
-    };
+    let input = Input::read(&user, request).await?;
     let review = Review::of(&web, &user, &input).await;
     Ok(review_page(&web, &user, &input, review, None))
 }
