@@ -17,4 +17,5 @@ mod sdks;
 mod soak;
 mod support;
 mod totals;
+mod validation;
 mod vendors;

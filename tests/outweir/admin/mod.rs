@@ -2,6 +2,7 @@ mod access;
 mod alert_names;
 mod calls;
 mod config;
+mod explain;
 mod following;
 mod forms;
 mod history;

@@ -62,6 +62,12 @@ async fn axe_finds_no_serious_fault_and_nothing_is_wider_than_a_phone() {
         "/allocators/trace/edit",
         "/allocators/trace/advance",
         &rollback,
+        &rollback.replace("rollback", "undo"),
+        rollback.trim_end_matches("/rollback"),
+        "/history?q=catalog",
+        "/upstreams/catalog/delete",
+        "/flow-rules/new?name=a&match=catalgo&type=access&deny=nobody",
+        "/flow-rules?notice=saved.flow-rules.catalog-breaker",
         "/tokens/new",
         "/no-such-page",
     ];

@@ -1,8 +1,11 @@
 //! The console in Chromium.
 
+mod finding;
 mod finish;
+mod forgiving;
 mod forms;
 mod import;
+mod holding_still;
 mod incident;
 mod staying_live;
 mod subscribers;

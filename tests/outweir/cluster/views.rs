@@ -68,3 +68,24 @@ async fn a_vendor_s_pause_reaches_every_node_and_so_does_lifting_it() {
     cluster[0].get("/up/?last").await.is(200);
     eventually("it pauses", async || cluster[1].get("/up/").await.status == 429).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs postgresql and redis-server"]
+async fn every_node_knows_that_a_rule_has_matched_and_would_refuse() {
+    let (cluster, mock) = (Cluster::start().await, Mock::start().await);
+    cluster[0].upstream(&mock).await;
+    cluster[0].rate(3, "1h", "0s").await;
+    cluster.until_agreed().await;
+    let effect = async || cluster[0].read("explain?url=up").await.json()["checks"][0]["now"].take();
+    assert_eq!(effect().await, "passes");
+    eventually("the limit is spent", async || {
+        cluster[1].get("/up/").await;
+        mock.count() == 3
+    })
+    .await;
+    eventually("another node knows", async || {
+        let rules = cluster[0].page(Method::GET, "/flow-rules").bearer_auth(TOKEN).reply().await;
+        rules.text.contains("Just now") && effect().await == "refuses"
+    })
+    .await;
+}

@@ -22,7 +22,13 @@ macro_rules! on_both {
     )*};
 }
 
-on_both!(revisions_last, tokens_and_logins_last, marks_last, quotas_last);
+on_both!(
+    revisions_last,
+    one_revision_is_found_and_undone,
+    tokens_and_logins_last,
+    marks_last,
+    quotas_last
+);
 
 async fn revisions_last(server: Server) {
     let callers = Vec::from_iter((0..1200).map(|n| json!({"name": format!("c{n}")})));
@@ -39,6 +45,30 @@ async fn revisions_last(server: Server) {
     assert_eq!(server.read("revisions").await.json(), history);
     server.roll_back(full["revision"].as_str().unwrap()).await.is(200);
     assert_eq!(server.read("config").await.json()["callers"], full["callers"]);
+}
+
+async fn one_revision_is_found_and_undone(server: Server) {
+    let both = json!({"callers": [{"name": "Web_1", "priority": 1}, {"name": "webX1"}]});
+    server.api(Method::POST, "config").json(&both).reply().await.is(200);
+    server.put("callers/Web_1", json!({"priority": 2})).await;
+    server.put("callers/later", json!({})).await;
+    let server = server.restart().await;
+    let found = server.read("revisions?q=wEb_").await.is(200).json()["items"].take();
+    let sizes = found.as_array().unwrap().iter().map(|it| it["changes"].as_array().unwrap().len());
+    assert_eq!(Vec::from_iter(sizes), [1, 1]);
+    assert_eq!(server.read("revisions?q=%25%00!").await.is(200).json()["items"], json!([]));
+
+    let revert = |place: usize| {
+        let revision = found[place]["revision"].as_str().unwrap();
+        server.api(Method::POST, &format!("revisions/{revision}/revert")).reply()
+    };
+    assert_has(&revert(1).await.is(409).text, "caller Web_1 has changed since");
+    revert(0).await.is(200);
+    assert_eq!(server.read("callers/Web_1").await.json()["priority"], 1);
+    revert(0).await.is(409);
+    revert(1).await.is(200);
+    let left = server.read("callers").await.json()["items"].take();
+    assert_eq!(left, json!([{"name": "later", "networks": [], "priority": 0}]));
 }
 
 async fn tokens_and_logins_last(server: Server) {

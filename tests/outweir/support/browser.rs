@@ -100,6 +100,10 @@ impl Browser {
         self.command("/url", json!({"url": url})).await;
     }
 
+    pub async fn visit(&self, server: &Api, path: &str) {
+        self.open(&format!("http://{}{path}", server.admin)).await;
+    }
+
     pub async fn script(&self, body: &str) -> Value {
         self.command("/execute/sync", json!({"script": body, "args": []})).await
     }

@@ -43,7 +43,7 @@ pub const FORM: Form = Form {
         Field::new("open_for", "Stay open for", Text, "10s", "Then one probe goes, and decides.").only("breaker").half(),
         Field::new("error_statuses", "Error statuses", Statuses, "500-599", "Such as 429, 500-599; or none.").only("breaker").half(),
         Field::new("allow", "Allow only", Words, "", "Registered callers, one on each line.").offering(Offer::Callers).only("access").half(),
-        Field::new("deny", "Or deny", Words, "", "Callers, one on each line.").offering(Offer::Callers).only("access").half(),
+        Field::new("deny", "Deny", Words, "", "In place of Allow only: callers, one on each line.").offering(Offer::Callers).only("access").half(),
         Field::new("callers", "Only for callers", Words, "", "One on each line. Empty for everyone.").offering(Offer::Callers).half(),
         Field::new("except_callers", "Not for callers", Words, "", "One on each line.").offering(Offer::Callers).half(),
         Field::new("mode", "Mode", Choice(MODES), "", "").half(),
