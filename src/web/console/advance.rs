@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{
     forms::{Input, Typed},
     notice::Notice,
-    page::{Chrome, or_failure, render},
+    page::{Chrome, render},
     words::sentence,
 };
 use crate::{
@@ -30,32 +30,37 @@ struct AdvancePage<'a> {
     error: Option<String>,
 }
 
-pub async fn show(web: Shared, user: User, Named(name): Named) -> Response {
-    or_failure(&web, &user, page(&web, &user, &name, "", None))
+pub async fn show(web: Shared, user: User, Named(name): Named) -> Result<Response, Problem> {
+    page(&web, &user, &name, "", None)
 }
 
-pub async fn submit(web: Shared, user: User, Named(name): Named, request: Request) -> Response {
-    let answer = async {
-        let typed = Typed::posted_by(&user, request).await?;
-        let advanced = async {
-            let config = web.control.snapshot().config;
-            let Some(Item::Allocator(allocator)) = config.get(Kind::Allocator, &name) else {
-                return Err(Rejection::not_found("allocator", &name).into());
-            };
-            // People paste the ID as they see it. Digits in a prefix would make that ambiguous.
-            let (text, prefix) = (typed.get("next").trim(), &allocator.prefix);
-            let is_plain = !prefix.bytes().all(|byte| byte.is_ascii_digit());
-            let number = text.strip_prefix(prefix).filter(|_| is_plain).unwrap_or(text);
-            let fields = json!({"next": Input::Number.read(number).map_err(Invalid::from)?});
-            allocators::advance(&web, &user.author, &name, &fields).await?;
-            Ok(Notice::Advanced(allocator.name.clone()))
-        };
-        match advanced.await {
-            Ok(notice) => Ok(notice.redirect_to("/allocators")),
-            Err(problem) => page(&web, &user, &name, typed.get("next"), Some(problem)),
-        }
+pub async fn submit(
+    web: Shared,
+    user: User,
+    Named(name): Named,
+    request: Request,
+) -> Result<Response, Problem> {
+    let typed = Typed::posted_by(&user, request).await?;
+    match advance(&web, &user, &name, typed.get("next").trim()).await {
+        Ok(notice) => Ok(notice.redirect_to("/allocators")),
+        Err(problem) => page(&web, &user, &name, typed.get("next"), Some(problem)),
+    }
+}
+
+async fn advance(web: &Web, user: &User, name: &str, typed: &str) -> Result<Notice, Problem> {
+    let config = web.control.snapshot().config;
+    let Some(Item::Allocator(allocator)) = config.get(Kind::Allocator, name) else {
+        return Err(Rejection::not_found("allocator", name).into());
     };
-    or_failure(&web, &user, answer.await)
+    // People paste the ID as they see it. After a prefix of digits, only its length tells it from
+    // a bare number.
+    let prefix = &allocator.prefix;
+    let is_id = !prefix.bytes().all(|byte| byte.is_ascii_digit())
+        || allocator.width.is_some_and(|width| typed.len() == prefix.len() + width as usize);
+    let number = typed.strip_prefix(prefix).filter(|_| is_id).unwrap_or(typed);
+    let fields = json!({"next": Input::Number.read(number).map_err(Invalid::from)?});
+    allocators::advance(web, &user.author, name, &fields).await?;
+    Ok(Notice::Advanced(allocator.name.clone()))
 }
 
 fn page(

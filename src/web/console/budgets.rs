@@ -5,14 +5,14 @@ use http::StatusCode;
 use super::{
     forms::Typed,
     notice::Notice,
-    page::{Chrome, or_failure, render},
+    page::{Chrome, render},
     words::{count, roughly},
 };
 use crate::{
     control::Rejection,
     model::{Origin, Role},
     web::{
-        Shared,
+        Problem, Shared,
         api::budgets::{self, Listed},
         extract::Named,
         guard::User,
@@ -50,17 +50,19 @@ pub async fn show(web: Shared, user: User) -> Response {
     render(StatusCode::OK, &BudgetsPage { chrome, budgets, more, may_lift })
 }
 
-pub async fn lift(web: Shared, user: User, Named(id): Named, request: Request) -> Response {
-    let page = async {
-        Typed::posted_by(&user, request).await?;
-        let notice = match budgets::forget(&web, &user.author, &id) {
-            Ok(()) => Notice::Lifted,
-            Err(Rejection::NotFound { .. }) => Notice::Unchanged,
-            Err(other) => return Err(other.into()),
-        };
-        Ok(notice.redirect_to("/budgets"))
+pub async fn lift(
+    web: Shared,
+    user: User,
+    Named(id): Named,
+    request: Request,
+) -> Result<Response, Problem> {
+    Typed::posted_by(&user, request).await?;
+    let notice = match budgets::forget(&web, &user.author, &id) {
+        Ok(()) => Notice::Lifted,
+        Err(Rejection::NotFound { .. }) => Notice::Unchanged,
+        Err(other) => return Err(other.into()),
     };
-    or_failure(&web, &user, page.await)
+    Ok(notice.redirect_to("/budgets"))
 }
 
 fn time(ms: &u64) -> String {

@@ -11,7 +11,7 @@ use super::{
     failure::referring_page,
     forms::Typed,
     link::{link, local_path},
-    page::{or_failure, render},
+    page::render,
     words::sentence,
 };
 use crate::{
@@ -122,16 +122,18 @@ fn enter(
     render(status, &LoginPage { error: Some(error), ..page })
 }
 
-pub async fn log_out(web: Shared, user: User, headers: HeaderMap, request: Request) -> Response {
-    let page = async {
-        Typed::posted_by(&user, request).await?;
-        if let Credential::Login(login) = user.credential {
-            web.auth.log_out(login).await?;
-        }
-        Ok(([(header::SET_COOKIE, set_cookie(&web, "", 0, &headers))], Redirect::to("/login"))
-            .into_response())
-    };
-    or_failure(&web, &user, page.await)
+pub async fn log_out(
+    web: Shared,
+    user: User,
+    headers: HeaderMap,
+    request: Request,
+) -> Result<Response, Problem> {
+    Typed::posted_by(&user, request).await?;
+    if let Credential::Login(login) = user.credential {
+        web.auth.log_out(login).await?;
+    }
+    let cookie = set_cookie(&web, "", 0, &headers);
+    Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/login")).into_response())
 }
 
 fn set_cookie(web: &Web, value: &str, seconds: u64, request: &HeaderMap) -> String {

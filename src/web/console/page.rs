@@ -82,11 +82,6 @@ pub fn plural(collection: Collection) -> String {
     super::words::capitalised(&format!("{}s", collection.noun()))
 }
 
-/// The page, or its problem, which `failure` turns into one.
-pub fn or_failure(_: &Web, _: &User, page: Result<Response, Problem>) -> Response {
-    page.into_response()
-}
-
 pub fn render(status: StatusCode, page: &impl Template) -> Response {
     match page.render() {
         Ok(html) => (status, Html(html)).into_response(),
