@@ -50,7 +50,7 @@ impl CallTable {
                 key: format!("{at_us:x}-{serial:x}"),
                 resource: resource_name(&call.subject.upstream, &call.subject.resource, config),
                 url: like_it.url(),
-                offer: limits.offer_for_call(&like_it, &call.subject),
+                offer: limits.offer_for_call(&like_it, &call),
                 call,
             }
         };
@@ -76,12 +76,17 @@ impl CallRow {
     }
 
     pub fn wait(&self) -> String {
-        milliseconds((self.call.waited_us > 0).then(|| self.call.waited_us as f64 / 1000.0))
+        time_or_nothing(Some(self.call.waited_us).filter(|waited| *waited > 0))
     }
 
     pub fn duration(&self) -> String {
-        milliseconds(self.call.took_us.map(|took| took as f64 / 1000.0))
+        time_or_nothing(self.call.took_us)
     }
+}
+
+/// An empty cell takes no room on a phone.
+fn time_or_nothing(micros: Option<u64>) -> String {
+    micros.map(|micros| milliseconds(Some(micros as f64 / 1000.0))).unwrap_or_default()
 }
 
 #[derive(Template)]

@@ -126,11 +126,14 @@ async fn limit_this_halves_what_was_sent_in_the_range_or_edits_the_rule_that_exi
     }
     browser.follow("main form button.primary").await;
 
+    open(&browser, &server, "/calls?outcome=refused").await;
+    browser.follow("#calls [data-limit]").await;
+    assert_eq!(browser.script("return location.pathname").await, "/flow-rules/shut/edit");
     for (view, link) in [
         ("/?upstream=up", "[data-row=batch] [data-limit]"),
         ("/", "[data-row=batch] [data-limit]"),
         ("/?upstream=up&caller=batch", "#limit"),
-        ("/calls", "#calls [data-limit]"),
+        ("/calls?outcome=2xx", "#calls [data-limit]"),
     ] {
         open(&browser, &server, view).await;
         assert_eq!(browser.text(link).await, "Edit its limit", "{view}");
@@ -191,12 +194,15 @@ async fn long_names_leave_every_figure_and_action_in_view_and_no_origin_stands_f
     server.put(&format!("upstreams/{upstream}"), json!({"url": mock.url()})).await;
     server.cap(&mock, json!({"max_connections": 5})).await;
     server.rule(&rule, json!({"match": upstream, "type": "rate", "limit": 2, "per": "1h"})).await;
+    let below = format!("GET:{}/organisations", mock.url());
+    server.rule("below", json!({"match": below, "type": "concurrency", "limit": 9})).await;
     let path = "/organisations/memberships/invitations/pending/reminders/schedule";
     send(&server, &caller, &format!("/{upstream}{path}"), 3).await;
     server.proxy().get(format!("{}/proxied", mock.url())).reply().await.is(429);
     until_calls(&server, 4).await;
     let browser = Browser::logged_in(&server).await;
     assert_eq!(texts(&browser, "#places tbody th").await, [&*upstream]);
+    assert_has(&browser.text("#rules").await, &format!("under /{upstream}/organisations are"));
 
     let out_of_view = "return [...document.querySelectorAll('main :is(tbody :is(th, td, a), dd, h1, h2, .button, .legend li)')]
         .filter(e => e.getBoundingClientRect().right > innerWidth || e.closest('.scroll')?.scrollWidth > e.closest('.scroll')?.clientWidth)

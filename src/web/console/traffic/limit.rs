@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     engine::Rules,
-    model::{Call, FlowRule, Identity, Key, Kind, Name, Policy, Scope, Selector},
-    telemetry::{OTHER, Subject},
+    model::{Call, Config, FlowRule, Identity, Key, Kind, Name, Policy, Scope, Selector},
+    telemetry::{OTHER, Outcome, RecentCall, Subject},
     web::{Shared, Web, console::link::link, extract::Params, guard::User},
 };
 
@@ -26,6 +26,7 @@ pub struct Offer {
 /// The rate rules, arranged to find the one that a view's calls have to themselves.
 pub struct Limits {
     pub may_change: bool,
+    config: Arc<Config>,
     rules: Arc<Rules>,
     /// Those that have one budget for all callers or for a single one, by scope and that caller.
     by_scope: HashMap<(Scope, String), Vec<Arc<FlowRule>>>,
@@ -34,6 +35,11 @@ pub struct Limits {
 }
 
 impl Offer {
+    fn to_edit(rule: &Name, back: &str) -> Self {
+        let url = link(&format!("/flow-rules/{rule}/edit"), [("back", back)]);
+        Self { url, rule: Some(rule.clone()) }
+    }
+
     pub fn words(&self) -> &'static str {
         if self.rule.is_some() { "Edit its limit" } else { "Limit this" }
     }
@@ -41,14 +47,16 @@ impl Offer {
 
 impl Limits {
     pub fn new(web: &Web, user: &User) -> Self {
+        let config = web.control.snapshot().config;
         let mut limits = Self {
             may_change: user.author.role.may_change(Kind::FlowRule),
+            config: config.clone(),
             rules: Arc::clone(&web.engine.rules()),
             by_scope: HashMap::default(),
             by_caller: HashMap::default(),
         };
         if limits.may_change {
-            for rule in web.control.snapshot().config.flow_rules() {
+            for rule in config.flow_rules() {
                 limits.add(rule);
             }
         }
@@ -91,17 +99,22 @@ impl Limits {
         let selector = view.selector().filter(|_| self.may_change && can_be_named)?;
         let existing = self.rule_with_scope(view, selector);
         Some(match existing.or_else(|| self.rule_of_caller(view, subjects)) {
-            Some(rule) => Offer {
-                url: link(&format!("/flow-rules/{}/edit", rule.name), [("back", back)]),
-                rule: Some(rule.name.clone()),
-            },
+            Some(rule) => Offer::to_edit(&rule.name, back),
             None => Offer { url: draft_url(view, selector, sent_per_second, back), rule: None },
         })
     }
 
-    /// A list of calls does not know their rates, so its links lead to [`limit`], which finds out.
-    pub fn offer_for_call(&self, view: &View, subject: &Subject) -> Option<Offer> {
-        let offer = self.offer(view, [subject].into_iter(), 0.0, &view.live().url())?;
+    /// A call that a rate rule refused is limited already. A list does not know the rates of its
+    /// other calls, so their links lead to [`limit`], which finds out.
+    pub fn offer_for_call(&self, view: &View, call: &RecentCall) -> Option<Offer> {
+        let back = view.live().url();
+        let refused_by = call.rule.as_ref().filter(|_| call.outcome == Outcome::Refused);
+        if let Some(rule) = refused_by.and_then(|name| self.config.flow_rule(name))
+            && matches!(rule.policy, Policy::Rate(_))
+        {
+            return self.may_change.then(|| Offer::to_edit(&rule.name, &back));
+        }
+        let offer = self.offer(view, [&**call.counted_subject()].into_iter(), 0.0, &back)?;
         Some(match offer.rule {
             Some(_) => offer,
             None => Offer { url: view.url_at("/limit"), rule: None },

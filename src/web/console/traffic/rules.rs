@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::charts::RateLimit;
 use crate::{
-    model::{Call, Config, ConnectionRule, FlowRule, Identity, Key, Mode, Name, Policy, Scope},
+    model::{
+        Call, Config, ConnectionRule, FlowRule, Identity, Key, Mode, Name, Policy, Scope, Selector,
+    },
     telemetry::{Survey, origin_name},
     web::{
         Web,
@@ -53,17 +55,14 @@ impl Governing {
     pub fn rows(&self, web: &Web, config: &Config) -> Vec<RuleRow> {
         let flow = self.flow.values().take(MOST_ROWS).map(|(rule, _)| {
             let url = format!("/flow-rules/{}/edit", rule.name);
-            (url, rule.name.clone(), rule_in_words(rule), flow_state(web, rule))
+            let words = with_upstream(&rule_in_words(rule), &rule.selector, config);
+            (url, rule.name.clone(), words, flow_state(web, rule))
         });
         let caps = self.connection.values().take(MOST_ROWS).map(|rule| {
             let url = format!("/connection-rules/{}/edit", rule.name);
-            let place = match &rule.selector.scope {
-                Scope::Origin(origin) if !rule.selector.has_path() => {
-                    origin_name(origin.as_str(), config)
-                }
-                _ => rule.selector.to_string(),
-            };
-            let words = format!("At most {} to {place}.", counted(rule.max_connections, "socket"));
+            let sockets = counted(rule.max_connections, "socket");
+            let words = format!("At most {sockets} to {}.", rule.selector);
+            let words = with_upstream(&words, &rule.selector, config);
             (url, rule.name.clone(), words, Cell::Text(String::new()))
         });
         flow.chain(caps).collect()
@@ -92,4 +91,25 @@ impl Governing {
         let (rule, per_second) = rates.min_by(|a, b| a.1.total_cmp(&b.1))?;
         Some(RateLimit { rule: rule.to_string(), per_second, since_ms: changed_ms(rule) })
     }
+}
+
+/// Replaces the selector's URL in a sentence by the upstream's name or route, if it has one.
+fn with_upstream(words: &str, selector: &Selector, config: &Config) -> String {
+    let (written, Scope::Origin(origin)) = (selector.to_string(), &selector.scope) else {
+        return words.to_owned();
+    };
+    let url = match written.split_once(':') {
+        Some((_, url)) if selector.method.is_some() => url,
+        _ => &written,
+    };
+    let name = if selector.has_path() {
+        let path = selector.path.to_string();
+        let upstreams = config.upstreams();
+        let above = upstreams.filter(|it| it.url.origin() == origin && it.url.is_above(&path));
+        let nearest = above.max_by_key(|upstream| upstream.url.canonical_path().len());
+        nearest.map(|it| format!("/{}{}", it.name, &path[it.url.canonical_path().len()..]))
+    } else {
+        Some(origin_name(origin.as_str(), config))
+    };
+    words.replacen(url, name.as_deref().unwrap_or(url), 1)
 }
