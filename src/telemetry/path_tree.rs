@@ -30,22 +30,23 @@ struct Node {
 }
 
 impl PathTree {
-    /// The path with its folded segments replaced, or `None` if it is new and there is no room.
+    /// Appends the path with its folded segments replaced. `None` if it is new and there is no room.
     /// `calls` lists the labels given so far with their calls, and is read only for a fold.
-    pub fn label<'a>(
+    pub fn write_label<'a>(
         &mut self,
+        label: &mut String,
         path: &str,
         now_ms: u64,
         may_grow: bool,
         calls: impl Iterator<Item = (&'a str, u64)> + Clone,
-    ) -> Option<String> {
-        let mut label = String::with_capacity(path.len());
+    ) -> Option<()> {
+        let start = label.len();
         let mut node = &mut self.root;
         for mut segment in path.split('/').skip(1) {
             label.push('/');
             if !node.children.contains_key(segment) {
                 if !node.is_folded && node.children.len() >= MAX_VALUES {
-                    self.paths -= node.fold(&label, calls.clone());
+                    self.paths -= node.fold(&label[start..], calls.clone());
                     self.folds += 1;
                 }
                 if node.is_folded {
@@ -69,7 +70,7 @@ impl PathTree {
             node.ends_a_path = true;
             self.paths += 1;
         }
-        Some(label)
+        Some(())
     }
 
     /// Forgets the paths and the folds that have not been used since `since_ms`.
@@ -118,7 +119,8 @@ mod tests {
     use super::*;
 
     fn label(tree: &mut PathTree, path: &str, now_ms: u64) -> Option<String> {
-        tree.label(path, now_ms, true, [("/users/me/keys", 10), ("/users/u1", 9)].into_iter())
+        let (mut label, calls) = (String::new(), [("/users/me/keys", 10), ("/users/u1", 9)]);
+        tree.write_label(&mut label, path, now_ms, true, calls.into_iter()).map(|()| label)
     }
 
     #[test]

@@ -55,6 +55,18 @@ pub(super) struct OpenSecond {
 }
 
 impl Series {
+    fn new(subject: Subject, labels: &Labels<'_>, meters: &Meters, start_ms: u64) -> Self {
+        let tally = Tally::default();
+        Self {
+            resource: meters.of_resource(&subject.resource, labels.known_origin),
+            caller: meters.of_caller(&subject, labels),
+            subject: subject.into(),
+            arrived: 0.into(),
+            decided: 0.into(),
+            open: OpenSecond { start_ms, tally, ever_ended: 0, used_ms: start_ms }.into(),
+        }
+    }
+
     /// Closes the open second, and opens the one that starts at `next_ms`.
     pub fn close_second(&self, next_ms: u64) -> Tally {
         let mut open = self.open.lock();
@@ -72,6 +84,7 @@ impl Series {
     }
 }
 
+#[derive(Default)]
 pub(super) struct SeriesTable {
     /// By origin and upstream.
     places: HashMap<Box<str>, Place>,
@@ -80,6 +93,9 @@ pub(super) struct SeriesTable {
     /// The start of the open second.
     open_ms: u64,
     has_folded: bool,
+    /// Buffers for [`Self::find`].
+    key: String,
+    resource: String,
 }
 
 /// An upstream, or an origin's calls that belong to no upstream.
@@ -93,62 +109,63 @@ struct Place {
 
 impl SeriesTable {
     pub fn new(open_ms: u64) -> Self {
-        Self { places: HashMap::default(), stray_origins: 0, series: 0, open_ms, has_folded: false }
+        Self { open_ms, ..Self::default() }
     }
 
     /// The series that counts calls with these labels, which may be less exact than they are.
+    /// Every call to a path that has a new name in it comes here, so finding one allocates nothing.
     pub fn find(&mut self, labels: &Labels<'_>, meters: &Meters) -> Arc<Series> {
+        let Self { places, key, resource, .. } = self;
         let mut origin = labels.origin;
-        let mut place_key = [origin, " ", labels.upstream_name()].concat();
-        if !labels.known_origin && !self.places.contains_key(&*place_key) {
+        set(key, [origin, " ", labels.upstream_name()]);
+        if !labels.known_origin && !places.contains_key(&**key) {
             if self.stray_origins < MAX_STRAY_ORIGINS {
                 self.stray_origins += 1;
             } else {
                 origin = OTHER;
-                place_key = OTHER.into();
+                set(key, [OTHER]);
             }
         }
         let new_place = || Place { is_stray: !labels.known_origin, ..Place::default() };
-        let place = self.places.entry(place_key.into()).or_insert_with(new_place);
+        let place = match places.get_mut(&**key) {
+            Some(place) => place,
+            None => places.entry(key.as_str().into()).or_insert_with(new_place),
+        };
 
         let room = if labels.known_origin { CONFIGURED } else { STRAY };
-        let may_name_resource =
+        let may_add_resource =
             self.series < room.for_resources && place.series.len() < MAX_SERIES_OF_A_PLACE;
+        let may_add_caller = self.series < room.for_callers;
         let folds = place.paths.folds;
-        let resource = match origin {
-            OTHER => None,
-            _ => place.resource_label(labels, self.open_ms, may_name_resource),
-        };
+        let is_named = origin != OTHER
+            && place.write_resource(resource, labels, self.open_ms, may_add_resource);
         self.has_folded |= place.paths.folds != folds;
-        let resource = resource.as_deref().unwrap_or(OTHER);
-        let caller = place.caller_label(labels, self.series < room.for_callers);
+        let resource = if is_named { resource } else { OTHER };
+        let caller = place.caller_label(labels, may_add_caller);
 
         let is_registered = labels.known_origin && labels.known_caller;
-        let route = if labels.is_proxied { "proxy" } else { "" };
-        let key_of = |resource: &str, caller: &str| [route, resource, caller].join(" ");
-        let exists = |resource, caller| place.series.contains_key(&*key_of(resource, caller));
-        let (resource, caller) = if may_name_resource || exists(resource, caller) {
-            (resource, caller)
-        } else if is_registered || self.series < room.for_callers || exists(OTHER, caller) {
-            (OTHER, caller)
-        } else {
-            (OTHER, OTHER)
-        };
-        let series = place.series.entry(key_of(resource, caller).into()).or_insert_with(|| {
-            self.series += 1;
-            let mut subject = Subject::new(origin, labels.upstream_name(), resource, caller);
-            subject.is_proxied = labels.is_proxied;
-            let (start_ms, tally) = (self.open_ms, Tally::default());
-            Arc::new(Series {
-                resource: meters.of_resource(resource, labels.known_origin),
-                caller: meters.of_caller(&subject, labels),
-                subject: subject.into(),
-                arrived: 0.into(),
-                decided: 0.into(),
-                open: OpenSecond { start_ms, tally, ever_ended: 0, used_ms: start_ms }.into(),
-            })
-        });
-        series.clone()
+        let route = if labels.is_proxied { "proxy " } else { " " };
+        let mut chosen = (OTHER, OTHER);
+        for (resource, caller, may_add) in [
+            (resource, caller, may_add_resource),
+            (OTHER, caller, may_add_caller || is_registered),
+            (OTHER, OTHER, true),
+        ] {
+            set(key, [route, resource, " ", caller]);
+            if let Some(series) = place.series.get(&**key) {
+                return series.clone();
+            }
+            if may_add {
+                chosen = (resource, caller);
+                break;
+            }
+        }
+        let mut subject = Subject::new(origin, labels.upstream_name(), chosen.0, chosen.1);
+        subject.is_proxied = labels.is_proxied;
+        let series = Arc::new(Series::new(subject, labels, meters, self.open_ms));
+        place.series.insert(key.as_str().into(), series.clone());
+        self.series += 1;
+        series
     }
 
     /// Starts the second at `next_ms` for series yet to be made. Gives the start of the second
@@ -188,20 +205,27 @@ impl SeriesTable {
 }
 
 impl Place {
-    /// `None` if the resource is new and there is no room for it.
-    fn resource_label(&mut self, labels: &Labels<'_>, now_ms: u64, grows: bool) -> Option<String> {
+    /// Writes the resource with its names folded. False if it is new and there is no room for it.
+    fn write_resource(
+        &mut self,
+        out: &mut String,
+        labels: &Labels<'_>,
+        now_ms: u64,
+        may_grow: bool,
+    ) -> bool {
         let upstream = labels.upstream.filter(|_| !labels.is_proxied);
         let is_named = upstream.is_some_and(|upstream| has_template(upstream, labels.path));
         let Some([method, origin, path]) = split_resource(labels.resource).filter(|_| !is_named)
         else {
-            return Some(labels.resource.to_owned());
+            set(out, [labels.resource]);
+            return true;
         };
         let calls = self.series.values().filter_map(|series| {
             let [_, _, path] = split_resource(&series.subject.resource)?;
             Some((path, series.arrived.load(Relaxed)))
         });
-        let path = self.paths.label(path, now_ms, grows, calls)?;
-        Some([method, ":", origin, &path].concat())
+        set(out, [method, ":", origin]);
+        self.paths.write_label(out, path, now_ms, may_grow, calls).is_some()
     }
 
     fn caller_label<'a>(&mut self, labels: &Labels<'a>, has_room: bool) -> &'a str {
@@ -213,5 +237,12 @@ impl Place {
         }
         self.declared_callers.insert(labels.caller.into());
         labels.caller
+    }
+}
+
+fn set<const N: usize>(buffer: &mut String, parts: [&str; N]) {
+    buffer.clear();
+    for part in parts {
+        buffer.push_str(part);
     }
 }

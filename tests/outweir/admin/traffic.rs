@@ -135,8 +135,10 @@ async fn a_full_queue_and_an_allocator_near_its_end_raise_alerts() {
     })
     .await;
     let alerts = page(&server, "/alerts").await;
+    // The banner above the list has the active ones again.
+    let (_, list) = alerts.split_once("id=\"items\"").unwrap();
     assert_eq!(
-        [alerts.matches("the queue is full").count(), alerts.matches("wrapping").count()],
+        [list.matches("the queue is full").count(), alerts.matches("wrapping").count()],
         [1, 0]
     );
 }
