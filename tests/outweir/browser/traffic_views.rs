@@ -44,6 +44,8 @@ async fn after_a_restart_the_tiles_describe_the_range_and_the_first_steps_stay_d
         browser.until_text("[data-figure=calls]", "10").await;
         assert_eq!(texts(&browser, "[data-figure=sent], [data-figure=refused]").await, ["3", "7"]);
         assert_has(&browser.text("#figures").await, &format!("in {range}"));
+        let when = if range == "2m" { "In flight now" } else { "In flight at the end" };
+        assert_has(&browser.text("#figures").await, when);
         assert_has(&browser.text("#cut").await, "10 calls. None can be listed");
         let drawn = "return document.querySelector('.plot .area.warn').getBBox().height";
         assert!(browser.script(drawn).await.as_f64().unwrap() > 5.0, "{range}");

@@ -223,9 +223,9 @@ impl TrafficPage<'_> {
         words
     }
 
-    /// When the figures of the range's last second were true.
+    /// When the figures of the range's last second were true. A page is fetched once a step.
     fn last_second_is(&self) -> &'static str {
-        if self.view.at.is_some() { "at the end" } else { "now" }
+        if self.view.at.is_none() && self.survey.step_ms == 1000 { "now" } else { "at the end" }
     }
 
     fn range_url(&self, range: &str) -> String {
