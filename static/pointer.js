@@ -19,6 +19,10 @@ export function watchPresses(onRelease) {
     // The button may have come up outside the window.
     if (isPressed && buttons === 0) release();
   });
+  // A page may load under a pointer that never moves.
+  document.addEventListener("pointerover", ({ clientX, clientY, pointerType }) => {
+    if (pointerType !== "touch") position ??= { x: clientX, y: clientY, at: Date.now() };
+  });
   document.documentElement.addEventListener("pointerleave", () => (position = undefined));
   document.addEventListener("pointerdown", ({ button }) => (isPressed = button === 0));
   for (const end of ["pointerup", "pointercancel"]) document.addEventListener(end, release);

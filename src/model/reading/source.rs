@@ -48,11 +48,11 @@ impl<'a> Source<'a> {
         let value = match format {
             Format::Json => strict_json::parse(&text).map_err(|error| Unreadable {
                 line: error.line(),
-                message: format!("not valid JSON: {error}{}", odd_character(&text, error.line())),
+                message: format!("not valid JSON: {error}{}", pasted_cause(&text, error.line())),
             })?,
             Format::Toml => toml::from_str(&text).map_err(|error| {
                 let line = line_at(&text, error.span().map_or(0, |span| span.start));
-                let hint = odd_character(&text, line);
+                let hint = pasted_cause(&text, line);
                 Unreadable { line, message: format!("not valid TOML: {}{hint}", error.message()) }
             })?,
         };
@@ -77,9 +77,15 @@ impl<'a> Source<'a> {
     }
 }
 
-/// Names what a word processor or a web page has put on a line in place of a plain character.
-fn odd_character(text: &str, line: usize) -> String {
+/// Names what came with a line from a word processor, a chat or a web page.
+fn pasted_cause(text: &str, line: usize) -> String {
     let line = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    if line.trim_start().starts_with("```") {
+        return "; remove the lines of ``` that Markdown put around the text".into();
+    }
+    if line.trim_start().starts_with("//") {
+        return "; JSON has no comments, and those of TOML begin with #".into();
+    }
     let found = line.chars().find_map(|character| {
         let (what, fix) = match character {
             '\u{a0}' | '\u{202f}' => ("a no-break space", "type a plain space in its place"),

@@ -69,6 +69,7 @@ async fn a_quoted_number_and_a_pasted_character_are_named() {
         ("[[callers]]\nname = \"a\"\npriority = \"1\"".into(), "without quotes"),
         ("[[callers]]\nname\u{a0}= \"a\"".into(), "a.toml:2: "),
         ("[[callers]]\nname =\u{a0}\"a\"".into(), "a no-break space (U+00A0)"),
+        ("```toml\n[[callers]]".into(), "Markdown"),
         ("[[callers]]\nname = “a”".into(), "a curly quote"),
         ("[[callers]]\n\u{200b}name = \"a\"".into(), "an invisible character"),
     ] {
