@@ -25,11 +25,13 @@ else keepBannerCurrent();
 const form = document.getElementById("item");
 if (form instanceof HTMLFormElement) {
   keepPreviewing(form);
-  keepTyping(form);
   for (const area of form.querySelectorAll("textarea")) {
     if (area.dataset.list && !area.matches(":disabled")) suggestLines(area);
   }
 }
+
+const kept = document.querySelector("form[data-keep]");
+if (kept instanceof HTMLFormElement) keepTyping(kept);
 
 document.addEventListener("click", async ({ target }) => {
   if (!(target instanceof HTMLElement) || !target.matches("[data-copy]")) return;

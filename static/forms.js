@@ -23,20 +23,28 @@ export function keepTyping(form) {
   const fields = [...form.querySelectorAll("input, select, textarea")].flatMap((field) =>
     field instanceof HTMLInputElement || field instanceof HTMLSelectElement || field instanceof HTMLTextAreaElement ? [field] : [],
   );
-  const kept = fields.filter(({ name }) => name !== "csrf");
+  const kept = fields.filter(({ name, type }) => name && type !== "file" && (type !== "hidden" || name === "tag" || name === "back"));
   /** @type {(field: Element) => field is HTMLInputElement} */
   const isFlag = (field) => field instanceof HTMLInputElement && field.type === "checkbox";
   const save = () => {
     const values = kept.map((field) => [field.name, isFlag(field) ? field.checked : field.value]);
     // This also makes Back fetch a page that came from a POST, rather than ask to send it again.
-    history.replaceState({ typed: Object.fromEntries(values) }, "");
+    history.replaceState({ typed: Object.fromEntries(values) }, "", form.dataset.page);
   };
   const [visit] = performance.getEntriesByType("navigation");
   const isReturn = visit instanceof PerformanceNavigationTiming && visit.type === "back_forward";
   /** @type {Record<string, string | boolean> | undefined} */
   const typed = isReturn ? history.state?.typed : undefined;
   form.addEventListener("input", save);
-  if (!typed) return save();
+  if (!typed) {
+    if (form.dataset.keep === "posted") save();
+    else history.replaceState(null, "");
+    return;
+  }
+  // If it is all as it is stored, it has been saved, and the form is of the present version.
+  const isStored = (/** @type {(typeof kept)[number]} */ field) =>
+    field.type === "hidden" || typed[field.name] === (isFlag(field) ? field.checked : field.value);
+  if (kept.every(isStored)) return;
   for (const field of kept) {
     const value = typed[field.name];
     if (isFlag(field)) field.checked = value === true;

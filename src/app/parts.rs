@@ -152,6 +152,7 @@ impl Parts {
             channels: Default::default(),
             submissions: Default::default(),
             document: Default::default(),
+            flagged: Default::default(),
             gateway_url: settings
                 .gateway_url
                 .clone()

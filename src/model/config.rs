@@ -6,6 +6,7 @@ use std::{
 
 use super::{
     Allocator, Caller, Change, ConnectionRule, FlowRule, Invalid, Item, Kind, Name, Upstream,
+    lint::Indexes,
 };
 
 pub const MAX_ITEMS_PER_KIND: usize = 20_000;
@@ -14,6 +15,7 @@ pub const MAX_ITEMS_PER_KIND: usize = 20_000;
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     kinds: [BTreeMap<Name, Item>; Kind::ALL.len()],
+    pub(super) indexes: Indexes,
 }
 
 /// Two items that cannot stand together. `item` is the one to mend, where there is a choice.
@@ -69,11 +71,16 @@ impl Config {
     pub fn put(&mut self, item: Item) -> Option<Change> {
         let (kind, name) = (item.kind(), item.name().clone());
         let before = self.kinds[kind as usize].insert(name.clone(), item.clone());
-        (before.as_ref() != Some(&item)).then_some(Change { kind, name, before, after: Some(item) })
+        if before.as_ref() == Some(&item) {
+            return None;
+        }
+        self.indexes.forget(kind);
+        Some(Change { kind, name, before, after: Some(item) })
     }
 
     pub fn remove(&mut self, kind: Kind, name: &str) -> Option<Change> {
         let (name, before) = self.kinds[kind as usize].remove_entry(name)?;
+        self.indexes.forget(kind);
         Some(Change { kind, name, before: Some(before), after: None })
     }
 

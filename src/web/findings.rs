@@ -1,15 +1,39 @@
 //! Validation's findings, with those that only a running server can make.
 
+use std::{collections::HashSet, sync::Arc};
+
+use parking_lot::Mutex;
+
 use super::Web;
 use crate::{
-    control::{Applied, Edit, Rejection},
+    control::{Applied, Edit, Rejection, Snapshot},
     model::{
-        Author, Item,
+        Author, Item, Kind, Name,
         lint::{Finding, Lint},
     },
+    store::Revision,
 };
 
+type Flagged = Arc<HashSet<(Kind, Name)>>;
+
+/// The items that have findings at one revision, so that a live list need not check all of them again.
+#[derive(Default)]
+pub struct FlaggedCache(Mutex<Option<(Revision, Flagged)>>);
+
 impl Web {
+    /// Missing secrets are not among them, since those change with no revision.
+    pub fn flagged(&self, snapshot: &Snapshot) -> Flagged {
+        let mut cached = self.flagged.0.lock();
+        if let Some((_, flagged)) = cached.as_ref().filter(|(of, _)| *of == snapshot.revision) {
+            return flagged.clone();
+        }
+        let lint = self.control.lint(&snapshot.config);
+        let items = snapshot.config.items().filter(|item| !lint.findings(item).is_empty());
+        let flagged = Flagged::new(items.map(|item| (item.kind(), item.name().clone())).collect());
+        *cached = Some((snapshot.revision.clone(), flagged.clone()));
+        flagged
+    }
+
     /// Makes a change. Its warnings also name the secrets that the server lacks.
     pub async fn submit(&self, author: &Author, edit: Edit) -> Result<Applied, Rejection> {
         let is_upstream = |item: &&Item| matches!(item, Item::Upstream(_));

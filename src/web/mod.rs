@@ -66,6 +66,7 @@ pub struct Web {
     pub channels: Channels,
     pub submissions: console::Submissions,
     pub document: DocumentCache,
+    pub flagged: findings::FlaggedCache,
     pub gateway_url: String,
     pub upstreams_only: bool,
     pub serves_tls: bool,

@@ -15,12 +15,14 @@ impl Engine {
         self: &Arc<Self>,
         call: &Call,
         matched: &Matched,
+        is_wanted: impl Fn(&FlowRule) -> bool,
     ) -> Vec<(Arc<FlowRule>, Option<Availability>)> {
         let peek = |hit| {
             let availability = self.update(|state, now| state.gates.peek(call, matched, hit, now));
             (matched.rules.rule_of(hit).clone(), availability)
         };
-        matched.hits.iter().filter(|hit| hit.checks).map(peek).collect()
+        let hits = matched.hits.iter();
+        hits.filter(|hit| hit.checks && is_wanted(matched.rules.rule_of(hit))).map(peek).collect()
     }
 }
 

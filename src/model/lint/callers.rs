@@ -54,10 +54,12 @@ impl Lint<'_> {
             return None;
         }
         if let Err(why) = name.parse::<Name>() {
-            let parts: Vec<_> = name.split([',', ';', ' ']).filter(|it| !it.is_empty()).collect();
+            let parts: Vec<_> =
+                name.split([',', ';']).map(str::trim).filter(|it| !it.is_empty()).collect();
             let fix = match parts.len() > 1 && parts.iter().all(|it| it.parse::<Name>().is_ok()) {
                 true => format!("list each caller on its own: {}", parts.join(" and ")),
                 false if name.contains('*') => "name each caller, since * is not expanded".into(),
+                false if name.contains(' ') => "list each caller on its own, with no space".into(),
                 false => why,
             };
             return Some(Fault(Error, format!("\"{name}\" is not a caller's name; {fix}")));

@@ -4,19 +4,18 @@
 
 mod callers;
 mod gateway_address;
+mod indexes;
 mod secrets;
 mod selectors;
 mod similar;
 #[cfg(test)]
 mod tests;
 
-use std::{cell::OnceCell, collections::HashMap};
-
 pub use gateway_address::GatewayAddress;
-pub use similar::SimilarNames;
+pub(super) use indexes::Indexes;
 
 use super::{
-    Config, Invalid, Item, Kind, Name, Upstream,
+    Config, Invalid, Item, Kind, Name, Origin,
     reading::{FieldError, Step},
 };
 
@@ -62,14 +61,11 @@ impl Finding {
     }
 }
 
-/// Checks items against one configuration. Its indexes are built when first needed.
+/// Checks items against one configuration.
 pub struct Lint<'a> {
     config: &'a Config,
     /// `None` for a file on its own, whose items may rely on others that it does not list.
     gateway: Option<&'a GatewayAddress>,
-    upstream_names: OnceCell<SimilarNames<'a>>,
-    caller_names: OnceCell<SimilarNames<'a>>,
-    upstreams_by_host: OnceCell<HashMap<&'a str, Vec<&'a Upstream>>>,
 }
 
 impl<'a> Lint<'a> {
@@ -79,19 +75,19 @@ impl<'a> Lint<'a> {
     }
 
     pub fn of_file(config: &'a Config) -> Self {
-        Self {
-            config,
-            gateway: None,
-            upstream_names: OnceCell::new(),
-            caller_names: OnceCell::new(),
-            upstreams_by_host: OnceCell::new(),
-        }
+        Self { config, gateway: None }
     }
 
     pub fn findings(&self, item: &Item) -> Vec<Finding> {
         let mut report = Report { item, findings: Vec::new() };
         match item {
-            Item::Upstream(upstream) => secrets::check(upstream, &mut report),
+            Item::Upstream(upstream) => {
+                secrets::check(upstream, &mut report);
+                if self.is_gateway(upstream.url.origin(), upstream.url.path()) {
+                    let message = "is the gateway's own address; write the vendor's";
+                    report.add(vec![key("url")], "", Fault(Severity::Warning, message.into()));
+                }
+            }
             Item::ConnectionRule(rule) => self.check_selector("match", &rule.selector, &mut report),
             Item::FlowRule(rule) => {
                 self.check_selector("match", &rule.selector, &mut report);
@@ -120,26 +116,16 @@ impl<'a> Lint<'a> {
     }
 
     pub fn upstream_like(&self, name: &str) -> Option<&'a Name> {
-        self.upstream_names.get_or_init(|| self.names_of(Kind::Upstream)).nearest(name)
+        self.config.upstream_names().nearest(name)
     }
 
     pub fn caller_like(&self, name: &str) -> Option<&'a Name> {
-        self.caller_names.get_or_init(|| self.names_of(Kind::Caller)).nearest(name)
+        self.config.caller_names().nearest(name)
     }
 
-    fn names_of(&self, kind: Kind) -> SimilarNames<'a> {
-        SimilarNames::new(self.config.list(kind).map(Item::name))
-    }
-
-    fn upstreams_on_host(&self, host: &str) -> &[&'a Upstream] {
-        let by_host = self.upstreams_by_host.get_or_init(|| {
-            let mut by_host = HashMap::<_, Vec<_>>::new();
-            for upstream in self.config.upstreams() {
-                by_host.entry(upstream.url.origin().host()).or_default().push(&**upstream);
-            }
-            by_host
-        });
-        by_host.get(host).map_or(&[], Vec::as_slice)
+    /// Only where there is no doubt, since an upstream may well be another Outweir.
+    fn is_gateway(&self, origin: &Origin, path: &str) -> bool {
+        self.gateway.is_some_and(|gateway| gateway.own_route(origin, path).is_some())
     }
 
     fn knows_all_items(&self) -> bool {

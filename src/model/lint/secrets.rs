@@ -28,12 +28,14 @@ const KEY_PREFIXES: [&str; 22] = [
     "AIza",
     "ow_",
 ];
+/// Nobody begins a secret's name like this, so what follows need not look random.
+const SURE_PREFIXES: [&str; 3] = ["sk-", "sk_live_", "sk_test_"];
 /// A name that ends in one of these words says what a secret is.
 const NAME_ENDINGS: [&str; 7] = ["key", "token", "secret", "password", "ca", "cert", "pem"];
 
 pub(super) fn check(upstream: &Upstream, report: &mut Report) {
     for (path, name) in upstream.secret_fields() {
-        if looks_like_key(name) {
+        if is_key_for_name(name) {
             let message = "names a secret that looks like a key itself, which is never stored; \
                            give the secret a name such as PAYMENTS_KEY";
             report.add(path.map(key).into(), name, Fault(Error, message.into()));
@@ -41,31 +43,49 @@ pub(super) fn check(upstream: &Upstream, report: &mut Report) {
     }
     for (header, source) in &upstream.headers {
         let (HeaderSource::Text(text) | HeaderSource::Secret { prefix: text, .. }) = source;
-        if text.split(' ').any(|word| has_key_prefix(word) && word.len() >= 16) {
+        if text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).any(is_known_key)
+        {
             let fault = Fault(Error, Upstream::CREDENTIAL_AS_TEXT.into());
             report.add(vec![key("headers"), key(header)], text, fault);
         }
     }
 }
 
-fn has_key_prefix(text: &str) -> bool {
-    let is_word = text.starts_with("ASIA") && !text.contains(|c: char| c.is_ascii_digit());
-    !is_word && KEY_PREFIXES.iter().any(|prefix| text.starts_with(prefix))
+fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
+    text.split(['-', '_', '.'])
 }
 
-fn looks_like_key(name: &str) -> bool {
-    let words = || name.split(['-', '_', '.']);
-    let last = words().next_back().unwrap_or_default().to_ascii_lowercase();
-    let is_uuid = words().map(str::len).eq([8, 4, 4, 4, 12]);
-    (has_key_prefix(name) && !NAME_ENDINGS.contains(&&*last)) || is_uuid || words().any(is_random)
+/// A well-known prefix, and after it a run of letters and digits that is longer than words are.
+fn is_known_key(text: &str) -> bool {
+    let is_no_word = |word: &str| word.len() >= 16 || word.matches(char::is_numeric).count() >= 8;
+    let mut tails = KEY_PREFIXES.iter().filter_map(|prefix| text.strip_prefix(prefix));
+    tails.any(|tail| words(tail).any(is_no_word))
 }
 
-/// Words that people choose seldom change between digits, capitals and small letters.
+fn is_key_for_name(name: &str) -> bool {
+    let last = words(name).next_back().unwrap_or_default().to_ascii_lowercase();
+    let has_sure_prefix = SURE_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    let is_uuid = words(name).map(str::len).eq([8, 4, 4, 4, 12]) && is_hexadecimal(name);
+    (has_sure_prefix && !NAME_ENDINGS.contains(&&*last))
+        || is_known_key(name)
+        || is_uuid
+        || words(name).any(is_random)
+}
+
+/// Words that people choose seldom change between digits and letters, and have few capitals in a row.
 fn is_random(word: &str) -> bool {
-    let changes = word.as_bytes().windows(2).filter(|pair| {
-        pair[0].is_ascii_digit() != pair[1].is_ascii_digit()
-            || (pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase())
-    });
-    let is_hexadecimal = word.len() >= 24 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_hexadecimal || (word.len() >= 16 && changes.count() * 4 > word.len())
+    let pairs = || word.as_bytes().windows(2);
+    let digit_changes =
+        pairs().filter(|it| it[0].is_ascii_digit() != it[1].is_ascii_digit()).count();
+    let case_changes =
+        pairs().filter(|it| it[0].is_ascii_lowercase() && it[1].is_ascii_uppercase()).count();
+    let capital_pairs = pairs().filter(|it| it.iter().all(u8::is_ascii_uppercase)).count();
+    let is_jumbled = word.len() >= 24 && case_changes >= 5 && capital_pairs >= 4;
+    (word.len() >= 16 && digit_changes >= 5)
+        || is_jumbled
+        || (word.len() >= 24 && is_hexadecimal(word))
+}
+
+fn is_hexadecimal(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
 }

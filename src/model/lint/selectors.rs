@@ -1,6 +1,7 @@
 //! Selectors that match none of the calls that their author meant.
 
 use http::Method;
+use percent_encoding::percent_decode_str;
 
 use super::{
     Fault, GatewayAddress, Lint, Report,
@@ -8,7 +9,7 @@ use super::{
     gateway_address::starts_with_upstream,
     key,
 };
-use crate::model::{Kind, Name, Origin, Scope, Segment, Selector, Upstream, path};
+use crate::model::{Kind, Name, Origin, Scheme, Scope, Segment, Selector, Template, Upstream};
 
 const USUAL_METHODS: [&str; 9] =
     ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "CONNECT", "TRACE"];
@@ -23,7 +24,8 @@ impl Lint<'_> {
             Scope::Origin(origin) => self.check_url(origin, selector, takes_names),
             Scope::Everything | Scope::Resource(_) | Scope::Subdomains(_) => None,
         };
-        for fault in selector.method.as_ref().and_then(check_method).into_iter().chain(in_scope) {
+        let in_method = selector.method.as_ref().and_then(check_method);
+        for fault in [in_method, in_scope, check_path(&selector.path)].into_iter().flatten() {
             report.add(vec![key(field)], &selector.to_string(), fault);
         }
     }
@@ -33,7 +35,7 @@ impl Lint<'_> {
             return None;
         }
         let as_resource = format!("for a name sent in Outweir-Resource, write resource:{name}");
-        if let Some(upstream) = self.upstreams_on_host(&name.to_ascii_lowercase()).first() {
+        if let Some(upstream) = self.config.upstream_urls().on_host(&name.to_ascii_lowercase()) {
             let (meant, origin) = (&upstream.name, upstream.url.origin());
             let why = format!("{name} is the host of upstream {meant}, and no call has that name");
             return Some(Fault(Error, format!("{why}; write {meant}, or {origin}")));
@@ -54,17 +56,17 @@ impl Lint<'_> {
     }
 
     fn check_url(&self, origin: &Origin, selector: &Selector, takes_names: bool) -> Option<Fault> {
-        let on_host = self.upstreams_on_host(origin.host());
-        let mut on_origin = on_host.iter().filter(|it| it.url.origin() == origin).peekable();
-        if let Some(&&first) = on_origin.peek() {
-            let is_reached = on_origin.any(|upstream| may_overlap(selector, upstream));
+        let (urls, path) = (self.config.upstream_urls(), selector.path.to_string());
+        if let Some(first) = urls.on_origin(origin).filter(|_| !self.is_gateway(origin, &path)) {
             let (name, url) = (&first.name, &first.url);
-            return (!is_reached && self.knows_all_items()).then(|| {
-                let why = format!("lies outside upstream {name}, so only proxy calls can match");
-                Fault(Warning, format!("{why}; that upstream's URLs begin with {url}"))
-            });
+            return (self.knows_all_items() && !urls.may_reach(origin, &selector.path)).then(
+                || {
+                    let why =
+                        format!("lies outside upstream {name}, so only proxy calls can match");
+                    Fault(Warning, format!("{why}; that upstream's URLs begin with {url}"))
+                },
+            );
         }
-        let path = selector.path.to_string();
         let gateway = self.gateway.unwrap_or(&GatewayAddress::DEFAULT);
         if let Some(route) = gateway.route_of(origin, &path, self.config) {
             let fix = self.vendor_url_for(route, selector, takes_names);
@@ -77,11 +79,12 @@ impl Lint<'_> {
                 Fault(Warning, format!("looks like the gateway's own address; {fix}"))
             });
         }
-        let has_other_scheme = |upstream: &&&Upstream| {
-            let other = upstream.url.origin();
-            other.authority() == origin.authority() || other.port() == origin.port()
-        };
-        let meant = on_host.iter().find(has_other_scheme).copied();
+        let other = if origin.scheme() == Scheme::Http { Scheme::Https } else { Scheme::Http };
+        let spellings = [
+            Origin::of_authority(other, origin.authority()),
+            Origin::new(other, origin.host(), Some(origin.port())),
+        ];
+        let meant = spellings.iter().flatten().find_map(|origin| urls.on_origin(origin));
         let meant = meant.or_else(|| self.config.upstream(origin.host()).map(AsRef::as_ref))?;
         let (name, url) = (&meant.name, &meant.url);
         let why = format!("no upstream is at {origin}, so only proxy calls can match");
@@ -130,11 +133,14 @@ fn looks_like_host(name: &str) -> bool {
         || name.parse::<std::net::IpAddr>().is_ok()
 }
 
-/// Whether some call to the upstream, which is on the selector's origin, could match.
-fn may_overlap(selector: &Selector, upstream: &Upstream) -> bool {
-    let base = path::segments(upstream.url.canonical_path());
-    selector.path.segments().iter().zip(base).all(|(segment, base)| match segment {
-        Segment::Literal(text) => text == base,
-        Segment::Any(_) => true,
+/// Other tools write a parameter as `:id` or `<id>`.
+fn check_path(path: &Template) -> Option<Fault> {
+    path.segments().iter().find_map(|segment| {
+        let Segment::Literal(text) = segment else { return None };
+        let text = percent_decode_str(text).decode_utf8_lossy();
+        let name = text.strip_prefix(':').or_else(|| text.strip_prefix('<')?.strip_suffix('>'))?;
+        let name: Name = name.parse().ok()?;
+        let message = format!("{text} matches only itself; for any one segment, write {{{name}}}");
+        Some(Fault(Warning, message))
     })
 }

@@ -70,9 +70,24 @@ fn the_gateways_own_url_is_an_error_under_each_of_its_names() {
 }
 
 #[test]
+fn an_upstream_on_the_gateways_address_does_not_excuse_a_rule_on_it() {
+    let upstream = json!({"name": "loop", "url": "http://localhost:7480"});
+    let rule =
+        json!({"name": "a", "match": "http://localhost:7480/github", "type": "rate", "limit": 1});
+    let items = [Kind::Upstream.read(&upstream).unwrap(), Kind::FlowRule.read(&rule).unwrap()];
+    let (mut config, gateway) = (config(), GatewayAddress::DEFAULT);
+    assert_eq!(Lint::of_file(&config).upstream_like("Loop"), None);
+    config.put(items[0].clone());
+    let lint = Lint::of_server(&config, &gateway);
+    assert!(lint.upstream_like("Loop").is_some());
+    assert_eq!(items.map(|item| lint.findings(&item)[0].severity), [Warning, Error]);
+}
+
+#[test]
 fn what_may_be_meant_is_a_warning_and_a_file_alone_is_not_blamed_for_what_it_lacks() {
     for (selector, part) in [
         ("stripe", "resource:stripe"),
+        ("github2", "resource:github2"),
         ("api", "resource:api"),
         ("http://api.github.com", "upstream github is at https://api.github.com"),
         ("https://github/repos", "upstream github is at https://api.github.com"),
@@ -81,6 +96,7 @@ fn what_may_be_meant_is_a_warning_and_a_file_alone_is_not_blamed_for_what_it_lac
         assert_one(&of_match(selector, true), Warning, part);
         assert_eq!(of_match(selector, false), []);
     }
+    assert_one(&of_match("https://a.test/repos/:id", false), Warning, "write {id}");
     assert_one(&of_match("api.stripe.com", false), Warning, "https://api.stripe.com");
 }
 
@@ -155,12 +171,26 @@ fn a_key_in_place_of_a_secrets_name_is_refused_and_not_repeated() {
         "sk-live-key",
         "stripe.2027-01",
         "ASIA_GATEWAY",
+        "MyAppOpenAiApiKey",
+        "StripeLiveApiKeyV2",
+        "github_pat_ci",
+        "hf_readonly",
         "oauth2ClientSecretProd",
     ] {
         assert_eq!(of_secret(name), [], "{name}");
     }
-    let as_text = json!({"url": "https://a.test", "headers": {"X-Vendor": "sk-live-0123456789"}});
-    assert_one(&findings(Kind::Upstream, as_text, true), Error, "is a credential");
+    let of_text = |text: &str| {
+        findings(Kind::Upstream, json!({"url": "https://a.test", "headers": {"X-A": text}}), true)
+    };
+    for key in ["sk-live-0123456789", "key=sk-live-abcdefghijklmnop", "me:ghp_aaaaaaaaaaaaaaaaaaaa"]
+    {
+        assert_one(&of_text(key), Error, "is a credential");
+    }
+    for text in
+        ["sk-SK,sk;q=0.9,en;q=0.8", "ASIA-SOUTHEAST1-PROD", "3f2504e0-4f89-11d3-9a0c-0305e82c3301"]
+    {
+        assert_eq!(of_text(text), [], "{text}");
+    }
 }
 
 #[test]

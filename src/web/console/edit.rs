@@ -46,6 +46,7 @@ pub async fn show(section: Section, Named(name): Named, uri: Uri) -> Result<Resp
     let mut typed = forms::of(section.collection).typed(&fields);
     typed.set("tag", Digest::tag_of(&fields));
     typed.set("back", parameter_of(uri.query().unwrap_or_default(), "back").unwrap_or_default());
+    typed.stored = fields;
     Ok(form(&section, Some(&name), &typed, Remarks::default()))
 }
 
@@ -71,6 +72,7 @@ async fn submit(
     let mut typed = Typed::read(request, Source::MAX_BYTES).await?.or_resumed();
     if let Some(name) = name {
         typed.set("name", name.to_owned());
+        typed.stored = section.get(name).unwrap_or_default();
     }
     if !typed.was_served_to(user) {
         let why = "you have logged in again since this form was opened. \

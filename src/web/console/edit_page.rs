@@ -42,6 +42,8 @@ struct EditPage<'a> {
     /// Where to go after saving, if not to the list.
     back: &'a str,
     cancel: String,
+    /// Whether the fields hold what was sent, and not what is stored.
+    is_posted: bool,
 }
 
 impl EditPage<'_> {
@@ -103,6 +105,7 @@ pub fn form(section: &Section, name: Option<&str>, typed: &Typed, remarks: Remar
         preview: draft.and_then(|draft| preview::of(web, collection, typed, draft)),
         rehearsal: to_rehearse.map(|draft| rehearse(&web.telemetry, &config, &draft)),
         back: typed.get("back"),
+        is_posted: problem.is_some() || !typed.get("csrf").is_empty(),
         cancel: section.page_after(typed.get("back"), name.unwrap_or_default()),
     };
     render(problem.map_or(StatusCode::OK, |problem| problem.status()), &page)

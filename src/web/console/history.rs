@@ -123,8 +123,13 @@ impl Entry {
     fn new(revised: Arc<Revised>, difference: Difference, snapshot: &Snapshot, role: Role) -> Self {
         let is_allowed = |change: &Change| role.may_change(change.kind);
         let is_latest = revised.revision == snapshot.revision;
-        let may_undo =
-            revised.changes.iter().all(|it| is_allowed(it) && it.is_in_force(&snapshot.config));
+        // A search gives only some of a revision's changes.
+        let whole = revised.revision.previous().and_then(|it| snapshot.history.after(&it));
+        let may_undo = whole
+            .unwrap_or(&revised)
+            .changes
+            .iter()
+            .all(|it| is_allowed(it) && it.is_in_force(&snapshot.config));
         let may_roll_back = match role {
             _ if is_latest => false,
             Role::Admin => true,

@@ -14,7 +14,10 @@ use super::{
     section::Section,
     words::{count, counted},
 };
-use crate::web::{Problem, collection::Collection, extract::Params};
+use crate::{
+    control::Rejection,
+    web::{Problem, collection::Collection, extract::Params},
+};
 
 pub const PAGE_ROWS: usize = 100;
 
@@ -66,14 +69,20 @@ impl ListPage<'_> {
     }
 }
 
-pub async fn show(section: Section, Params(mut view): Params<View>) -> Result<Response, Problem> {
+pub async fn show(section: Section, Params(view): Params<View>) -> Result<Response, Problem> {
     section.check_read()?;
+    // A search reads every row and secrets may be on a slow disk, which must not delay health checks.
+    let page = tokio::task::spawn_blocking(move || page(&section, view));
+    Ok(page.await.map_err(|_| Rejection::Stopping)?)
+}
+
+fn page(section: &Section, mut view: View) -> Response {
     let (web, collection) = (&section.web, section.collection);
     let snapshot = web.control.snapshot();
     let rows = Rows::new(web, &snapshot, collection);
     let mut names = collection.names(&snapshot);
     let total = names.len() as u64;
-    let flagged: Vec<_> = names.iter().copied().filter(|name| rows.is_flagged(name)).collect();
+    let flagged = rows.flagged(&names);
     let flagged_count = flagged.len() as u64;
     if view.flagged {
         names = flagged;
@@ -104,7 +113,7 @@ pub async fn show(section: Section, Params(mut view): Params<View>) -> Result<Re
         found: names.len(),
         pages,
     };
-    Ok(render(StatusCode::OK, &page))
+    render(StatusCode::OK, &page)
 }
 
 fn holds(value: &Value, part: &str) -> bool {

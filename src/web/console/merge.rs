@@ -28,7 +28,7 @@ pub fn catch_up(section: &Section, typed: &mut Typed) -> Vec<String> {
     let theirs = form.typed(&present);
     typed.set("tag", Digest::tag_of(&present));
     let mut alerts = vec![format!(
-        "Someone changed this {noun} while you were editing. Check it, and save again."
+        "This {noun} has changed since the form was opened. Check it, and save again."
     )];
     for field in form.fields {
         let (own, their) = (typed.get(field.key), theirs.get(field.key));

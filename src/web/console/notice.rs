@@ -1,5 +1,5 @@
 //! What a page says of the change that led to it. The link names only the action and its subject,
-//! and the words come from the present state, so they are true and no link can forge them.
+//! and the words come from the present state, so a link cannot put its own words on a page.
 
 use std::fmt;
 

@@ -105,8 +105,14 @@ impl<'a> Rows<'a> {
         Row { name, cells, flags }
     }
 
-    pub fn is_flagged(&self, name: &str) -> bool {
-        self.item(name).is_some_and(|item| !self.web.findings(&self.lint, item).is_empty())
+    /// Those of `names` that have findings.
+    pub fn flagged(&self, names: &[&'a str]) -> Vec<&'a str> {
+        let flagged = self.web.flagged(self.snapshot);
+        let has_findings = |item: &Item| {
+            flagged.contains(&(item.kind(), item.name().clone()))
+                || !self.web.missing_secrets(item).is_empty()
+        };
+        names.iter().copied().filter(|name| self.item(name).is_some_and(has_findings)).collect()
     }
 
     fn item(&self, name: &str) -> Option<&'a Item> {

@@ -32,6 +32,12 @@ impl Inquiry<'_> {
             let reason = "this gateway serves only callers that it knows by a token or a network";
             checks.push(refusal(self.unless_known(), reason.into()));
         }
+        if let Identity::Known(name) = &call.caller {
+            let reason = format!(
+                "it knows {name} by its token or network, and refuses a call that only gives that name in Outweir-Caller"
+            );
+            checks.push(Check { now: Effect::Passes, ..refusal(None, reason) });
+        }
         if self.web.upstreams_only && !call.is_routed {
             let has_route = !self.upstreams.is_empty() && call.path.is_some();
             let reason = "this gateway serves only its upstreams' routes";

@@ -6,6 +6,7 @@ mod access;
 mod pauses;
 mod rules;
 mod spelling;
+mod variants;
 
 use std::sync::Arc;
 
@@ -87,14 +88,15 @@ struct Inquiry<'a> {
     rules: &'a Arc<Rules>,
     call: &'a Call,
     query: Option<&'a str>,
+    has_method: bool,
     /// Those whose routes could carry the call.
     upstreams: Vec<&'a Upstream>,
 }
 
 pub fn answer(web: &Web, question: &Question) -> Result<Explanation, Invalid> {
     let (config, rules) = (web.control.snapshot().config, Arc::clone(&web.engine.rules()));
-    let Spelled { mut call, query, is_name } = read_call(web, &config, &rules, question)?;
-    let mut notes = Vec::new();
+    let Spelled { mut call, query, is_name, has_method, mut notes } =
+        read_call(web, &config, &rules, question)?;
     if let Some(name) = question.caller.as_deref().map(str::trim).filter(|it| !it.is_empty()) {
         call.caller = identify(web, &config, name, &mut notes);
     }
@@ -108,7 +110,8 @@ pub fn answer(web: &Web, question: &Question) -> Result<Explanation, Invalid> {
         true => Vec::from_iter(upstream),
         false => on_origin.filter(|upstream: &&Upstream| upstream.url.covers(&call)).collect(),
     };
-    let inquiry = Inquiry { web, config: &config, rules: &rules, call: &call, query, upstreams };
+    let inquiry =
+        Inquiry { web, config: &config, rules: &rules, call: &call, query, has_method, upstreams };
     let mut checks = inquiry.flow_rules();
     let mut resource = String::new();
     let connection_rule = matched.tightest_cap().filter(|_| !is_name);

@@ -1,44 +1,58 @@
 //! The flow rules and connection rules that could apply to a call.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Check, CheckKind, Effect, Inquiry, wait_in_words};
 use crate::{
     cluster::RuleNews,
     engine::Matched,
     flow::{Availability, BreakerState},
-    model::{Access, ConnectionRule, FlowRule, Identity, Key, Mode, Name, Policy, Scope, Span},
+    model::{
+        Access, Call, ConnectionRule, FlowRule, Identity, Key, Mode, Name, Policy, Scope, Span,
+    },
     telemetry::RuleCounters,
 };
 
-/// Any call may name any resource, so of such rules only a few are listed that would let it pass.
-const MOST_IDLE_RESOURCE_RULES: usize = 10;
+/// Any call may name any resource, so only so many rules are listed that need more than was given.
+const MOST_POSSIBLE: usize = 20;
 
 impl Inquiry<'_> {
     pub(super) fn flow_rules(&self) -> Vec<Check> {
-        let mut call = self.call.clone();
-        if call.names.is_empty() {
-            call.names = self.config.flow_rules().filter_map(|it| self.resource_of(it)).collect();
-            call.names.sort();
-            call.names.dedup();
+        let mut checks = self.judge(self.call, |_| Some(Vec::new()));
+        let mut possible = Vec::new();
+        if self.call.names.is_empty() {
+            let names = self.config.flow_rules().filter_map(|rule| self.resource_of(rule));
+            let names = names.collect::<BTreeSet<_>>().into_iter().collect();
+            possible = self.judge(&Call { names, ..self.call.clone() }, |rule| {
+                Some(vec![format!("if it sends {} in Outweir-Resource", self.resource_of(rule)?)])
+            });
         }
-        let matched = match call.caller {
-            Identity::Unnamed => self.rules.matching_any_caller(&call),
-            _ => self.rules.matching(&call),
-        };
-        let (mut checks, mut idle_resource_rules) = (Vec::new(), 0);
-        for (rule, availability) in self.web.engine.peek(&call, &matched) {
-            let resource = self.resource_of(&rule).filter(|name| !self.call.names.contains(name));
-            let check = self.flow_rule(&rule, availability, resource.as_ref());
-            if resource.is_some() && check.now == Effect::Passes {
-                idle_resource_rules += 1;
-                if idle_resource_rules > MOST_IDLE_RESOURCE_RULES {
-                    continue;
-                }
-            }
-            checks.push(check);
+        for rule in self.config.flow_rules() {
+            let Some((call, conditions)) = self.variant_for(rule) else { continue };
+            possible
+                .extend(self.judge(&call, |it| (it.name == rule.name).then(|| conditions.clone())));
         }
+        possible.sort_by_key(|check| check.now);
+        checks.extend(possible.into_iter().take(MOST_POSSIBLE));
         checks
+    }
+
+    /// The rules that match `call` and for which `conditions_of` gives any, even an empty list.
+    fn judge(
+        &self,
+        call: &Call,
+        conditions_of: impl Fn(&FlowRule) -> Option<Vec<String>>,
+    ) -> Vec<Check> {
+        let matched = match call.caller {
+            Identity::Unnamed => self.rules.matching_any_caller(call),
+            _ => self.rules.matching(call),
+        };
+        let peeked = self.web.engine.peek(call, &matched, |rule| conditions_of(rule).is_some());
+        let check = |(rule, availability): (Arc<FlowRule>, Option<Availability>)| {
+            let availability = availability.filter(|_| !self.hides_key_of(&rule));
+            self.flow_rule(&rule, availability, conditions_of(&rule).unwrap_or_default())
+        };
+        peeked.into_iter().map(check).collect()
     }
 
     /// The name that a call must send in `Outweir-Resource` to meet the rule.
@@ -54,13 +68,11 @@ impl Inquiry<'_> {
         &self,
         rule: &FlowRule,
         availability: Option<Availability>,
-        resource: Option<&Name>,
+        mut conditions: Vec<String>,
     ) -> Check {
-        let mut conditions =
-            Vec::from_iter(resource.map(|name| format!("if it sends {name} in Outweir-Resource")));
         if let Scope::Named(name) = &rule.selector.scope
             && self.upstreams.len() > 1
-            && resource.is_none()
+            && self.config.upstream(name).is_some()
         {
             conditions.push(format!("if it comes by /{name} or by the forward proxy"));
         }
@@ -111,6 +123,13 @@ impl Inquiry<'_> {
             Policy::Breaker(_) => state.usage.breaker != BreakerState::Closed,
             _ => state.usage.used >= state.usage.limit,
         };
+        let overrides = rule.policy.budget().into_iter().flat_map(|budget| &budget.overrides);
+        let shut: Vec<_> =
+            overrides.filter(|(_, limit)| **limit == 0).map(|(it, _)| it.clone()).collect();
+        if !is_full && !shut.is_empty() {
+            conditions.push(format!("if its {key} is {}", any_of(&shut)));
+            return by_availability(rule, Availability::Never);
+        }
         if !is_full {
             return (Effect::Passes, format!("it has room for every value of {key}"));
         }

@@ -7,6 +7,7 @@ use super::Question;
 use crate::{
     engine::{Rules, Unroutable},
     model::{Call, Config, Invalid, Origin, Scheme, Scope, Selector},
+    pool::is_public,
     web::Web,
 };
 
@@ -15,6 +16,9 @@ pub struct Spelled<'a> {
     pub query: Option<&'a str>,
     /// Whether it is known only by a name in `Outweir-Resource`, and so has no URL.
     pub is_name: bool,
+    /// Without one it is taken for a GET, but may be any.
+    pub has_method: bool,
+    pub notes: Vec<String>,
 }
 
 pub fn read_call<'a>(
@@ -23,30 +27,40 @@ pub fn read_call<'a>(
     rules: &Rules,
     question: &'a Question,
 ) -> Result<Spelled<'a>, Invalid> {
-    let (own_method, text) = split_method(question.url.trim().trim_matches(['"', '\'']));
+    let text = question.url.trim().trim_matches(['"', '\'']).split('#').next().unwrap_or_default();
+    let (text, query) = match text.split_once('?') {
+        Some((text, query)) => (text, query.split(' ').next()),
+        None => (text, None),
+    };
+    let (own_method, target) = split_method(text);
     let given = question.method.as_deref().map(str::trim).filter(|method| !method.is_empty());
+    let has_method = own_method.or(given).is_some();
     let method: Method = (own_method.or(given).unwrap_or("GET").to_ascii_uppercase().parse())
         .map_err(|_| Invalid::field("method", "must be a word such as POST"))?;
-    let text = text.split('#').next().unwrap_or_default();
-    let (target, query) =
-        text.split_once('?').map_or((text, None), |(it, query)| (it, Some(query)));
+    let mut notes = Vec::new();
     let wrong = |why: String| Invalid::field("url", why);
     let lint = web.control.lint(config);
 
     if is_resource_name(target, config) {
         let call = Call { method, ..rules.locate_resource(target).map_err(wrong)? };
-        return Ok(Spelled { call, query, is_name: true });
+        return Ok(Spelled { call, query, is_name: true, has_method, notes });
     }
     let target = match target.split('/').next().unwrap_or_default() {
         "" => target.to_owned(),
         first if config.upstream(first).is_some() => format!("/{target}"),
-        _ if target.contains("://") => route_or_url(web, config, rules, target.into()),
+        _ if target.contains("://") => route_or_url(web, config, rules, target.into(), &mut notes),
         word if !word.contains(['.', ':']) && word != "localhost" => {
             let hint = lint.upstream_like(word).map(|meant| format!("; did you mean {meant}?"));
             let forms = "must be a URL, /UPSTREAM/path, or a name that an upstream or a rule has";
             return Err(wrong(format!("{forms}{}", hint.unwrap_or_default())));
         }
-        host => route_or_url(web, config, rules, format!("{}://{target}", scheme_of(host, rules))),
+        host => route_or_url(
+            web,
+            config,
+            rules,
+            format!("{}://{target}", scheme_of(host, rules)),
+            &mut notes,
+        ),
     };
     if let Some(Err(Unroutable::UnknownUpstream(Some(name)))) =
         target.starts_with('/').then(|| rules.route(&target))
@@ -57,7 +71,7 @@ pub fn read_call<'a>(
         return Err(wrong(why));
     }
     let call = rules.locate(method, &target).map_err(wrong)?;
-    Ok(Spelled { call, query, is_name: false })
+    Ok(Spelled { call, query, is_name: false, has_method, notes })
 }
 
 /// `GET:https://…` as the console writes it, or `GET /path` as logs do.
@@ -91,13 +105,32 @@ fn scheme_of(authority: &str, rules: &Rules) -> &'static str {
 }
 
 /// The route, if the URL is the gateway's own.
-fn route_or_url(web: &Web, config: &Config, rules: &Rules, url: String) -> String {
+fn route_or_url(
+    web: &Web,
+    config: &Config,
+    rules: &Rules,
+    url: String,
+    notes: &mut Vec<String>,
+) -> String {
     let origin = Url::parse(&url).ok().and_then(|url| Origin::of_url(&url).ok());
-    let origin = origin.filter(|origin| rules.upstreams_on(origin).is_empty());
+    let Some(origin) = origin.filter(|origin| rules.upstreams_on(origin).is_empty()) else {
+        return url;
+    };
     // The parser would resolve dot segments, which the gateway judges as they are written.
     let path = url.match_indices('/').nth(2).map_or("/", |(start, _)| &url[start..]);
-    match origin.and_then(|origin| web.control.gateway.route_of(&origin, path, config)) {
-        Some(route) => format!("/{}", route.trim_start_matches('/')),
-        None => url,
+    if let Some(route) = web.control.gateway.route_of(&origin, path, config) {
+        return format!("/{}", route.trim_start_matches('/'));
     }
+    if rules.mentions(&origin) || rules.route(path).is_err() {
+        return url;
+    }
+    // A mapped port, or a service's name, may lead to the gateway without its knowing.
+    let is_public = origin.ip().map_or_else(|| origin.host().contains('.'), is_public);
+    if is_public {
+        notes
+            .push(format!("{origin} is taken for a vendor; if it is this gateway, ask for {path}"));
+        return url;
+    }
+    notes.push(format!("{origin} is taken for this gateway, since the path names an upstream"));
+    path.to_owned()
 }

@@ -33,7 +33,9 @@ async fn every_spelling_of_a_refused_call_names_the_rule_and_spends_nothing() {
         "GET /up/items HTTP/1.1".into(),
         format!("http://localhost:{port}/up/items"),
         format!("http://outweir.internal:{port}/up/items"),
-        format!("127.0.0.1:{port}/up/items"),
+        format!("localhost:{port}/up/items?next=https://a.test"),
+        "http://outweir/up/items".into(),
+        "http://localhost:8080/up/items".into(),
         format!(" \"{url}/items\" "),
         format!("{}/items", mock.address),
         format!("GET:{url}/items/{{id}}"),
@@ -88,6 +90,32 @@ async fn what_the_question_leaves_open_is_listed_with_its_condition() {
     assert_eq!(refusing("reports", "").await, "c-named");
     assert_eq!(refusing("resource:reports", "").await, "c-named");
     assert_eq!(explain(&server, &mock.url(), "").await["upstreams"], json!(["twin", "up"]));
+}
+
+#[tokio::test]
+async fn a_placeholder_and_a_missing_method_stand_for_any() {
+    let mock = Mock::start().await;
+    let server = Server::before(&mock).await;
+    let at = |path: &str| format!("{}/users/{path}", mock.url());
+    let each =
+        json!({"match": at("{user}"), "type": "rate", "limit": 1, "per": "1h", "key": "path:user"});
+    server.rule("a-each", each).await;
+    server.rule("b-one", json!({"match": at("9"), "type": "rate", "limit": 0})).await;
+    server
+        .rule("c-post", json!({"match": format!("POST:{}", at("")), "type": "rate", "limit": 0}))
+        .await;
+    let shut_for_one =
+        json!({"type": "rate", "limit": 9, "key": "header:t", "overrides": {"bad": 0}});
+    server.rule("d-override", shut_for_one).await;
+    assert_eq!(server.burst(2, "/up/users/7").await, [200, 429]);
+    let refusing = async |url: &str| {
+        let mut names = that("refuses", &explain(&server, url, "").await);
+        names.sort();
+        names.join(" ").replace("flow_rule ", "")
+    };
+    assert_eq!(refusing(&format!("GET:{}", at("{id}"))).await, "a-each? b-one? d-override?");
+    assert_eq!(refusing("/up/users/7").await, "a-each c-post? d-override?");
+    assert_eq!(refusing("GET /up/users/8").await, "d-override?");
 }
 
 #[tokio::test]

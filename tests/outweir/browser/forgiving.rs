@@ -30,7 +30,9 @@ async fn a_near_miss_is_said_as_it_is_typed_and_a_list_with_commas_is_read_as_me
     assert_eq!(browser.text("#notice").await, "Saved flow rule shut. It is in force.");
     server.get_with("/up/", "outweir-token", &token).await.is(403);
 
+    server.cap(&mock, json!({"max_connections": 1})).await;
     browser.visit(&server, "/upstreams/up/delete").await;
+    assert_has(&browser.text("main form").await, "Connection rule cap is on its URL");
     assert_has(&browser.text("main form").await, "Flow rule shut will match none of these calls");
     browser.submit(&[]).await;
     browser.visit(&server, "/flow-rules").await;
@@ -176,4 +178,23 @@ async fn a_refused_deletion_and_a_mangled_link_lead_somewhere() {
         browser.follow("main .buttons a").await;
         assert_eq!(browser.text("h1").await, heading, "{link}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn back_shows_an_untouched_form_as_it_is_now_and_keeps_a_pasted_import() {
+    let server = Server::start().await;
+    server.put("callers/a", json!({"priority": 1})).await;
+    let browser = Browser::logged_in(&server).await;
+    browser.visit(&server, "/callers/a/edit").await;
+    browser.follow("nav a[href='/import']").await;
+    server.put("callers/a", json!({"priority": 2})).await;
+    browser.script("history.back()").await;
+    browser.until_text("#priority", "2").await;
+
+    browser.follow("nav a[href='/import']").await;
+    browser.submit(&[("text", r#"[{"resource": "mail", "count": 5}]"#)]).await;
+    browser.follow("nav a[href='/callers']").await;
+    browser.script("history.back()").await;
+    browser.until_text("#text", "mail").await;
 }

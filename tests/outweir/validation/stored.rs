@@ -32,6 +32,14 @@ async fn stored_near_misses_act_as_before_are_flagged_and_block_nothing() {
     assert_has(&list, "is not a caller&#39;s name");
     assert!(!list.contains("<b>"));
 
+    let tag = server.read("flow-rules/listed").await.header("etag").replace('"', "");
+    let typed = format!("tag={tag}&match=up&type=access&deny=web,+<b>%0D%0Aone,+two");
+    let form = server.page(Method::POST, "/flow-rules/listed/edit").bearer_auth(TOKEN);
+    form.body(typed).reply().await.is(303);
+    let deny = server.read("flow-rules/listed").await.json()["deny"].take();
+    assert_eq!(deny, json!(["web, <b>", "one", "two"]));
+    server.rule("listed", json!({"type": "access", "deny": ["web, <b>"]})).await;
+
     server.put("callers/other", json!({})).await;
     server.rule("cased", json!({"match": "UP", "type": "rate", "limit": 0, "mode": "off"})).await;
     server.try_put("flow-rules/copy", rate("UP")).await.is(422);

@@ -47,6 +47,11 @@ impl Input {
     }
 
     pub fn read(&self, typed: &str) -> Result<Value, String> {
+        self.read_over(typed, &Value::Null)
+    }
+
+    /// `stored` is the field's present value. An entry of it that has a comma stays one entry.
+    pub fn read_over(&self, typed: &str, stored: &Value) -> Result<Value, String> {
         let text = typed.trim();
         let lines = || text.lines().map(str::trim).filter(|line| !line.is_empty());
         Ok(match self {
@@ -55,7 +60,12 @@ impl Input {
             Self::Flag => true.into(),
             Self::Lines => lines().collect(),
             Self::Words => {
-                let words = lines().flat_map(|line| line.split([',', ';'])).map(str::trim);
+                let is_stored =
+                    |line: &str| stored.as_array().is_some_and(|it| it.contains(&line.into()));
+                let words = lines().flat_map(|line| match is_stored(line) {
+                    true => vec![line],
+                    false => line.split([',', ';']).map(str::trim).collect(),
+                });
                 words.filter(|word| !word.is_empty()).collect()
             }
             Self::Headers => header_lines::read(text)?,

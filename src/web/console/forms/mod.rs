@@ -87,17 +87,19 @@ impl Form {
     /// What was typed, as an item's fields. An empty field takes its default.
     pub fn fields(&self, typed: &Typed) -> Result<Value, Invalid> {
         let rate = (typed.get("type") == "rate").then(|| numbers::split_rate(typed)).transpose()?;
+        let ratio = numbers::percent_as_ratio(typed.get("threshold"));
         let (mut item, mut invalid) = (json!({}), Invalid::default());
         for field in self.fields.iter().filter(|field| field.goes_with(typed)) {
             let text = match (field.key, &rate) {
                 ("limit", Some([limit, _])) => limit,
                 ("per", Some([_, per])) => per,
+                ("threshold", _) if typed.get("trip") != "error_count" => &ratio,
                 _ => typed.get(field.key),
             };
             if text.trim().is_empty() {
                 continue;
             }
-            match field.input.read(text) {
+            match field.input.read_over(text, &typed.stored[field.key]) {
                 Ok(value) => {
                     *field.key.split('.').fold(&mut item, |object, key| &mut object[key]) = value;
                 }

@@ -8,9 +8,6 @@ use crate::model::{Invalid, Span};
 /// What is no number stays text, for validation to say so.
 pub fn read(typed: &str) -> Result<Value, String> {
     let text = typed.strip_prefix('+').unwrap_or(typed);
-    if let Some(percent) = text.strip_suffix('%').and_then(|it| it.trim().parse::<f64>().ok()) {
-        return Ok(Number::from_f64(percent / 100.0).map_or(typed.into(), Value::Number));
-    }
     if is_grouped(text, &['.']) && text.matches('.').count() == 1 {
         let whole = text.replace('.', "");
         return Err(format!("{text} could be a fraction or {whole}; write it without the dot"));
@@ -24,6 +21,13 @@ pub fn read(typed: &str) -> Result<Value, String> {
     let fraction = || plain.parse().ok().and_then(Number::from_f64);
     let whole = plain.parse::<u64>().map(Number::from).or(plain.parse::<i64>().map(Number::from));
     Ok(whole.ok().or_else(fraction).map_or(typed.into(), Value::Number))
+}
+
+/// A percentage as a ratio. Any other text stays as it is.
+pub fn percent_as_ratio(typed: &str) -> String {
+    let percent =
+        typed.trim().strip_suffix('%').and_then(|number| read(number.trim()).ok()?.as_f64());
+    percent.map_or_else(|| typed.into(), |percent| (percent / 100.0).to_string())
 }
 
 /// Whether it is digits in groups of three, with one of the separators between them.
@@ -80,13 +84,14 @@ mod tests {
             ("-1", json!(-1)),
             ("0,5", json!(0.5)),
             ("0.125", json!(0.125)),
-            ("50 %", json!(0.5)),
+            ("100%", json!("100%")),
             ("9223372036854775807", json!(i64::MAX)),
             ("1,2,3", json!("1,2,3")),
             ("inf", json!("inf")),
         ] {
             assert_eq!(read(typed), Ok(value), "{typed}");
         }
+        assert_eq!(percent_as_ratio("12,5 %"), "0.125");
         assert!(read("1.000").unwrap_err().contains("a fraction or 1000"));
     }
 

@@ -11,7 +11,11 @@ use crate::{
 
 /// A form's fields, just as they were typed.
 #[derive(Default)]
-pub struct Typed(HashMap<String, String>);
+pub struct Typed {
+    fields: HashMap<String, String>,
+    /// The item that the form edits, as it is now; null for a new one.
+    pub stored: serde_json::Value,
+}
 
 impl Typed {
     pub async fn read(request: Request, most_bytes: usize) -> Result<Self, Problem> {
@@ -19,7 +23,8 @@ impl Typed {
     }
 
     pub fn parse(encoded: &[u8]) -> Self {
-        Self(url::form_urlencoded::parse(encoded).into_owned().take(1000).collect())
+        let fields = url::form_urlencoded::parse(encoded).into_owned().take(1000).collect();
+        Self { fields, ..Self::default() }
     }
 
     /// Refuses a form that was not served to this login.
@@ -68,17 +73,17 @@ impl Typed {
 
     /// The form that the login's form carries, if this is that. It is to be shown, never saved.
     pub fn or_resumed(self) -> Self {
-        let Some(encoded) = self.0.get("resume") else { return self };
+        let Some(encoded) = self.fields.get("resume") else { return self };
         let mut resumed = Self::parse(encoded.as_bytes());
-        resumed.0.remove("csrf");
+        resumed.fields.remove("csrf");
         resumed
     }
 
     pub fn get(&self, key: &str) -> &str {
-        self.0.get(key).map_or("", String::as_str)
+        self.fields.get(key).map_or("", String::as_str)
     }
 
     pub fn set(&mut self, key: &str, value: String) {
-        self.0.insert(key.to_owned(), value);
+        self.fields.insert(key.to_owned(), value);
     }
 }
