@@ -18,9 +18,22 @@ if (address.searchParams.has("notice")) {
   history.replaceState(history.state, "", address);
 }
 
+// A page that came from a POST names the address that a reload or Back should fetch instead.
+const refetched = document.querySelector("[data-address]")?.getAttribute("data-address");
+if (refetched && refetched !== location.pathname) history.replaceState(history.state, "", refetched);
+
 const liveness = document.getElementById("liveness");
 if (liveness) keepLive(liveness, drawCharts);
 else keepBannerCurrent();
+
+// Back may show the browser's frozen copy of a page. Only a live one catches up by itself.
+addEventListener("pageshow", ({ persisted }) => {
+  if (!persisted) return;
+  document.getElementById("notice")?.remove();
+  if (liveness) return;
+  history.replaceState({ ...history.state, isReturn: true }, "");
+  location.reload();
+});
 
 const form = document.getElementById("item");
 if (form instanceof HTMLFormElement) {

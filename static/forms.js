@@ -12,6 +12,12 @@ export function ignoreDoubleClicks() {
     else sent = Date.now();
   });
   addEventListener("pageshow", () => (sent = 0));
+  // If the first click led to this page, the second is on something that its owner never saw.
+  let hasSeenFirstClick = false;
+  document.addEventListener("click", (event) => {
+    if (event.detail <= 1) hasSeenFirstClick = true;
+    else if (!hasSeenFirstClick) event.preventDefault();
+  });
 }
 
 /**
@@ -26,25 +32,25 @@ export function keepTyping(form) {
   const kept = fields.filter(({ name, type }) => name && type !== "file" && (type !== "hidden" || name === "tag" || name === "back"));
   /** @type {(field: Element) => field is HTMLInputElement} */
   const isFlag = (field) => field instanceof HTMLInputElement && field.type === "checkbox";
-  const save = () => {
+  const save = (isSent = false) => {
     const values = kept.map((field) => [field.name, isFlag(field) ? field.checked : field.value]);
     // This also makes Back fetch a page that came from a POST, rather than ask to send it again.
-    history.replaceState({ typed: Object.fromEntries(values) }, "", form.dataset.page);
+    history.replaceState({ typed: Object.fromEntries(values), isSent }, "");
   };
+  form.addEventListener("input", () => save());
+  // The buttons with names only preview.
+  form.addEventListener("submit", ({ submitter }) => save(!submitter?.hasAttribute("name")));
+
   const [visit] = performance.getEntriesByType("navigation");
-  const isReturn = visit instanceof PerformanceNavigationTiming && visit.type === "back_forward";
+  const isReturn = history.state?.isReturn || (visit instanceof PerformanceNavigationTiming && visit.type === "back_forward");
   /** @type {Record<string, string | boolean> | undefined} */
   const typed = isReturn ? history.state?.typed : undefined;
-  form.addEventListener("input", save);
-  if (!typed) {
+  const wasSaved = history.state?.isSent && typed?.tag !== kept.find(({ name }) => name === "tag")?.value;
+  if (!typed || wasSaved) {
     if (form.dataset.keep === "posted") save();
     else history.replaceState(null, "");
     return;
   }
-  // If it is all as it is stored, it has been saved, and the form is of the present version.
-  const isStored = (/** @type {(typeof kept)[number]} */ field) =>
-    field.type === "hidden" || typed[field.name] === (isFlag(field) ? field.checked : field.value);
-  if (kept.every(isStored)) return;
   for (const field of kept) {
     const value = typed[field.name];
     if (isFlag(field)) field.checked = value === true;

@@ -47,6 +47,8 @@ export function keepLive(status, afterUpdate) {
     if (!fresh || isClicking()) return;
     waiting = undefined;
     const row = heldRow();
+    const focused = document.activeElement;
+    const table = focused?.closest(".scroll");
     keepInPlace(row, () => {
       for (const part of document.querySelectorAll("[data-live]")) {
         const replacement = fresh.getElementById(part.id);
@@ -55,6 +57,8 @@ export function keepLive(status, afterUpdate) {
       hideDismissed();
       afterUpdate();
     });
+    // The keyboard goes on from the table if its row has gone.
+    if (table instanceof HTMLElement && !focused?.isConnected) table.focus({ preventScroll: true });
     show(row ? "held" : "live");
   }
 

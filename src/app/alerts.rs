@@ -1,12 +1,12 @@
 //! The alerts that each second's readings raise.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::Parts;
 use crate::{
     control::{Follower, FollowerState},
     flow::BreakerState,
-    model::{FlowRule, Key, Mode, Name, Origin, Scope, unix_ms},
+    model::{FlowRule, Key, Mode, Name, Scope, unix_ms},
     telemetry::{About, AlertKind, AllocatorReading, BreakerReading, BudgetReading, Readings},
 };
 
@@ -56,36 +56,39 @@ impl Parts {
         let calls = match &rule.selector.scope {
             Scope::Everything if rule.key.is_none() => "all calls".to_owned(),
             Scope::Everything => "calls".to_owned(),
-            Scope::Origin(origin) => format!("calls to {}", rules.origin_name(origin)),
+            Scope::Origin(origin) => {
+                format!("calls to {}", rules.name_at(origin, &rule.selector.path.to_string()))
+            }
             _ => format!("calls to {}", rule.selector),
         };
         let Some(key) = &rule.key else { return calls };
         match (key, self.engine.rule_state(&rule.name).fullest_key) {
             (_, None) => calls,
-            (Key::Origin, Some(origin)) => format!("calls to {}", self.origin_name(&origin)),
+            (Key::Origin, Some(origin)) => format!("calls to {}", rules.budget_name(&origin, "")),
             (Key::Caller, Some(caller)) => format!("{calls} from {caller}"),
             (_, Some(fingerprint)) => format!("{calls} with {key} {fingerprint}"),
         }
     }
 
-    fn origin_name(&self, origin: &str) -> String {
-        let parsed = origin.parse().ok().and_then(|url| Origin::of_url(&url).ok());
-        parsed.map_or_else(|| origin.to_owned(), |origin| self.engine.rules().origin_name(&origin))
-    }
-
+    /// One alert stands for all of an origin's pauses.
     fn alert_on_budgets(&self, budgets: &[BudgetReading]) {
-        for BudgetReading { origin, bucket, paused_seconds, is_told_to_wait, .. } in budgets {
-            // A steady refill is empty for moments all the time, which is no news.
-            if *is_told_to_wait || *paused_seconds >= 1.0 {
-                let which =
-                    if bucket.is_empty() { String::new() } else { format!(", for {bucket}") };
-                let name = self.origin_name(origin);
-                self.telemetry.alerts.raise(
-                    AlertKind::BudgetPaused,
-                    About::Origin(origin.clone()),
-                    format!("Calls to {name} are paused at the vendor's word{which}"),
-                );
-            }
+        let mut by_origin = BTreeMap::<_, Vec<_>>::new();
+        // A steady refill is empty for moments all the time, which is no news.
+        for budget in budgets.iter().filter(|it| it.is_told_to_wait || it.paused_seconds >= 1.0) {
+            by_origin.entry(&budget.origin).or_default().push(&*budget.bucket);
+        }
+        for (origin, buckets) in by_origin {
+            let (label, which) = match buckets[..] {
+                [""] => ("", String::new()),
+                [bucket] => (bucket, format!(", for {bucket}")),
+                _ => ("", format!(", in {} budgets", buckets.len())),
+            };
+            let name = self.engine.rules().budget_name(origin, label);
+            self.telemetry.alerts.raise(
+                AlertKind::BudgetPaused,
+                About::Origin(origin.clone()),
+                format!("Calls to {name} are paused at the vendor's word{which}"),
+            );
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::Edit;
 use crate::model::{
     Change, Config, Conflict, Invalid, Item, Kind,
-    lint::{Finding, GatewayAddress, Lint},
+    lint::{Finding, GatewayAddress, Lint, stranded_rules},
 };
 
 impl Edit {
@@ -63,6 +63,9 @@ impl Edit {
                 caused.retain(|finding| !known.iter().any(|known| known.error == finding.error));
                 warnings.extend(caused);
             }
+            let warned: HashSet<_> = warnings.iter().map(|it| (it.kind, it.name.clone())).collect();
+            let stranded = stranded_rules(before, after).into_iter();
+            warnings.extend(stranded.filter(|it| !warned.contains(&(it.kind, it.name.clone()))));
         }
         warnings
     }

@@ -107,14 +107,31 @@ impl Rules {
 
     /// What people know an origin as: its upstreams' names, or else the origin itself.
     pub fn origin_name(&self, origin: &Origin) -> String {
+        self.name_at(origin, "")
+    }
+
+    /// The same for the calls under a path, which not every upstream on the origin may reach.
+    pub fn name_at(&self, origin: &Origin, path: &str) -> String {
         const MOST_NAMED: usize = 3;
-        let upstreams = self.upstreams_on(origin);
+        let path = path.trim_end_matches('/');
+        let reaches = |upstream: &&Arc<Upstream>| {
+            upstream.url.is_above(path)
+                || upstream.url.canonical_path().starts_with(&format!("{path}/"))
+        };
+        let upstreams: Vec<_> = self.upstreams_on(origin).iter().filter(reaches).collect();
         let names: Vec<_> = upstreams.iter().take(MOST_NAMED).map(|it| &*it.name).collect();
         match upstreams.len() {
             0 => origin.to_string(),
             1..=MOST_NAMED => names.join(" or "),
             all => format!("{} or {} more", names.join(", "), all - MOST_NAMED),
         }
+    }
+
+    /// For a vendor's budget, whose label may be a resource such as `GET /items/{id}`.
+    pub fn budget_name(&self, origin: &str, label: &str) -> String {
+        let path = label.split(' ').find(|word| word.starts_with('/')).unwrap_or_default();
+        let parsed = origin.parse().ok().and_then(|url| Origin::of_url(&url).ok());
+        parsed.map_or_else(|| origin.to_owned(), |origin| self.name_at(&origin, path))
     }
 
     /// The origins that an upstream or a connection rule names exactly.

@@ -51,7 +51,7 @@ impl FromStr for Revision {
             let number = number.parse().ok().filter(|number| is_epoch && *number >= 0)?;
             Some(Self { epoch: epoch.into(), number })
         };
-        read().ok_or_else(|| "is not a revision; copy one from the document or the history".into())
+        read().ok_or_else(|| "is not a revision such as 3f9a1c2e77b0-41; copy one from an export, or from its page in the history".into())
     }
 }
 

@@ -8,11 +8,13 @@ mod indexes;
 mod secrets;
 mod selectors;
 mod similar;
+mod stranded;
 #[cfg(test)]
 mod tests;
 
 pub use gateway_address::GatewayAddress;
 pub(super) use indexes::Indexes;
+pub use stranded::{moved_upstream, stranded_rules};
 
 use super::{
     Config, Invalid, Item, Kind, Name, Origin,

@@ -1,6 +1,10 @@
 //! API keys that were pasted where they would be stored and shown.
 
-use super::{Fault, Report, Severity::Error, key};
+use super::{
+    Fault, Report,
+    Severity::{Error, Warning},
+    key,
+};
 use crate::model::{HeaderSource, Upstream};
 
 /// How well-known vendors' keys begin, and Outweir's own tokens.
@@ -47,8 +51,17 @@ pub(super) fn check(upstream: &Upstream, report: &mut Report) {
         {
             let fault = Fault(Error, Upstream::CREDENTIAL_AS_TEXT.into());
             report.add(vec![key("headers"), key(header)], text, fault);
+        } else if matches!(source, HeaderSource::Text(text) if ends_in_variable(text)) {
+            let message = "is sent as it is written, with no variable filled in; name a secret";
+            report.add(vec![key("headers"), key(header)], text, Fault(Warning, message.into()));
         }
     }
+}
+
+/// As a shell would write one: `$NAME` or `${NAME}`.
+fn ends_in_variable(text: &str) -> bool {
+    let name = text.rsplit_once('$').map_or("", |(_, name)| name.trim_matches(['{', '}']));
+    name.len() > 3 && name.chars().all(|c| c.is_ascii_uppercase() || c == '_')
 }
 
 fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {

@@ -9,7 +9,7 @@ use super::{
     gateway_address::starts_with_upstream,
     key,
 };
-use crate::model::{Kind, Name, Origin, Scheme, Scope, Segment, Selector, Template, Upstream};
+use crate::model::{Kind, Name, Origin, Scheme, Scope, Segment, Selector, Template};
 
 const USUAL_METHODS: [&str; 9] =
     ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "CONNECT", "TRACE"];
@@ -91,19 +91,39 @@ impl Lint<'_> {
         Some(Fault(Warning, format!("{why}; upstream {name} is at {url}")))
     }
 
-    /// What to write in place of a route on the gateway.
-    fn vendor_url_for(&self, route: &str, selector: &Selector, takes_names: bool) -> String {
+    /// What to write in place of a route, such as `POST /payments/charges`, which is no selector.
+    pub fn url_for_route(&self, text: &str, takes_names: bool) -> Option<String> {
+        let text = text.trim();
+        let (method, route) = match text.split_once([' ', ':']) {
+            Some((method, route)) if USUAL_METHODS.contains(&method) => {
+                (Some(method), route.trim())
+            }
+            _ => (None, text),
+        };
+        let written = self.selector_for(method.filter(|_| takes_names), route, takes_names)?;
+        (written != text).then_some(written)
+    }
+
+    /// `None` if the route names no upstream.
+    fn selector_for(&self, method: Option<&str>, route: &str, takes_names: bool) -> Option<String> {
         let route = route.trim_start_matches('/');
         let (name, rest) = route.split_at(route.find('/').unwrap_or(route.len()));
-        let method = selector.method.as_ref().map(|it| format!("{it}:")).unwrap_or_default();
-        let written = match self.config.upstream(name).map(AsRef::as_ref) {
-            Some(_) if rest.is_empty() && method.is_empty() && takes_names => name.to_owned(),
-            Some(Upstream { url, .. }) => {
-                format!("{method}{}{}{rest}", url.origin(), url.prefix())
-            }
-            None if takes_names => "an upstream's name, or the vendor's URL".into(),
-            None => "the vendor's URL".into(),
+        let url = &self.config.upstream(name)?.url;
+        if rest.is_empty() && method.is_none() && takes_names {
+            return Some(name.into());
+        }
+        let method = method.map(|method| format!("{method}:")).unwrap_or_default();
+        Some(format!("{method}{}{}{rest}", url.origin(), url.prefix()))
+    }
+
+    fn vendor_url_for(&self, route: &str, selector: &Selector, takes_names: bool) -> String {
+        let method = selector.method.as_ref().map(Method::as_str);
+        let any = if takes_names {
+            "an upstream's name, or the vendor's URL"
+        } else {
+            "the vendor's URL"
         };
+        let written = self.selector_for(method, route, takes_names).unwrap_or_else(|| any.into());
         format!("a rule matches where a call goes, so write {written}")
     }
 }

@@ -186,6 +186,7 @@ fn a_key_in_place_of_a_secrets_name_is_refused_and_not_repeated() {
     {
         assert_one(&of_text(key), Error, "is a credential");
     }
+    assert_one(&of_text("${PAY_KEY}"), Warning, "no variable filled in");
     for text in
         ["sk-SK,sk;q=0.9,en;q=0.8", "ASIA-SOUTHEAST1-PROD", "3f2504e0-4f89-11d3-9a0c-0305e82c3301"]
     {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     control::Rejection,
-    model::{Origin, Role},
+    model::Role,
     web::{
         Problem, Shared,
         api::budgets::{self, Listed},
@@ -40,8 +40,7 @@ pub async fn show(web: Shared, user: User) -> Response {
     }
     let rules = web.engine.rules();
     let named = |budget: Listed| {
-        let origin = budget.origin.parse().ok().and_then(|url| Origin::of_url(&url).ok());
-        let name = origin.map_or_else(|| budget.origin.clone(), |it| rules.origin_name(&it));
+        let name = rules.budget_name(&budget.origin, budget.bucket.as_deref().unwrap_or_default());
         (budget, name)
     };
     let budgets = budgets.into_iter().map(named).collect();

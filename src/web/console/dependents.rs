@@ -2,7 +2,9 @@
 
 use crate::{
     control::Snapshot,
-    model::{Access, FlowRule, Grant, Key, Kind, Name, Policy, Scope, Selector},
+    model::{
+        Access, Config, FlowRule, Grant, Key, Kind, Name, Policy, Scope, lint::stranded_rules,
+    },
     web::collection::Collection,
 };
 
@@ -40,19 +42,11 @@ pub fn of(snapshot: &Snapshot, collection: Collection, name: &str) -> Vec<Depend
                     "will match none of these calls, and be flagged",
                 );
             }
-            let Some(origin) = config.upstream(name).map(|it| it.url.origin()) else {
-                return found;
-            };
-            if config.upstreams().filter(|upstream| upstream.url.origin() == origin).count() > 1 {
-                return found;
-            }
-            let is_on_it = |selector: &Selector| selector.scope == Scope::Origin(origin.clone());
-            let remark = "is on its URL, and will match only proxy calls and tunnels";
-            for rule in config.flow_rules().filter(|rule| is_on_it(&rule.selector)) {
-                add(flow_rules, &rule.name, false, remark);
-            }
-            for rule in config.connection_rules().filter(|rule| is_on_it(&rule.selector)) {
-                add(Collection::Config(Kind::ConnectionRule), &rule.name, false, remark);
+            let mut without = Config::clone(config);
+            without.remove(Kind::Upstream, name);
+            for rule in stranded_rules(config, &without) {
+                let remark = "is on its URL, and will match only proxy calls and tunnels";
+                add(Collection::Config(rule.kind), &rule.name, false, remark);
             }
         }
         Collection::Config(Kind::Caller) => {

@@ -13,12 +13,13 @@ use super::{
     words::{count, counted, milliseconds, sentence},
 };
 use crate::{
-    model::{Config, FlowRule, Invalid, Kind},
+    model::{Config, FlowRule, Invalid, Kind, lint::moved_upstream},
     web::{Problem, collection::Collection},
 };
 
 /// A list of suggestions is part of every preview's page, so it is kept short.
 const MOST_OFFERED: usize = 1000;
+const FLOW_RULES: Collection = Collection::Config(Kind::FlowRule);
 
 #[derive(Template)]
 #[template(path = "edit.html")]
@@ -84,8 +85,19 @@ pub fn form(section: &Section, name: Option<&str>, typed: &Typed, remarks: Remar
 
     let draft = preview::draft(collection, typed);
     if let Some(Ok(item)) = &draft {
-        let findings = web.findings(&web.control.lint(&config), item);
+        let mut findings = web.findings(&web.control.lint(&config), item);
+        let stored = name.and_then(|name| config.get(item.kind(), name));
+        findings.extend(stored.and_then(|stored| moved_upstream(&config, [stored, item])));
         form.annotate(&mut views, item, &findings, &web.secrets);
+    }
+    for view in views.iter_mut().filter(|view| matches!(view.field.key, "match" | "counts")) {
+        if let Some(url) =
+            web.control.lint(&config).url_for_route(view.value, collection == FLOW_RULES)
+        {
+            let messages =
+                if view.errors.is_empty() { &mut view.warnings } else { &mut view.errors };
+            *messages = vec![format!("A rule matches where a call goes, so write {url}")];
+        }
     }
     let first_error = views.iter().find(|view| !view.errors.is_empty()).map(|view| view.field.key);
     let (advanced, basic) = views.into_iter().partition(|view| view.field.advanced);
@@ -128,7 +140,6 @@ pub fn offered(offer: Offer, config: &Config) -> Vec<String> {
 
 /// The rule to rehearse, if that was asked for.
 pub fn draft_rule(collection: Collection, typed: &Typed) -> Option<Result<FlowRule, Invalid>> {
-    let is_asked =
-        collection == Collection::Config(Kind::FlowRule) && !typed.get("rehearse").is_empty();
+    let is_asked = collection == FLOW_RULES && !typed.get("rehearse").is_empty();
     is_asked.then(|| FlowRule::read(&forms::of(collection).fields(typed)?))
 }

@@ -9,7 +9,7 @@ use super::{
     forms::{Typed, finding_in_words},
     notice::{Notice, Revising},
     page::{Chrome, render},
-    words::sentence,
+    words::{counted, sentence},
 };
 use crate::{
     control::Expect,
@@ -39,6 +39,8 @@ struct ConfirmationPage {
 struct Plan {
     /// The revision against which the difference was taken.
     latest: Revision,
+    /// How many it would change.
+    items: String,
     difference: Difference,
     warnings: Vec<String>,
 }
@@ -90,6 +92,7 @@ async fn confirmation(
     let plan = match go_back(web, &user.author, back, text, Expect::Anything, true).await {
         Ok(planned) => Ok(Plan {
             latest: planned.revision,
+            items: counted(planned.changes.len() as u64, "item"),
             difference: Difference::new(&planned.changes, CONFIRMED_CHANGES),
             warnings: (planned.warnings.iter().take(MOST_LISTED))
                 .map(|finding| format!("{}: {}", finding.name, finding_in_words(finding)))

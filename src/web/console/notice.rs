@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     control::{Applied, Snapshot},
-    model::{Item, Kind, Mode, Name},
+    model::{Item, Kind, Mode, Name, lint::moved_upstream},
     store::Revision,
     web::{Web, api::allocators, collection::Collection},
 };
@@ -142,7 +142,12 @@ impl fmt::Display for Notice {
 }
 
 fn saved(web: &Web, snapshot: &Snapshot, item: &Item) -> Said {
-    let findings = web.findings(&web.control.lint(&snapshot.config), item);
+    let mut findings = web.findings(&web.control.lint(&snapshot.config), item);
+    let revisions = web.control.recent_revisions();
+    let mut changes = revisions.iter().rev().flat_map(|revised| &revised.changes);
+    let last = changes.find(|change| change.kind == item.kind() && change.name == *item.name());
+    let replaced = last.and_then(|change| change.before.as_ref());
+    findings.extend(replaced.and_then(|old| moved_upstream(&snapshot.config, [old, item])));
     let state = match mode_of(item) {
         Mode::Off => "It is switched off, so it limits nothing.",
         Mode::Shadow => "It is a shadow: it refuses nothing, and counts what it would refuse.",

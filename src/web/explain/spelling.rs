@@ -27,17 +27,24 @@ pub fn read_call<'a>(
     rules: &Rules,
     question: &'a Question,
 ) -> Result<Spelled<'a>, Invalid> {
-    let text = question.url.trim().trim_matches(['"', '\'']).split('#').next().unwrap_or_default();
-    let (text, query) = match text.split_once('?') {
-        Some((text, query)) => (text, query.split(' ').next()),
-        None => (text, None),
-    };
-    let (own_method, target) = split_method(text);
+    let mut notes = Vec::new();
+    let (own_method, text) = find_call(&question.url);
+    let text = text.split('#').next().unwrap_or_default();
+    let (text, query) = text.split_once('?').map_or((text, None), |(it, query)| (it, Some(query)));
+    let is_rule = config.upstream(text).is_none() && !is_resource_name(text, config);
+    let selector = config.flow_rule(text).filter(|_| is_rule).map(|rule| {
+        notes.push(format!(
+            "{text} is a rule, so this is a call to {}, which it matches",
+            rule.selector
+        ));
+        rule.selector.to_string()
+    });
+    let (marked_method, target) = split_method(selector.as_deref().unwrap_or(text));
+    let own_method = marked_method.or(own_method);
     let given = question.method.as_deref().map(str::trim).filter(|method| !method.is_empty());
     let has_method = own_method.or(given).is_some();
     let method: Method = (own_method.or(given).unwrap_or("GET").to_ascii_uppercase().parse())
         .map_err(|_| Invalid::field("method", "must be a word such as POST"))?;
-    let mut notes = Vec::new();
     let wrong = |why: String| Invalid::field("url", why);
     let lint = web.control.lint(config);
 
@@ -51,7 +58,8 @@ pub fn read_call<'a>(
         _ if target.contains("://") => route_or_url(web, config, rules, target.into(), &mut notes),
         word if !word.contains(['.', ':']) && word != "localhost" => {
             let hint = lint.upstream_like(word).map(|meant| format!("; did you mean {meant}?"));
-            let forms = "must be a URL, /UPSTREAM/path, or a name that an upstream or a rule has";
+            let forms =
+                "must be a URL, /UPSTREAM/path, or the name of an upstream, a resource or a rule";
             return Err(wrong(format!("{forms}{}", hint.unwrap_or_default())));
         }
         host => route_or_url(
@@ -74,17 +82,37 @@ pub fn read_call<'a>(
     Ok(Spelled { call, query, is_name: false, has_method, notes })
 }
 
-/// `GET:https://…` as the console writes it, or `GET /path` as logs do.
-fn split_method(text: &str) -> (Option<&str>, &str) {
-    let (word, rest) = text.split_at(text.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(0));
-    let target = match rest.strip_prefix(':') {
-        Some(url) if url.starts_with("//") => None,
-        Some(url) => Some(url.trim()).filter(|it| it.starts_with('/') || it.contains("://")),
-        None => rest.strip_prefix(' ').and_then(|rest| rest.split_whitespace().next()),
+/// The method and the target in a request line, a log's line or a `curl` command.
+fn find_call(pasted: &str) -> (Option<&str>, &str) {
+    let words = pasted.split_whitespace().map(|word| word.trim_matches(['"', '\'', '<', '>', '`']));
+    let words: Vec<_> = words.collect();
+    let is_method = |word: &&str| {
+        let methods = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT"];
+        methods.iter().any(|method| method.eq_ignore_ascii_case(word))
     };
-    match target.filter(|_| !word.is_empty()) {
-        Some(target) => (Some(word), target),
-        None => (None, text),
+    let sends_body = words
+        .iter()
+        .any(|word| ["-d", "-F", "--json"].contains(word) || word.starts_with("--data"));
+    let method = words.iter().map(|word| word.trim_start_matches("-X")).find(is_method);
+    let target = words.iter().find(|word| word.starts_with('/') || word.contains("://"));
+    let other = words.iter().find(|word| !is_method(word) && **word != "curl");
+    match words[..] {
+        [only] => (None, only),
+        _ => (method.or(sends_body.then_some("POST")), target.or(other).unwrap_or(&"")),
+    }
+}
+
+/// `GET:https://…`, as the console writes a resource.
+fn split_method(text: &str) -> (Option<&str>, &str) {
+    let is_target =
+        |rest: &str| !rest.starts_with("//") && (rest.starts_with('/') || rest.contains("://"));
+    match text.split_once(':') {
+        Some((word, rest))
+            if word.bytes().all(|it| it.is_ascii_alphabetic()) && is_target(rest) =>
+        {
+            (Some(word), rest)
+        }
+        _ => (None, text),
     }
 }
 

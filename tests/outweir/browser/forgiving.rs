@@ -192,6 +192,13 @@ async fn back_shows_an_untouched_form_as_it_is_now_and_keeps_a_pasted_import() {
     browser.script("history.back()").await;
     browser.until_text("#priority", "2").await;
 
+    // Back after a save is how people take a slip back.
+    browser.submit(&[("priority", "9")]).await;
+    browser.script("history.back()").await;
+    browser.until_text("#priority", "9").await;
+    browser.submit(&[("priority", "2")]).await;
+    assert_eq!(server.read("callers/a").await.json()["priority"], 2);
+
     browser.follow("nav a[href='/import']").await;
     browser.submit(&[("text", r#"[{"resource": "mail", "count": 5}]"#)]).await;
     browser.follow("nav a[href='/callers']").await;

@@ -49,6 +49,16 @@ async fn enter_lifts_the_focused_pause_after_rows_have_come_before_it() {
     press_enter(&browser).await;
     browser.until_text("#notice", "Lifted the pause").await;
     assert_eq!(paused(&server).await, ["first"]);
+
+    // The second click of a double click comes after the first has loaded this page.
+    let place = centre_of(&browser, "#items button").await;
+    for kind in ["mousePressed", "mouseReleased"] {
+        let event =
+            json!({"type": kind, "x": place[0], "y": place[1], "button": "left", "clickCount": 2});
+        browser.devtools("Input.dispatchMouseEvent", event).await;
+    }
+    pause(1000).await;
+    assert_eq!(paused(&server).await, ["first"]);
 }
 
 #[tokio::test]

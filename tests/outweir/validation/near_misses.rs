@@ -84,6 +84,38 @@ async fn doubts_are_warnings_and_the_change_is_made() {
 }
 
 #[tokio::test]
+async fn moving_an_upstream_warns_of_the_rules_on_its_former_url() {
+    let server = with_github().await;
+    server.rule("repos", rate("https://api.github.com/repos")).await;
+    server.rule("by-name", rate("github")).await;
+    let moved = json!({"upstreams": [{"name": "github", "url": "https://github.corp.test/api"}]});
+    let warnings = apply(&server, "?dry_run=true", moved).await.is(200).json()["warnings"].take();
+    assert_eq!((warnings.as_array().unwrap().len(), &warnings[0]["name"]), (1, &json!("repos")));
+
+    let tag = server.read("upstreams/github").await.header("etag").replace('"', "");
+    let post = |more: &str| {
+        let form = server.page(Method::POST, "/upstreams/github/edit").bearer_auth(TOKEN);
+        form.body(format!("tag={tag}&url=https://github.corp.test{more}")).reply()
+    };
+    let said = "no longer match its calls: repos.";
+    assert_has(&post("&preview=true").await.is(200).text, said);
+    assert_has(&page(&server, post("").await.is(303).header("location")).await, said);
+}
+
+#[tokio::test]
+async fn a_form_gives_the_url_for_a_route() {
+    let server = with_github().await;
+    for (list, typed, url) in [
+        ("flow-rules", "POST /github/repos", "POST:https://api.github.com/repos"),
+        ("connection-rules", "github", "https://api.github.com"),
+    ] {
+        let form = server.page(Method::POST, &format!("/{list}/new")).bearer_auth(TOKEN);
+        let refused = form.body(format!("name=a&type=rate&match={typed}")).reply().await.is(422);
+        assert_has(&refused.text, &format!("so write {url}<"));
+    }
+}
+
+#[tokio::test]
 async fn a_marked_resource_is_matched_by_the_header_alone_and_an_upstream_never_is() {
     let (mock, server) = (Mock::start().await, Server::start().await);
     for name in ["up", "other"] {
