@@ -26,13 +26,14 @@ groups:
           summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.origin }} fail"
 
       # increase() is blind to a series' first value, so the other two terms take a series that
-      # is new, and one that a restart has begun again at the value it had.
+      # is new, and one that a restart has begun again at the value it had. A series is
+      # new only after an hour without it, since a failed scrape leaves a gap too.
       - alert: OutweirUnknownOutcomes
         expr: |
           sum by (resource) (
             increase(outweir_calls_total{outcome="unknown"}[10m]) > 0
             or (outweir_calls_total{outcome="unknown"} > 0
-              unless outweir_calls_total{outcome="unknown"} offset 10m)
+              unless last_over_time(outweir_calls_total{outcome="unknown"}[1h] offset 10m))
             or (outweir_calls_total{outcome="unknown"} > 0
               and on (job, instance) changes(process_start_time_seconds{job="outweir"}[10m]) > 0)
           )

@@ -201,6 +201,7 @@ fn enforcer(
         rules.socket_bound = socket_bound;
         let rules = Arc::new(rules);
         ids.install(&snapshot.config, &telemetry);
+        telemetry.install(&snapshot.config);
         // The pool first: under a lowered cap nothing more is dialled, whoever was admitted.
         let caps = rules.clone();
         pool.set_caps(move |origin| caps.cap(origin), socket_bound);

@@ -136,6 +136,21 @@ impl Egress {
         self.telemetry.begin_call(&labels, self.engine.now()).end(Outcome::Refused);
     }
 
+    /// Counts a call that its upstream does not serve. Anyone can send one, so its path is no label.
+    pub fn count_turned_away(&self, upstream: &Upstream, caller: &Identity) {
+        let labels = Labels {
+            resource: UNROUTED,
+            origin: upstream.url.origin().as_str(),
+            upstream: Some(upstream),
+            is_proxied: false,
+            path: "",
+            caller: caller.label(),
+            known_origin: true,
+            known_caller: !matches!(caller, Identity::Declared(_)),
+        };
+        self.telemetry.begin_call(&labels, self.engine.now()).end(Outcome::Refused);
+    }
+
     fn begin(&self, target: &Target<'_>, resource: &str, known_origin: bool) -> CallRecord {
         let Call { origin, caller, path, .. } = &target.call;
         let path = path.as_deref().unwrap_or_default();
@@ -174,6 +189,8 @@ impl Egress {
     fn fail(&self, target: &Target<'_>, mut record: CallRecord, failure: Failure) -> Failure {
         if let Failure::Refused(refusal) = &failure {
             record.rule = refusal.rule().cloned();
+            record.is_over_vendor_budget =
+                matches!(refusal, Refusal::Limited { by: Limiter::Vendor, .. });
             if let Refusal::Limited { by, cause: Cause::QueueFull, .. } = refusal {
                 let about = match by {
                     Limiter::Flow(rule) => About::FlowRule(rule.name.clone()),

@@ -34,7 +34,11 @@ impl Target<'_> {
     pub(super) fn resource(&self) -> String {
         let mut resource = String::with_capacity(128);
         let hidden = if self.hides_path { u64::MAX } else { self.matched.keyed_segments() };
-        write_resource(&mut resource, &self.call, self.upstream, hidden);
+        let upstream = self.upstream.or_else(|| {
+            let path = self.call.path.as_deref().filter(|_| !self.hides_path)?;
+            self.rules.upstream_above(&self.call.origin, path)
+        });
+        write_resource(&mut resource, &self.call, upstream, hidden);
         resource
     }
 

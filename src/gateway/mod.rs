@@ -24,6 +24,7 @@ use self::{
     links::Links,
     own_reply::{OwnReply, Rejected},
     request_facts::RequestFacts,
+    target::Unresolved,
 };
 use crate::{
     auth::{Auth, CallerToken, Denial, Throttle, TrustedProxies},
@@ -95,7 +96,7 @@ impl Gateway {
 
         let rules = Arc::clone(&self.engine.rules());
         let mut target = target::resolve(request, caller, &rules, client, self.engine.now())
-            .map_err(|rejected| self.unrouted(rejected, facts))?;
+            .map_err(|why| self.unresolved(why, facts))?;
         if request.method() == Method::CONNECT {
             let opened = Box::pin(self.egress.tunnel(&mut target, request)).await;
             opened.map_err(|failure| OwnReply::of_failure(failure, Some(&target.call)))?;
@@ -162,6 +163,16 @@ impl Gateway {
             return self.unrouted(throttled.into(), facts);
         }
         self.unrouted(denial.into(), facts)
+    }
+
+    fn unresolved(&self, why: Unresolved<'_>, facts: &RequestFacts) -> OwnReply {
+        match why {
+            Unresolved::Rejected(rejected) => self.unrouted(rejected, facts),
+            Unresolved::TurnedAway(upstream, caller, why) => {
+                self.egress.count_turned_away(upstream, &caller);
+                Rejected::from(why).reply(facts.is_proxied)
+            }
+        }
     }
 
     fn unrouted(&self, rejected: Rejected, facts: &RequestFacts) -> OwnReply {

@@ -10,8 +10,21 @@ use crate::{
     engine::Rules,
     flow::Nanos,
     listen::Client,
-    model::{Call, Identity, Origin, Scheme, Upstream},
+    model::{Call, Identity, Origin, Scheme, Unusable, Upstream},
 };
+
+/// Why a request has no target.
+pub enum Unresolved<'a> {
+    Rejected(Rejected),
+    /// Its upstream does not serve this caller, or this method.
+    TurnedAway(&'a Upstream, Identity, Unusable),
+}
+
+impl From<Rejected> for Unresolved<'_> {
+    fn from(rejected: Rejected) -> Self {
+        Self::Rejected(rejected)
+    }
+}
 
 pub fn resolve<'a, B>(
     request: &Request<B>,
@@ -19,7 +32,7 @@ pub fn resolve<'a, B>(
     rules: &'a Arc<Rules>,
     client: &'a Client,
     arrived: Nanos,
-) -> Result<Target<'a>, Rejected> {
+) -> Result<Target<'a>, Unresolved<'a>> {
     let uri = request.uri();
     if request.method() == Method::CONNECT {
         let names = rules.names_in(request.headers());
@@ -34,13 +47,15 @@ pub fn resolve<'a, B>(
             query: uri.query(),
         },
         None => {
-            let (upstream, path) = rules.route(uri.path())?;
-            upstream.check_use(request.method(), &caller)?;
+            let (upstream, path) = rules.route(uri.path()).map_err(Rejected::from)?;
+            if let Err(why) = upstream.check_use(request.method(), &caller) {
+                return Err(Unresolved::TurnedAway(upstream, caller, why));
+            }
             let origin = upstream.url.origin().clone();
             Destination { origin, upstream: Some(upstream), path, query: uri.query() }
         }
     };
-    destination.into_target(request, caller, rules, client, arrived)
+    Ok(destination.into_target(request, caller, rules, client, arrived)?)
 }
 
 /// Where a request goes, with its path and query as they will be sent.

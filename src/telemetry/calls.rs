@@ -5,11 +5,16 @@ use std::{
     time::Duration,
 };
 
-use super::{Outcome, Recent, RecentCall, Subject, Tally, Telemetry, series::Series};
-use crate::model::{Name, Upstream, unix_ms};
+use super::{
+    Outcome, Recent, RecentCall, Subject, Tally, Telemetry, named_paths::NamedPaths, series::Series,
+};
+use crate::model::{Config, Name, Upstream, unix_ms};
 
-/// Past this many, a call with new labels looks its series up anew each time.
-const MAX_HANDLES: usize = 20_000;
+/// Past this many handles of calls that count under less exact labels than their own, another such
+/// call looks its series up anew each time. The other handles are as few as the series are.
+pub(super) const MAX_INEXACT_HANDLES: usize = 20_000;
+/// How many of a second's calls are looked through for folded values that have become busy.
+const MAX_SAMPLED: usize = 1000;
 /// A label that has had no call for this long makes room for others.
 const IDLE_MS: u64 = 3_600_000;
 const SWEEP_EVERY_MS: u64 = 600_000;
@@ -46,7 +51,28 @@ pub(super) struct Handle {
     recent: Arc<Recent>,
 }
 
+/// By a call's exact labels.
+#[derive(Default)]
+pub(super) struct Handles {
+    by_labels: foldhash::HashMap<Box<[u8]>, Arc<Handle>>,
+    inexact: usize,
+}
+
 impl Telemetry {
+    /// From now on, no path segment that one of its rules spells out is folded.
+    pub fn install(&self, config: &Config) {
+        let named = NamedPaths::of(config);
+        let has_changed = self.series.lock().set_named(named);
+        if has_changed {
+            self.forget_handles();
+        }
+    }
+
+    fn forget_handles(&self) {
+        let handles = std::mem::take(&mut *self.handles.write());
+        drop(handles);
+    }
+
     /// `at` is its arrival, in Unix nanoseconds.
     pub fn begin_call(&self, labels: &Labels<'_>, at: u64) -> CallRecord {
         // No resource or upstream has a space or a tab in it, so no two subjects share a key.
@@ -55,7 +81,7 @@ impl Telemetry {
         for part in [labels.resource, separator, labels.upstream_name(), " ", labels.caller] {
             key.extend_from_slice(part.as_bytes());
         }
-        let known = self.handles.read().get(&*key).cloned();
+        let known = self.handles.read().by_labels.get(&*key).cloned();
         let handle = known.unwrap_or_else(|| self.new_handle(&key, labels));
         handle.series.arrived.fetch_add(1, Relaxed);
         CallRecord {
@@ -67,6 +93,7 @@ impl Telemetry {
             took: None,
             status: None,
             rule: None,
+            is_over_vendor_budget: false,
             id: None,
             outcome: Outcome::Aborted,
         }
@@ -81,8 +108,11 @@ impl Telemetry {
             (series.subject.relabelled(exact).into(), Some(series.subject.clone()))
         };
         let handle = Arc::new(Handle { subject, counted_as, series, recent: self.recent.clone() });
-        if self.handles.read().len() < MAX_HANDLES {
-            self.handles.write().insert(key.into(), handle.clone());
+        let is_inexact = handle.counted_as.is_some();
+        if !is_inexact || self.handles.read().inexact < MAX_INEXACT_HANDLES {
+            let mut handles = self.handles.write();
+            handles.inexact += usize::from(is_inexact);
+            handles.by_labels.insert(key.into(), handle.clone());
         }
         handle
     }
@@ -103,11 +133,15 @@ impl Telemetry {
             drop(expired);
             self.meters.expire();
         }
+        // Busy values are looked for here, so that no call pays for it.
+        let folded = self.recent.folded_in(start_ms, MAX_SAMPLED);
+        self.series.lock().count_folded(&folded);
         // Handles keep their series from expiring, and keep the labels from before a fold.
-        let has_folded = self.series.lock().take_has_folded();
-        if is_sweep_due || has_folded {
-            let handles = std::mem::take(&mut *self.handles.write());
-            drop(handles);
+        let has_relabelled = self.series.lock().take_has_relabelled();
+        if is_sweep_due || has_relabelled {
+            self.forget_handles();
+            let replaced = self.series.lock().drop_replaced();
+            drop(replaced);
         }
         (start_ms, rows)
     }
@@ -126,6 +160,8 @@ pub struct CallRecord {
     pub status: Option<u16>,
     /// The rule that refused it or, as a shadow, would have.
     pub rule: Option<Name>,
+    /// Whether it was a vendor's budget that refused it.
+    pub is_over_vendor_budget: bool,
     /// Its stamp.
     pub id: Option<Box<str>>,
     outcome: Outcome,
@@ -189,6 +225,7 @@ impl Drop for CallRecord {
             outcome,
             status: self.status,
             rule: self.rule.take(),
+            is_over_vendor_budget: self.is_over_vendor_budget,
             waited_us,
             took_us,
             id: self.id.take(),

@@ -102,8 +102,14 @@ impl Telemetry {
             (origin, SocketTally::of(reading))
         });
         let (start_ms, rows) = self.take_rows(next_ms);
-        let slice =
-            Slice { start_ms, seconds: 1, node: self.node, rows, sockets: sockets.collect() };
+        let slice = Slice {
+            start_ms,
+            seconds: 1,
+            ran: 0,
+            node: self.node,
+            rows,
+            sockets: sockets.collect(),
+        };
         self.note_calls_in(&slice);
         self.seconds.add(slice.bounded());
         self.seconds.trim(next_ms);
@@ -124,7 +130,7 @@ impl Telemetry {
 
     /// Sets [`Self::has_had_calls`] if the slice shows a call that had somewhere to go.
     pub fn note_calls_in(&self, slice: &Slice) {
-        if slice.rows.iter().any(|(subject, _)| &*subject.origin != UNROUTED) {
+        if slice.rows.iter().any(|(subject, _)| &*subject.resource != UNROUTED) {
             self.has_had_calls.store(true, Relaxed);
         }
     }

@@ -26,6 +26,7 @@ pub fn frame(slice: &Slice, origins: &[OriginReading], filter: Filter) -> Value 
         origins.iter().filter(|reading| takes_all || called.contains_key(&*reading.origin));
 
     let mut frame = figures(json!({"at_ms": end_ms}), &survey.total());
+    frame["uncertain"] = survey.uncertain.into();
     frame["origins"] = origins.take(MOST_ROWS).map(origin).collect();
     frame["resources"] = rows("resource", |subject| &subject.resource).into();
     frame["callers"] = rows("caller", |subject| &subject.caller).into();

@@ -9,6 +9,7 @@ mod labels;
 mod latency;
 mod meters;
 mod minutes;
+mod named_paths;
 mod names;
 mod outcome;
 mod path_tree;
@@ -46,7 +47,7 @@ pub use subject::{Filter, NO_UPSTREAM, Subject, UNROUTED};
 pub use survey::{Step, Survey};
 
 use self::{
-    calls::Handle, latency::Latencies, meters::Meters, seconds::Seconds, series::SeriesTable,
+    calls::Handles, latency::Latencies, meters::Meters, seconds::Seconds, series::SeriesTable,
 };
 
 /// No counter falls when the configuration changes; each label set is bounded instead.
@@ -57,8 +58,8 @@ pub struct Telemetry {
     subscribers: IntGaugeVec,
     rules: Bounded<RuleCounters>,
     allocators: Bounded<IntCounter>,
-    /// By a call's exact labels. Only a call that is not found here takes the lock of `series`.
-    handles: RwLock<foldhash::HashMap<Box<[u8]>, Arc<Handle>>>,
+    /// Only a call that is not found here takes the lock of `series`.
+    handles: RwLock<Handles>,
     series: Mutex<SeriesTable>,
     seconds: Seconds,
     /// Tells this node's series from other nodes'.

@@ -33,7 +33,8 @@ pub fn place_name(origin: &str, upstream: &str) -> String {
 pub fn resource_name(upstream: &str, resource: &str, config: &Config) -> String {
     let Some([method, origin, path]) = split_resource(resource) else {
         return match (resource, upstream) {
-            (UNROUTED, _) => UNROUTED_NAME.into(),
+            (UNROUTED, "") => UNROUTED_NAME.into(),
+            (UNROUTED, upstream) => format!("Turned away from {upstream}"),
             (OTHER, "") => "Other resources".into(),
             (OTHER, upstream) => format!("Other resources of {upstream}"),
             _ => resource.into(),

@@ -39,6 +39,9 @@ pub struct RecentCall {
     pub status: Option<u16>,
     /// The rule that refused it or, as a shadow, would have.
     pub rule: Option<Name>,
+    /// Whether it was a vendor's budget that refused it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_over_vendor_budget: bool,
     pub waited_us: u64,
     pub took_us: Option<u64>,
     /// Its stamp.
@@ -64,6 +67,15 @@ impl RecentCall {
     /// The subject under which tables count it.
     pub fn counted_subject(&self) -> &Arc<Subject> {
         self.counted_as.as_ref().unwrap_or(&self.subject)
+    }
+
+    /// Whether it was written to the upstream.
+    pub fn was_sent(&self) -> bool {
+        match self.outcome {
+            Outcome::Refused | Outcome::NotSent => false,
+            Outcome::Aborted => self.took_us.is_some(),
+            _ => true,
+        }
     }
 
     /// Whether someone may have to ask the vendor what became of it: it was written, and its
@@ -214,6 +226,19 @@ impl Recent {
         let mut calls = self.unknown.lock().take_untold(most);
         calls.extend(self.ordinary.lock().take_untold(most));
         calls
+    }
+
+    /// The own subjects of this node's calls that a second counted under a folded path, as far as
+    /// they are among the last `most` calls.
+    pub(super) fn folded_in(&self, second_ms: u64, most: usize) -> Vec<Arc<Subject>> {
+        let ring = self.ordinary.lock();
+        let calls = ring.full.iter().flat_map(|chunk| chunk.iter()).chain(&ring.filling);
+        let folded = calls.rev().take(most).filter(|call| {
+            call.is_own
+                && (second_ms..second_ms + 1000).contains(&call.counted_ms)
+                && call.counted_as.as_ref().is_some_and(|subject| subject.is_folded)
+        });
+        folded.map(|call| call.subject.clone()).collect()
     }
 
     pub async fn until_unsaved(&self) {

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::{
     Labels, OTHER, Subject, Tally,
     meters::{CallerMeters, Meters, ResourceMeters},
+    named_paths::NamedPaths,
     path_tree::PathTree,
     subject::split_resource,
 };
@@ -92,7 +93,8 @@ pub(super) struct SeriesTable {
     series: usize,
     /// The start of the open second.
     open_ms: u64,
-    has_folded: bool,
+    named: NamedPaths,
+    has_relabelled: bool,
     /// Buffers for [`Self::find`].
     key: String,
     resource: String,
@@ -103,6 +105,8 @@ pub(super) struct SeriesTable {
 struct Place {
     is_stray: bool,
     paths: PathTree,
+    /// What `paths.changes` was when its series were last held against it.
+    changes_seen: u64,
     declared_callers: HashSet<Box<str>>,
     series: HashMap<Box<str>, Arc<Series>>,
 }
@@ -115,7 +119,7 @@ impl SeriesTable {
     /// The series that counts calls with these labels, which may be less exact than they are.
     /// Every call to a path that has a new name in it comes here, so finding one allocates nothing.
     pub fn find(&mut self, labels: &Labels<'_>, meters: &Meters) -> Arc<Series> {
-        let Self { places, key, resource, .. } = self;
+        let Self { places, key, resource, named, .. } = self;
         let mut origin = labels.origin;
         set(key, [origin, " ", labels.upstream_name()]);
         if !labels.known_origin && !places.contains_key(&**key) {
@@ -136,22 +140,24 @@ impl SeriesTable {
         let may_add_resource =
             self.series < room.for_resources && place.series.len() < MAX_SERIES_OF_A_PLACE;
         let may_add_caller = self.series < room.for_callers;
-        let folds = place.paths.folds;
+        let changes = place.paths.changes;
         let is_named = origin != OTHER
-            && place.write_resource(resource, labels, self.open_ms, may_add_resource);
-        self.has_folded |= place.paths.folds != folds;
+            && place.write_resource(resource, labels, named, self.open_ms, may_add_resource);
+        self.has_relabelled |= place.paths.changes != changes;
         let resource = if is_named { resource } else { OTHER };
         let caller = place.caller_label(labels, may_add_caller);
 
         let is_registered = labels.known_origin && labels.known_caller;
         let route = if labels.is_proxied { "proxy " } else { " " };
+        let is_folded = |resource: &str| resource != OTHER && resource != labels.resource;
         let mut chosen = (OTHER, OTHER);
         for (resource, caller, may_add) in [
             (resource, caller, may_add_resource),
             (OTHER, caller, may_add_caller || is_registered),
             (OTHER, OTHER, true),
         ] {
-            set(key, [route, resource, " ", caller]);
+            let fold = if is_folded(resource) { "folded " } else { "" };
+            set(key, [fold, route, resource, " ", caller]);
             if let Some(series) = place.series.get(&**key) {
                 return series.clone();
             }
@@ -162,6 +168,7 @@ impl SeriesTable {
         }
         let mut subject = Subject::new(origin, labels.upstream_name(), chosen.0, chosen.1);
         subject.is_proxied = labels.is_proxied;
+        subject.is_folded = is_folded(chosen.0);
         let series = Arc::new(Series::new(subject, labels, meters, self.open_ms));
         place.series.insert(key.as_str().into(), series.clone());
         self.series += 1;
@@ -175,9 +182,49 @@ impl SeriesTable {
         (std::mem::replace(&mut self.open_ms, next_ms), series.cloned().collect())
     }
 
-    /// Whether a path segment has folded since the last time.
-    pub fn take_has_folded(&mut self) -> bool {
-        std::mem::take(&mut self.has_folded)
+    /// Gives whether they differ from those before.
+    pub fn set_named(&mut self, named: NamedPaths) -> bool {
+        let has_changed = self.named != named;
+        self.named = named;
+        has_changed
+    }
+
+    /// Counts calls that were folded, each given by its own subject.
+    pub fn count_folded(&mut self, calls: &[Arc<Subject>]) {
+        for subject in calls {
+            set(&mut self.key, [&subject.origin, " ", &subject.upstream]);
+            if let Some(place) = self.places.get_mut(&*self.key)
+                && let Some([_, _, path]) = split_resource(&subject.resource)
+            {
+                let changes = place.paths.changes;
+                place.paths.count_folded(path, self.open_ms);
+                self.has_relabelled |= place.paths.changes != changes;
+            }
+        }
+    }
+
+    /// Whether calls may now get other labels than they were given before the last time.
+    pub fn take_has_relabelled(&mut self) -> bool {
+        std::mem::take(&mut self.has_relabelled)
+    }
+
+    /// Takes out the series whose paths have folded, so that they leave room for the folded ones.
+    pub fn drop_replaced(&mut self) -> Vec<Arc<Series>> {
+        let mut replaced = Vec::new();
+        for Place { paths, changes_seen, series, .. } in self.places.values_mut() {
+            if std::mem::replace(changes_seen, paths.changes) == paths.changes {
+                continue;
+            }
+            let unused = series.extract_if(|_, series| {
+                let resource = split_resource(&series.subject.resource);
+                resource.is_some_and(|[_, _, path]| !paths.has(path))
+                    && Arc::strong_count(series) == 1
+                    && series.open.lock().tally.weight() == 0
+            });
+            replaced.extend(unused.map(|(_, series)| series));
+        }
+        self.series -= replaced.len();
+        replaced
     }
 
     /// Forgets what has had no call since `since_ms`. The series are given back, so that they are
@@ -210,11 +257,11 @@ impl Place {
         &mut self,
         out: &mut String,
         labels: &Labels<'_>,
+        named: &NamedPaths,
         now_ms: u64,
         may_grow: bool,
     ) -> bool {
-        let upstream = labels.upstream.filter(|_| !labels.is_proxied);
-        let is_named = upstream.is_some_and(|upstream| has_template(upstream, labels.path));
+        let is_named = labels.upstream.is_some_and(|upstream| has_template(upstream, labels.path));
         let Some([method, origin, path]) = split_resource(labels.resource).filter(|_| !is_named)
         else {
             set(out, [labels.resource]);
@@ -225,7 +272,8 @@ impl Place {
             Some((path, series.arrived.load(Relaxed)))
         });
         set(out, [method, ":", origin]);
-        self.paths.write_label(out, path, now_ms, may_grow, calls).is_some()
+        let named = || named.segments_of(origin, path);
+        self.paths.write_label(out, path, named, now_ms, may_grow, calls).is_some()
     }
 
     fn caller_label<'a>(&mut self, labels: &Labels<'a>, has_room: bool) -> &'a str {

@@ -1,6 +1,6 @@
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Counts, Latencies, OTHER, OriginReading, Outcome, Subject, subject::ByLabels};
@@ -8,12 +8,17 @@ use super::{Counts, Latencies, OTHER, OriginReading, Outcome, Subject, subject::
 /// A slice tells the sockets of this many origins.
 const MAX_SOCKET_ROWS: usize = 25;
 
+type Row = (Arc<Subject>, Tally);
+
 /// One node's traffic in a second, or in a minute.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Slice {
     /// Unix time.
     pub start_ms: u64,
     pub seconds: u64,
+    /// A bit for each second of the minute in which the node ran, or zero if that is not known.
+    #[serde(skip)]
+    pub ran: u64,
     pub node: u64,
     pub rows: Vec<(Arc<Subject>, Tally)>,
     pub sockets: Vec<(Arc<str>, SocketTally)>,
@@ -43,9 +48,9 @@ pub struct SocketTally {
 /// How many rows a slice may tell apart. Calls past a bound are kept, under less exact labels.
 #[derive(Clone, Copy)]
 pub struct Bounds {
-    /// Rows that name a resource.
+    /// Rows that would merge with another if they gave up their resource.
     pub resources: usize,
-    /// Further rows that name only a caller, and as many that name only an upstream or origin.
+    /// Further rows that name a caller, and as many that name none.
     pub callers: usize,
 }
 
@@ -53,6 +58,7 @@ pub struct Bounds {
 #[derive(Default)]
 pub struct Sum {
     seconds: u64,
+    ran: u64,
     rows: HashMap<ByLabels, Tally>,
     sockets: BTreeMap<Arc<str>, SocketTally>,
 }
@@ -99,6 +105,7 @@ impl SocketTally {
 impl Sum {
     pub fn add(&mut self, slice: &Slice) {
         self.seconds += slice.seconds;
+        self.ran |= slice.running_seconds();
         for (subject, tally) in &slice.rows {
             self.add_row(subject.clone(), tally);
         }
@@ -115,6 +122,7 @@ impl Sum {
         Slice {
             start_ms,
             seconds: self.seconds,
+            ran: self.ran,
             node,
             rows: self.rows.into_iter().map(|(subject, tally)| (subject.0, tally)).collect(),
             sockets: self.sockets.into_iter().collect(),
@@ -127,21 +135,89 @@ impl Slice {
         self.rows.iter().map(|(_, tally)| tally.calls.all()).sum()
     }
 
+    /// A bit for each second of its minute in which the node ran. Where only their number is
+    /// known, they are taken to follow its start.
+    pub(super) fn running_seconds(&self) -> u64 {
+        if self.ran != 0 {
+            return self.ran;
+        }
+        let seconds = self.seconds.min(60);
+        ((1 << seconds) - 1) << (self.start_ms / 1000 % 60).min(60 - seconds)
+    }
+
     /// Gives up the quietest rows' resources, which keeps the totals of every upstream, origin and
     /// caller whole. Only if those are too many themselves does it give up callers, then origins.
     pub fn bound(&mut self, bounds: Bounds) {
         if self.rows.len() > bounds.resources.min(bounds.callers) {
-            let names_resource = |it: &Subject| &*it.resource != OTHER;
-            let names_caller = |it: &Subject| !names_resource(it) && &*it.caller != OTHER;
-            let names_place = |it: &Subject| !names_resource(it) && !names_caller(it);
-            self.fold(names_resource, bounds.resources, Subject::without_resource);
-            self.fold(names_caller, bounds.callers, Subject::without_caller);
-            self.fold(names_place, bounds.callers, |_| Subject::other());
+            let mut kept = self.take_resources(bounds.resources);
+            self.fold(|it| &*it.caller != OTHER, bounds.callers, Subject::without_caller);
+            kept.extend(self.take_resources(bounds.resources - kept.len()));
+            self.fold(|it| &*it.caller == OTHER, bounds.callers, |_| Subject::other());
+            self.rows.append(&mut kept);
         }
         self.sockets.sort_by_key(|(_, tally)| Reverse((tally.busy, tally.idle)));
         self.sockets.truncate(MAX_SOCKET_ROWS);
         self.rows.shrink_to_fit();
         self.sockets.shrink_to_fit();
+    }
+
+    /// Takes out `most` of the rows that differ from another only by their resource, and merges the
+    /// rest. That leaves one row for each caller of a place, with its resource if it had only one.
+    fn take_resources(&mut self, most: usize) -> Vec<Row> {
+        let shared = self.take_mergeable();
+        let mut kept = in_order_of_keeping(shared);
+        self.rows.extend(kept.drain(most.min(kept.len())..));
+        let merged = self.take_mergeable();
+        self.merge(merged, Subject::without_resource);
+        kept
+    }
+
+    /// Takes out the rows that name a resource, and share their place and caller with another row.
+    fn take_mergeable(&mut self) -> Vec<Row> {
+        fn key(it: &Subject) -> (&str, &str, &str, bool) {
+            (&it.origin, &it.upstream, &it.caller, it.is_proxied)
+        }
+        let mut rows_of = HashMap::<_, usize>::default();
+        for (subject, _) in &self.rows {
+            *rows_of.entry(key(subject)).or_default() += 1;
+        }
+        let is_mergeable = |(it, _): &Row| &*it.resource != OTHER && rows_of[&key(it)] > 1;
+        let mut verdicts = Vec::from_iter(self.rows.iter().map(is_mergeable)).into_iter();
+        self.rows.extract_if(.., |_| verdicts.next() == Some(true)).collect()
+    }
+
+    /// Gives up the quietest resources, until the paths of the others take at most `bytes`.
+    pub(super) fn bound_text(&mut self, mut bytes: usize) {
+        let mut kept = HashSet::default();
+        let mut rows = in_order_of_keeping(std::mem::take(&mut self.rows));
+        let surplus = rows.extract_if(.., |(it, _)| {
+            if kept.contains(&it.resource) {
+                return false;
+            }
+            let length = it.resource.len().saturating_sub(it.origin.len());
+            let Some(left) = bytes.checked_sub(length) else { return true };
+            bytes = left;
+            kept.insert(it.resource.clone());
+            false
+        });
+        let surplus = surplus.collect();
+        self.rows = rows;
+        self.merge(surplus, Subject::without_resource);
+    }
+
+    /// Adds rows under other labels.
+    fn merge(&mut self, rows: Vec<Row>, relabel: impl Fn(&Subject) -> Subject) {
+        if rows.is_empty() {
+            return;
+        }
+        let mut sum = Sum::default();
+        for (subject, tally) in self.rows.drain(..) {
+            sum.add_row(subject, &tally);
+        }
+        for (subject, tally) in rows {
+            sum.add_row(relabel(&subject).into(), &tally);
+        }
+        self.rows = sum.into_slice(self.node, self.start_ms).rows;
     }
 
     /// Keeps `most` of the rows that `is_of_kind` takes, and relabels the others.
@@ -154,14 +230,7 @@ impl Slice {
         let mut rows: Vec<_> = self.rows.extract_if(.., |(it, _)| is_of_kind(it)).collect();
         if rows.len() > most {
             rows = in_order_of_keeping(rows);
-            let mut sum = Sum::default();
-            for (subject, tally) in self.rows.drain(..) {
-                sum.add_row(subject, &tally);
-            }
-            for (subject, tally) in rows.drain(most..) {
-                sum.add_row(relabel(&subject).into(), &tally);
-            }
-            self.rows = sum.into_slice(self.node, self.start_ms).rows;
+            self.merge(rows.split_off(most), relabel);
         }
         self.rows.append(&mut rows);
     }
@@ -169,7 +238,7 @@ impl Slice {
 
 /// Alternates between the busiest rows of all and the busiest of each upstream or origin in turn,
 /// so that one with thousands of rows costs a quiet one none of its own.
-fn in_order_of_keeping(mut rows: Vec<(Arc<Subject>, Tally)>) -> Vec<(Arc<Subject>, Tally)> {
+fn in_order_of_keeping(mut rows: Vec<Row>) -> Vec<Row> {
     rows.sort_by_key(|(_, tally)| Reverse(tally.weight()));
     let mut seen = HashMap::<_, usize>::default();
     let mut in_turn = Vec::with_capacity(rows.len());

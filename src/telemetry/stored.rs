@@ -10,9 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Counts, Latencies, Slice, SocketTally, Subject, Tally, slice::Bounds};
 
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
+/// It did not say in which seconds the node ran.
+const VERSION_2: u8 = 2;
 /// Resources are given up until a minute has this size, as long as a few remain.
 const USUAL_BYTES: usize = 16 << 10;
+/// Resources may take this much however large the callers make a minute.
+const BYTES_FOR_RESOURCES: usize = 8 << 10;
 const FEW_RESOURCES: usize = 32;
 /// Callers and origins are given up only to keep within this size.
 const MAX_BYTES: usize = 64 << 10;
@@ -34,7 +38,8 @@ struct Minute {
 struct Row {
     /// Places in [`Minute::texts`], in the order of [`Subject::labels`].
     labels: [usize; 4],
-    is_proxied: bool,
+    /// The lowest bit is [`Subject::is_proxied`], and the next is [`Subject::is_folded`].
+    flags: u8,
     /// Each outcome that occurred, by its number, so that a new outcome needs no new version.
     calls: Vec<(usize, u64)>,
     aborted_unsent: u64,
@@ -64,10 +69,14 @@ struct UnversionedRow {
 impl Slice {
     pub fn into_stored(mut self) -> Vec<u8> {
         let mut bounds = Bounds { resources: 1000, callers: 3000 };
+        self.bound_text(USUAL_BYTES);
+        let mut merged = self.clone();
+        merged.bound(Bounds { resources: 0, ..bounds });
+        let usual_bytes = USUAL_BYTES.max(merged.bytes().len() + BYTES_FOR_RESOURCES);
         loop {
             self.bound(bounds);
-            let bytes = postcard::to_extend(&self.as_minute(), vec![VERSION]).unwrap_or_default();
-            if bytes.len() > USUAL_BYTES && bounds.resources > FEW_RESOURCES {
+            let bytes = self.bytes();
+            if bytes.len() > usual_bytes && bounds.resources > FEW_RESOURCES {
                 bounds.resources = bounds.resources * 4 / 5;
             } else if bytes.len() > MAX_BYTES && bounds.callers > 0 {
                 bounds.resources = bounds.resources * 4 / 5;
@@ -78,10 +87,18 @@ impl Slice {
         }
     }
 
+    fn bytes(&self) -> Vec<u8> {
+        postcard::to_extend(&(self.ran, self.as_minute()), vec![VERSION]).unwrap_or_default()
+    }
+
     /// `None` if it is damaged, or of a later version.
     pub fn from_stored(bytes: &[u8]) -> Option<Self> {
         match bytes {
-            [VERSION, minute @ ..] => postcard::from_bytes::<Minute>(minute).ok()?.into_slice(),
+            [VERSION, rest @ ..] => {
+                let (ran, minute) = postcard::from_bytes::<(u64, Minute)>(rest).ok()?;
+                Some(Self { ran, ..minute.into_slice()? })
+            }
+            [VERSION_2, minute @ ..] => postcard::from_bytes::<Minute>(minute).ok()?.into_slice(),
             [128..=255, ..] => postcard::from_bytes(bytes).ok().map(UnversionedMinute::into_slice),
             _ => None,
         }
@@ -102,7 +119,7 @@ impl Slice {
             Row {
                 labels: [origin.into(), upstream.into(), resource, caller.into()]
                     .map(&mut place_of),
-                is_proxied: subject.is_proxied,
+                flags: u8::from(subject.is_proxied) | u8::from(subject.is_folded) << 1,
                 calls: calls.filter(|(_, calls)| *calls > 0).collect(),
                 aborted_unsent: tally.aborted_unsent,
                 latencies: tally.latencies.clone(),
@@ -123,7 +140,8 @@ impl Minute {
             let [origin, upstream, resource, caller] = row.labels.map(|place| texts.get(place));
             let resource = resource?.replacen(ORIGIN, origin?, 1);
             let mut subject = Subject::new(origin?, upstream?, &resource, caller?);
-            subject.is_proxied = row.is_proxied;
+            subject.is_proxied = row.flags & 1 != 0;
+            subject.is_folded = row.flags & 2 != 0;
             let mut calls = Counts::default();
             for (outcome, count) in row.calls {
                 if let Some(slot) = calls.0.get_mut(outcome) {
@@ -134,7 +152,7 @@ impl Minute {
             Some((subject.into(), Tally { calls, aborted_unsent, latencies, in_flight, waiting }))
         };
         let rows = rows.into_iter().map(row).collect::<Option<_>>()?;
-        Some(Slice { start_ms, seconds, node, rows, sockets })
+        Some(Slice { start_ms, seconds, ran: 0, node, rows, sockets })
     }
 }
 
@@ -147,7 +165,14 @@ impl UnversionedMinute {
                 Tally { calls: Counts(calls), aborted_unsent: 0, latencies, in_flight, waiting };
             (Subject::new(origin, upstream, resource, caller).into(), tally)
         };
-        Slice { start_ms, seconds, node, rows: rows.into_iter().map(row).collect(), sockets }
+        Slice {
+            start_ms,
+            seconds,
+            ran: 0,
+            node,
+            rows: rows.into_iter().map(row).collect(),
+            sockets,
+        }
     }
 }
 
@@ -186,15 +211,19 @@ mod tests {
     fn a_minute_is_read_as_it_was_stored_and_a_damaged_or_later_one_is_skipped() {
         let mut proxied = Subject::new("https://a.test", "a", "CONNECT:https://a.test", "b c");
         proxied.is_proxied = true;
+        let mut folded = Subject::new("https://a.test", "a", "GET:https://a.test/{id}", "b");
+        folded.is_folded = true;
         let mut tally = Tally { aborted_unsent: 1, in_flight: 2, waiting: 3, ..Tally::default() };
         tally.latencies.observe(std::time::Duration::from_millis(4));
         let rows = vec![
             row("a", "/x", "b", 5),
             (proxied.into(), tally.clone()),
+            (folded.into(), tally.clone()),
             (Subject::other().into(), tally),
         ];
         let sockets = vec![("https://a.test".into(), SocketTally { busy: 6, idle: 7, cap: 8 })];
-        let minute = Slice { start_ms: 1_800_000_000_000, seconds: 60, node: 9, rows, sockets };
+        let minute =
+            Slice { start_ms: 1_800_000_000_000, seconds: 2, ran: 5, node: 9, rows, sockets };
         let mut bytes = minute.clone().into_stored();
         assert_eq!(format!("{:?}", Slice::from_stored(&bytes).unwrap()), format!("{minute:?}"));
         assert!((0..bytes.len()).all(|length| Slice::from_stored(&bytes[..length]).is_none()));
@@ -214,6 +243,30 @@ mod tests {
         assert!(bytes.len() <= MAX_BYTES);
         assert_eq!(totals(&stored, [0, 1, 3]), totals(&minute, [0, 1, 3]));
         assert_eq!(totals(&stored, [2])[&["GET:https://b.test/quiet".to_owned()]], 8);
+    }
+
+    #[test]
+    fn many_callers_of_one_path_cost_no_upstream_its_resources_in_a_second_or_a_minute() {
+        for callers in [900, 5000] {
+            let crowd = (0..callers).map(|n| row("one", "/send", &format!("tenant-{n}"), 1));
+            let quiet = (0..40).map(|n| row("quiet", &format!("/path{n}"), "web", 1));
+            let slice = Slice { rows: crowd.chain(quiet).collect(), ..Slice::default() };
+            let (second, bytes) = (slice.bounded(), slice.clone().into_stored());
+            assert!(second.rows.len() <= 1250 && bytes.len() <= MAX_BYTES);
+            for kept in [second, Slice::from_stored(&bytes).unwrap()] {
+                assert_eq!(totals(&kept, [2]), totals(&slice, [2]));
+                assert_eq!(totals(&kept, [3]) == totals(&slice, [3]), callers == 900);
+            }
+        }
+    }
+
+    #[test]
+    fn callers_that_each_have_a_long_path_of_their_own_outlast_those_paths() {
+        let long = "x".repeat(400);
+        let rows = (0..900).map(|n| row("a", &format!("/{n}{long}"), &format!("c{n}"), 1));
+        let minute = Slice { rows: rows.collect(), ..Slice::default() };
+        let stored = Slice::from_stored(&minute.clone().into_stored()).unwrap();
+        assert_eq!(totals(&stored, [3]), totals(&minute, [3]));
     }
 
     #[test]

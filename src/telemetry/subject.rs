@@ -5,9 +5,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::OTHER;
+use super::{OTHER, path_tree::PLACEHOLDER};
 use crate::model::{
-    BaseUrl, Call, Config, Identity, Item, Kind, Origin, Scope, Selector, SelectorIndex,
+    BaseUrl, Call, Config, Identity, Item, Kind, Origin, Scope, Segment, Selector, SelectorIndex,
 };
 
 /// What calls are counted under. Every view of the traffic is a sum over some subjects.
@@ -21,11 +21,14 @@ pub struct Subject {
     /// Whether its calls came to `upstream` by proxy or tunnel.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_proxied: bool,
+    /// Whether an `{id}` in its resource stands for words that its calls' own resources have.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_folded: bool,
     #[serde(skip)]
     call: OnceLock<Option<Call>>,
 }
 
-/// The resource and the origin of requests that never became a call.
+/// The resource of requests that never became a call, and their origin if they named no upstream.
 pub const UNROUTED: &str = "none";
 /// As a filter's upstream, it takes the calls that have none. It is not a valid name.
 pub const NO_UPSTREAM: &str = "(none)";
@@ -37,7 +40,15 @@ impl Subject {
     pub fn new(origin: &str, upstream: &str, resource: &str, caller: &str) -> Self {
         let [origin, upstream, resource, caller] =
             [origin, upstream, resource, caller].map(Into::into);
-        Self { origin, upstream, resource, caller, is_proxied: false, call: OnceLock::new() }
+        Self {
+            origin,
+            upstream,
+            resource,
+            caller,
+            is_proxied: false,
+            is_folded: false,
+            call: OnceLock::new(),
+        }
     }
 
     pub(super) fn relabelled(&self, [origin, upstream, resource, caller]: [&str; 4]) -> Self {
@@ -49,7 +60,8 @@ impl Subject {
     }
 
     pub(super) fn without_caller(&self) -> Self {
-        self.relabelled([&self.origin, &self.upstream, OTHER, OTHER])
+        let subject = self.relabelled([&self.origin, &self.upstream, &self.resource, OTHER]);
+        Self { is_folded: self.is_folded, ..subject }
     }
 
     /// Where what is too small or too various to keep apart is counted.
@@ -73,6 +85,11 @@ impl Subject {
     /// A call that has this resource, from nobody, with `{id}` where its path had an ID. Where
     /// the resource was given up it is a tunnel, which is the least that any call to the origin is.
     pub fn call(&self) -> Option<&Call> {
+        self.request().filter(|_| &*self.resource != UNROUTED)
+    }
+
+    /// As [`Self::call`], but also for a request that its upstream turned away.
+    fn request(&self) -> Option<&Call> {
         let rebuild = || {
             let [method, origin, path] =
                 split_resource(&self.resource).unwrap_or(["CONNECT", &self.origin, ""]);
@@ -99,7 +116,8 @@ pub(super) fn split_resource(resource: &str) -> Option<[&str; 3]> {
 impl PartialEq for ByLabels {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
-            || (self.0.labels(), self.0.is_proxied) == (other.0.labels(), other.0.is_proxied)
+            || (self.0.labels(), self.0.is_proxied, self.0.is_folded)
+                == (other.0.labels(), other.0.is_proxied, other.0.is_folded)
     }
 }
 
@@ -116,6 +134,9 @@ impl Hash for ByLabels {
 pub struct Filter {
     labels: [String; 4],
     selector: Option<SelectorIndex<()>>,
+    /// The method and the path of that selector.
+    selected_method: Option<http::Method>,
+    selected_path: Vec<Segment>,
     /// Where the selector is an upstream's name, that upstream's `url`.
     upstream_url: Option<BaseUrl>,
 }
@@ -132,6 +153,8 @@ impl Filter {
             return self;
         };
         self.selector.insert(SelectorIndex::default()).insert(selector, false, ());
+        self.selected_method.clone_from(&selector.method);
+        self.selected_path = selector.path.segments().to_vec();
         if let Scope::Named(name) = &selector.scope
             && let Some(Item::Upstream(upstream)) = config.get(Kind::Upstream, name)
         {
@@ -141,22 +164,47 @@ impl Filter {
     }
 
     pub fn takes(&self, subject: &Subject) -> bool {
-        let is_selected = |index: &SelectorIndex<()>| {
-            let Some(call) = subject.call() else { return false };
-            let mut found =
-                !call.is_routed && self.upstream_url.as_ref().is_some_and(|url| url.covers(call));
-            index.for_each_match(call, |(), _| found = true);
-            found
-        };
         self.labels.iter().zip(subject.labels()).all(|(wanted, label)| fits(wanted, label))
-            && self.selector.as_ref().is_none_or(is_selected)
+            && (self.selector.is_none() || subject.request().is_some_and(|it| self.selects(it)))
     }
 
-    /// Whether it would take the subject, if each label that was given up were the wanted one.
+    fn selects(&self, call: &Call) -> bool {
+        let Some(index) = &self.selector else { return true };
+        let mut found =
+            !call.is_routed && self.upstream_url.as_ref().is_some_and(|url| url.covers(call));
+        index.for_each_match(call, |(), _| found = true);
+        found
+    }
+
+    /// Whether it would take the subject, if each label that was given up and each segment that
+    /// was folded were the wanted one.
     pub(super) fn may_take(&self, subject: &Subject) -> bool {
-        let mut labels = self.labels.iter().zip(subject.labels());
-        &*subject.resource == OTHER
-            && labels.all(|(wanted, label)| label == OTHER || fits(wanted, label))
+        let may_fit = |(wanted, label): (&String, &str)| {
+            label == OTHER || fits(wanted, label) || (subject.is_folded && folds_to(wanted, label))
+        };
+        (subject.is_folded || subject.labels().contains(&OTHER))
+            && self.labels.iter().zip(subject.labels()).all(may_fit)
+            && (self.selector.is_none() || self.may_select(subject))
+    }
+
+    fn may_select(&self, subject: &Subject) -> bool {
+        let Some(call) = subject.request() else { return &*subject.origin == OTHER };
+        let wanted = |position| match self.selected_path.get(position) {
+            Some(Segment::Literal(text)) => text,
+            _ => PLACEHOLDER,
+        };
+        let segments: Vec<_> = match &call.path {
+            _ if &*subject.resource == OTHER => (0..self.selected_path.len()).map(wanted).collect(),
+            Some(path) if subject.is_folded => {
+                let unfolded = |(at, own)| if own == PLACEHOLDER { wanted(at) } else { own };
+                path.split('/').skip(1).enumerate().map(unfolded).collect()
+            }
+            _ => return self.selects(call),
+        };
+        let path = segments.into_iter().flat_map(|segment| ["/", segment]).collect();
+        let method = self.selected_method.clone().filter(|_| &*subject.resource == OTHER);
+        let method = method.unwrap_or_else(|| call.method.clone());
+        self.selects(&Call { method, path: Some(path), ..call.clone() })
     }
 
     pub fn takes_all(&self) -> bool {
@@ -166,4 +214,11 @@ impl Filter {
 
 fn fits(wanted: &str, label: &str) -> bool {
     wanted.is_empty() || wanted == label || (wanted == NO_UPSTREAM && label.is_empty())
+}
+
+/// Whether the two resources differ only where the second has a placeholder.
+fn folds_to(resource: &str, folded: &str) -> bool {
+    let (own, folded) = (resource.split('/'), folded.split('/'));
+    own.clone().count() == folded.clone().count()
+        && own.zip(folded).all(|(own, folded)| own == folded || folded == PLACEHOLDER)
 }

@@ -3,7 +3,9 @@ use std::{collections::BTreeMap, ops::Range, sync::Arc};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{Filter, OTHER, Slice, SocketTally, Subject, Tally, subject::ByLabels};
+use super::{
+    Filter, OTHER, Slice, SocketTally, Subject, Tally, minutes::minute_of, subject::ByLabels,
+};
 
 /// Past this many subjects a survey gives up resources, and past twice as many callers too.
 const MAX_SUBJECTS: usize = 50_000;
@@ -18,7 +20,7 @@ pub struct Survey {
     /// By their start. They leave no gap, and each is a whole number of `step_ms` long.
     steps: BTreeMap<u64, Step>,
     subjects: HashMap<ByLabels, Tally>,
-    /// Calls that may be the filter's, but whose resource or caller was not kept.
+    /// Calls that may be the filter's, but whose resource was folded or whose labels were not kept.
     pub uncertain: u64,
 }
 
@@ -27,15 +29,15 @@ pub struct Step {
     pub span_ms: Range<u64>,
     pub tally: Tally,
     pub sockets: HashMap<Arc<str>, SocketTally>,
-    /// How many of its seconds each node was running.
-    seconds: SmallVec<[(u64, u64); 1]>,
+    /// The start of each minute, and a bit for each of its seconds in which some node ran.
+    ran: SmallVec<[(u64, u64); 1]>,
 }
 
 impl Step {
     /// How many of its seconds were recorded.
     pub fn seconds(&self) -> u64 {
-        let longest = self.seconds.iter().map(|(_, seconds)| *seconds).max().unwrap_or(0);
-        longest.min((self.span_ms.end - self.span_ms.start) / 1000)
+        let ran: u64 = self.ran.iter().map(|(_, seconds)| u64::from(seconds.count_ones())).sum();
+        ran.min((self.span_ms.end - self.span_ms.start) / 1000)
     }
 
     /// `None` where nothing was recorded.
@@ -85,9 +87,10 @@ impl Survey {
 
     fn add_at(&mut self, at_ms: u64, slice: &Slice) {
         let Some((_, step)) = self.steps.range_mut(..=at_ms).next_back() else { return };
-        match step.seconds.iter_mut().find(|(node, _)| *node == slice.node) {
-            Some((_, seconds)) => *seconds += slice.seconds,
-            None => step.seconds.push((slice.node, slice.seconds)),
+        let minute_ms = minute_of(slice.start_ms);
+        match step.ran.iter_mut().find(|(start_ms, _)| *start_ms == minute_ms) {
+            Some((_, seconds)) => *seconds |= slice.running_seconds(),
+            None => step.ran.push((minute_ms, slice.running_seconds())),
         }
         for (subject, tally) in &slice.rows {
             if !self.filter.takes(subject) {

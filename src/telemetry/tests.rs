@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 use serde_json::json;
 
 use super::{minutes::MINUTE_MS, path_tree::MAX_VALUES, *};
-use crate::model::Upstream;
+use crate::model::{Config, FlowRule, Item, Upstream};
 
 const NOON: u64 = 1_800_014_400_000;
 const HOUR_MS: u64 = 60 * MINUTE_MS;
@@ -375,4 +375,127 @@ fn an_unknown_call_is_kept_once_however_often_it_is_heard_of() {
         node.telemetry.recent.recall(call);
     }
     assert_eq!(node.telemetry.recent.calls().iter().count(), 4);
+}
+
+/// The calls to each path in the last second.
+fn last_paths(node: &Node) -> BTreeMap<String, u64> {
+    let resources = calls_by(&node.survey(&Vec::new(), [""; 4], (1000, 1)), 2).into_iter();
+    resources.map(|(name, calls)| (name.replace("GET:https://a.test", ""), calls)).collect()
+}
+
+#[test]
+fn names_fold_even_if_their_paths_or_their_callers_fill_the_upstream_first() {
+    for (paths, callers) in [(10, 1), (2, 50)] {
+        let mut node = Node::start(None, NOON);
+        for _ in 0..2 {
+            for number in 0..100 * paths * callers {
+                let (user, path) = (number / callers / paths, number / callers % paths);
+                node.call(
+                    "a",
+                    &format!("/users/u{user}/p{path}"),
+                    &format!("c{}", number % callers),
+                );
+            }
+            node.call("a", "/new", "c0");
+            node.tick();
+        }
+        let folded = (0..paths).map(|path| (format!("/users/{{id}}/p{path}"), 100 * callers));
+        assert_eq!(last_paths(&node), folded.chain([("/new".into(), 1)]).collect());
+    }
+}
+
+fn node_with_a_fold(config: &Config) -> Node {
+    let mut node = Node::start(None, NOON);
+    node.telemetry.install(config);
+    node.call("a", "/api/post", "b");
+    for word in 0..70 {
+        node.call("a", &format!("/api/w{word}"), "b");
+    }
+    node.tick();
+    node
+}
+
+#[test]
+fn a_value_that_a_rule_names_never_folds_whether_the_rule_comes_before_the_fold_or_after() {
+    let rule = json!({"name": "r", "match": "https://a.test/api/post", "type": "rate", "limit": 1});
+    let config: Config =
+        [Item::FlowRule(FlowRule::read(&rule).unwrap().into())].into_iter().collect();
+    for (before, label) in [(&config, "/api/post"), (&Config::default(), "/api/{id}")] {
+        let mut node = node_with_a_fold(before);
+        for label in [label, "/api/post"] {
+            node.call("a", "/api/post", "b");
+            node.tick();
+            assert_eq!(last_paths(&node), [(label.into(), 1)].into());
+            node.telemetry.install(&config);
+        }
+    }
+}
+
+#[test]
+fn a_folded_value_that_becomes_busy_gets_its_label_back() {
+    let mut node = node_with_a_fold(&Config::default());
+    let mut second = || {
+        for path in ["/api/post"; 50].into_iter().chain(["/api/w1"]) {
+            node.call("a", path, "b");
+        }
+        node.tick();
+        last_paths(&node)
+    };
+    assert_eq!(second(), [("/api/{id}".into(), 51)].into());
+    assert_eq!(second(), [("/api/post".into(), 50), ("/api/{id}".into(), 1)].into());
+}
+
+#[test]
+fn a_filter_tells_of_folded_calls_that_may_be_its_own_but_not_of_ids() {
+    let config = Config::default();
+    let mut node = node_with_a_fold(&config);
+    for path in ["/api/post", "/api/post", "/api/{id}", "/items/{id}"] {
+        node.call("a", path, "b");
+    }
+    node.tick();
+    for (path, uncertain) in [("/api/post", 2), ("/api/post/x", 0), ("/items/new", 0)] {
+        let resource = format!("GET:https://a.test{path}");
+        assert_eq!(
+            node.survey(&Vec::new(), ["", "", &resource, ""], (1000, 1)).uncertain,
+            uncertain
+        );
+        let event = node.telemetry.feed.latest().event(Some(&resource.parse().unwrap()), &config);
+        let data = str::from_utf8(&event).unwrap().split_once("data: ").unwrap().1;
+        assert_eq!(data.parse::<serde_json::Value>().unwrap()["uncertain"], uncertain, "{path}");
+    }
+}
+
+#[test]
+fn a_path_with_a_label_needs_no_shared_lock_however_many_names_another_upstream_has() {
+    let node = Node::start(None, NOON);
+    for user in 0..calls::MAX_INEXACT_HANDLES + 100 {
+        node.call("crowded", &format!("/users/u{user}"), "b");
+    }
+    node.call("quiet", "/items", "b");
+    let (done, is_done) = std::sync::mpsc::channel();
+    std::thread::scope(|scope| {
+        let _held = node.telemetry.series.lock();
+        scope.spawn(|| {
+            node.call("quiet", "/items", "b");
+            done.send(())
+        });
+        assert!(is_done.recv_timeout(std::time::Duration::from_secs(10)).is_ok());
+    });
+}
+
+#[test]
+fn a_mean_rate_is_over_the_time_in_which_any_node_ran() {
+    let mut database = Database::new();
+    for (id, from, to) in [(1, 1, 20), (2, 10, 30), (3, 41, 50)] {
+        let mut node = Node::start(Some(id), NOON + from * 1000);
+        while node.now_ms < NOON + (to - 1) * 1000 {
+            node.tick();
+        }
+        node.stop(&mut database);
+    }
+    let node = Node::start(Some(4), NOON + 10 * MINUTE_MS);
+    for range in RANGES {
+        let survey = finish(node.query([""; 4], NOON + MINUTE_MS, range), &database);
+        assert_eq!(survey.seconds(), 40);
+    }
 }

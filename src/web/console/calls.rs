@@ -11,9 +11,10 @@ use super::{
     words::{count, counted, milliseconds, sentence},
 };
 use crate::{
-    model::Config,
+    model::{Config, Kind, Selector},
     telemetry::{
-        MAX_RECENT, MAX_UNKNOWN, NO_UPSTREAM, Outcome, RecentCall, origin_name, resource_name,
+        MAX_RECENT, MAX_UNKNOWN, NO_UPSTREAM, Outcome, RecentCall, UNROUTED, origin_name,
+        resource_name,
     },
     web::{
         Shared, Web,
@@ -38,24 +39,47 @@ pub struct CallRow {
     /// The view of calls like it.
     pub url: String,
     pub offer: Option<Offer>,
+    /// The form of its rule, if that still exists.
+    pub rule_url: Option<String>,
+    /// For a call that was refused or not sent, what Explain says of one like it.
+    pub why_url: Option<String>,
 }
 
 impl CallTable {
     /// Links lead to views that have the range of `view`.
     pub fn new(calls: Vec<RecentCall>, view: &View, limits: &Limits, config: &Config) -> Self {
         let row = |call: RecentCall| {
-            let like_it = view.narrowed_to(call.counted_subject());
             let (at_us, serial) = call.position();
             CallRow {
                 key: format!("{at_us:x}-{serial:x}"),
                 resource: resource_name(&call.subject.upstream, &call.subject.resource, config),
-                url: like_it.url(),
-                offer: limits.offer_for_call(&like_it, &call),
+                url: view.narrowed_to(call.counted_subject()).url(),
+                offer: limits.offer_for_call(view, &call),
+                rule_url: rule_url(&call, config),
+                why_url: why_url(&call),
                 call,
             }
         };
         Self { rows: calls.into_iter().map(row).collect(), may_limit: limits.may_change }
     }
+}
+
+fn rule_url(call: &RecentCall, config: &Config) -> Option<String> {
+    let rule = call.rule.as_ref()?;
+    let kinds = [(Kind::FlowRule, "flow-rules"), (Kind::ConnectionRule, "connection-rules")];
+    let (_, slug) = kinds.into_iter().find(|(kind, _)| config.get(*kind, rule).is_some())?;
+    Some(format!("/{slug}/{rule}/edit"))
+}
+
+fn why_url(call: &RecentCall) -> Option<String> {
+    let subject = &call.subject;
+    let url = match (&*subject.resource, &*subject.upstream) {
+        _ if !matches!(call.outcome, Outcome::Refused | Outcome::NotSent) => return None,
+        (UNROUTED, "") => return None,
+        (UNROUTED, upstream) => format!("/{upstream}"),
+        (resource, _) => resource.to_owned(),
+    };
+    Some(link("/explain", [("url", &*url), ("caller", subject.caller_name().unwrap_or_default())]))
 }
 
 impl CallRow {
@@ -170,6 +194,12 @@ impl CallsPage<'_> {
     /// Only a first page that has no end in time can get new calls.
     fn is_live(&self) -> bool {
         self.search.to_ms.is_none() && self.search.cursor.is_empty() && self.error.is_none()
+    }
+
+    /// The selector whose events the page listens to. Events take no route.
+    fn subscription(&self) -> &str {
+        let text = self.search.selector.trim();
+        if text.parse::<Selector>().is_ok() { text } else { "" }
     }
 
     fn page_in_words(&self) -> String {

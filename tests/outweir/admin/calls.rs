@@ -73,7 +73,7 @@ async fn a_cursor_holds_its_place_while_calls_arrive_and_across_a_restart() {
     let server = server.restart().await;
     server.post("/up/pay").await.own(502, "unknown");
     assert_eq!(found(&server, &format!("cursor={cursor}"), "id").await, ["2", "1"]);
-    for bad in ["x", "0-1", "100-1-1", "0-1-1-1"] {
+    for bad in ["x", "0-1-1", "100-1-1-0", "0-1-1-0-1"] {
         assert_has(&server.read(&format!("calls?cursor={bad}")).await.is(422).text, "cursor");
     }
 }
@@ -123,4 +123,95 @@ async fn a_call_whose_caller_leaves_is_filed_when_it_left_with_its_wait_or_its_d
         assert_eq!(chart["series"][2]["calls"][step as usize], 1);
     }
     assert_eq!(found(&server, "outcome=to-reconcile", "caller").await, ["holder"]);
+}
+
+#[tokio::test]
+async fn later_pages_read_a_name_as_the_first_did() {
+    let mock = Mock::start().await;
+    let server = Server::before(&mock).await;
+    for _ in 0..3 {
+        server.get_with("/up/", "outweir-caller", "batch").await;
+    }
+    let first = server.read("calls?caller=Batch&limit=1").await.json();
+    server.get_with("/up/", "outweir-caller", "Batch").await;
+    let query = format!("caller=Batch&cursor={}", first["next_cursor"].as_str().unwrap());
+    assert_eq!(found(&server, &query, "caller").await, ["batch", "batch"]);
+}
+
+#[tokio::test]
+async fn match_takes_a_route_and_proxy_calls_are_named_by_their_upstreams_templates() {
+    let mock = Mock::start().await;
+    let server = Server::start().await;
+    let url = format!("{}/v1", mock.url());
+    server.put("upstreams/pay", json!({"url": url, "resources": ["/users/{name}"]})).await;
+    server.post("/pay/charges").await.is(200);
+    server.get("/pay/users/ada").await.is(200);
+    server.proxy().get(format!("{url}/users/bob")).reply().await.is(200);
+    let (charges, users) = (format!("POST:{url}/charges"), format!("GET:{url}/users/{{name}}"));
+    for (route, resources) in [
+        ("/pay/charges", vec![&*charges]),
+        ("POST+/pay", vec![&*charges]),
+        ("GET+/pay/users/{name}", vec![&*users, &*users]),
+        ("/pay/refunds", vec![]),
+    ] {
+        assert_eq!(found(&server, &format!("match={route}"), "resource").await, resources);
+    }
+    assert_has(&server.read("calls?match=/nowhere/x").await.is(422).text, "upstream's name");
+    assert_has(&Page::open(&server, "/calls?match=/pay/charges").await.html, "data-match=\"\"");
+}
+
+#[tokio::test]
+async fn a_caller_without_a_token_is_counted_under_the_upstream_that_turned_it_away() {
+    let mock = Mock::start().await;
+    let server = Server::start().await;
+    server.set_secret("KEY", "held");
+    let headers = json!({"x-key": {"secret": "KEY"}});
+    server.put("upstreams/pay", json!({"url": mock.url(), "headers": headers})).await;
+    for path in ["/pay/a", "/pay/b"] {
+        server.get_with(path, "outweir-caller", "web").await.is(403);
+    }
+    for query in ["upstream=pay&caller=web&outcome=refused", "match=pay"] {
+        assert_eq!(found(&server, query, "resource").await, ["none", "none"]);
+    }
+    assert_eq!(server.read("calls?format=jsonl").await.text, "");
+    let page = Page::open(&server, "/calls").await;
+    assert_has(&page.html, "Turned away from pay");
+    assert_has(&Page::open(&server, &page.link("data-why").unwrap()).await.html, "token");
+}
+
+#[tokio::test]
+async fn a_refused_call_leads_to_explain_and_to_its_rule_while_that_exists() {
+    let mock = Mock::start().await;
+    let server = Server::before(&mock).await;
+    server.rule("shut", json!({"callers": ["batch"], "type": "rate", "limit": 0})).await;
+    server.get_with("/up/items", "outweir-caller", "batch").await.own(429, "refused");
+    let page = Page::open(&server, "/calls").await;
+    assert_eq!(page.link("data-rule").unwrap(), "/flow-rules/shut/edit");
+    let why = page.link("data-why").unwrap();
+    assert!(why.starts_with("/explain?url=GET") && why.ends_with("items&caller=batch"), "{why}");
+    assert_has(&Page::open(&server, &why).await.html, "shut");
+
+    server.delete("flow-rules/shut").await;
+    server.get("/up/items").await.is(200);
+    let page = Page::open(&server, "/calls").await;
+    assert_eq!((page.link("data-rule"), page.html.matches("data-why").count()), (None, 1));
+    assert!(!page.html.contains("vendor's budget"));
+}
+
+#[tokio::test]
+async fn a_list_of_other_resources_leads_to_the_calls_that_it_cannot_show() {
+    let mock = Mock::start().await;
+    let server = Server::before(&mock).await;
+    // Nothing but a stored minute gives up these resources, and only because of their length.
+    let long = ["long-word-that-is-no-id-at-all"; 10].join("/");
+    for number in 0..400 {
+        server.get(&format!("/up/a{}/b{}/{long}", number / 20, number % 20)).await.is(200);
+    }
+    let server = server.restart().await;
+    let view = "/?upstream=up&resource=other&range=6h";
+    eventually("the minute shows", async || Page::open(&server, view).await.tile("calls") > 0)
+        .await;
+    let page = Page::open(&server, view).await;
+    assert_has(&page.cut(), "None can be listed here: single calls keep their own resource");
+    assert!(page.link("data-wider").unwrap().starts_with("/calls?upstream=up&from_ms="));
 }

@@ -2,6 +2,7 @@ mod access;
 mod alert_names;
 mod calls;
 mod config;
+mod drafts;
 mod explain;
 mod following;
 mod forms;

@@ -69,6 +69,7 @@ async fn the_alert_on_unknown_outcomes_fires_for_each_one_and_then_ends() {
         ("a later one", "1x19 2x40", "7x60", vec![20, 27]),
         ("one again after a restart", "1x19 1x40", "7x19 1200x40", vec![20, 27]),
         ("none since a restart", "3x19 0x40", "7x19 1200x40", vec![]),
+        ("a failed scrape", "0x2 3x13 stale 3x40", "7x16 stale 7x40", vec![]),
         ("never", "_x19 0x40", "7x60", vec![]),
     ];
     let test = |(name, unknown, started, firing): (&str, &str, &str, Vec<u32>)| {

@@ -34,6 +34,10 @@ pub async fn until_counted(server: &Api, calls: &[Call]) -> u64 {
 pub async fn check_view(server: &Api, url: &str, calls: Vec<&Call>) {
     let page = Page::open(server, url).await;
     check_page(&page, figures(&calls));
+    let search = server.read(&page.link("data-search").unwrap()[1..]).await.json();
+    let (_, remembered) = page.listed();
+    assert_eq!(search["total"], remembered, "{url}");
+    assert_eq!(page.calls().len() as u64, remembered.min(8), "{url}");
     for row in page.table("places").unwrap_or_default() {
         let own: Vec<_> = calls.iter().copied().filter(|call| call.place == row.label).collect();
         assert_eq!(row.figures, figures(&own), "{} in {url}", row.label);
@@ -74,10 +78,7 @@ pub fn check_page(page: &Page, expected: Figures) {
         let sums: Figures = std::array::from_fn(|at| rows.iter().map(|row| row.figures[at]).sum());
         assert_eq!(sums, expected, "{table} in {url}");
     }
-    // A resource that gave way to busier ones has more calls to list than were counted under it.
-    if !page.html.contains("id=\"uncertain\"") {
-        assert_has(&page.cut().replace(',', ""), &format!("{calls} call"));
-    }
+    assert_eq!(page.listed().0, calls, "{url}");
 }
 
 /// Pages through a search in the API and in the console. Each must list just these calls, once.

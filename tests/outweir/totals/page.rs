@@ -60,6 +60,19 @@ impl Page {
         unescape(between(&self.html, "<p id=\"cut\" class=\"help\">", "</p>").unwrap_or_default())
     }
 
+    /// How many calls its list says that the figures count, and how many it says can be listed.
+    pub fn listed(&self) -> (u64, u64) {
+        let cut = self.cut().replace(',', "");
+        let number_before =
+            |words| Some(cut.split_once(words)?.0.rsplit(' ').next()?.parse::<u64>());
+        let counted = number_before(" call").map_or(0, Result::unwrap);
+        match number_before(" more can be listed") {
+            Some(more) => (counted, counted + more.unwrap()),
+            None if cut.contains("None can be listed") => (counted, 0),
+            None => (counted, number_before(" can be listed").map_or(counted, Result::unwrap)),
+        }
+    }
+
     /// Where the first link with this attribute before its `href` leads.
     pub fn link(&self, attribute: &str) -> Option<String> {
         let (_, rest) = self.html.split_once(attribute)?;

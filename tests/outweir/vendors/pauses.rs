@@ -28,6 +28,8 @@ async fn a_second_refused_path_widens_the_pause_to_its_resource() {
     ask(&server, "/up/reports/104", "a", "200").await.own(429, "refused");
     ask(&server, "/up/orders/104", "a", "200").await.is(200);
     assert_eq!(budgets(&server).await[0]["bucket"], "GET /reports/{id}");
+    let calls = crate::totals::page::Page::open(&server, "/calls").await;
+    assert_eq!(calls.html.matches(">vendor's budget<").count(), 1);
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 
 use crate::{
-    model::{Config, Invalid, Selector, reading::values::choice},
+    model::{Config, Invalid, Name, Selector, reading::values::choice},
     telemetry::{
         Filter, MAX_RECENT, Outcome, Position, RecentCall, RecentCalls, Subject, resource_name,
     },
@@ -26,7 +26,7 @@ pub struct Search {
     /// Part of a resource, upstream, caller, outcome, status, rule or ID. Calls with this very ID
     /// come first.
     pub q: String,
-    /// A selector.
+    /// A selector, or a route such as `/payments/charges` or `POST /payments/charges`.
     #[serde(rename = "match")]
     pub selector: String,
     pub origin: String,
@@ -71,20 +71,27 @@ impl Search {
     }
 
     pub fn run(&self, web: &Web, default_limit: usize) -> Result<Found, Invalid> {
-        let selector: Option<Selector> =
-            given(&self.selector).map(|text| parameter("match", text)).transpose()?;
+        let config = web.control.snapshot().config;
+        let matching = given(&self.selector).map(|text| read_match(text, &config)).transpose()?;
+        let (selector, route) = matching.map_or((None, None), |(it, route)| (Some(it), route));
         let has_outcome = self.outcome_test()?;
         let limit = self.limit.unwrap_or(default_limit);
         if !(1..=MAX_LIMIT).contains(&limit) {
             return Err(Invalid::field("limit", format!("must be from 1 to {MAX_LIMIT}")));
         }
-        let after = given(&self.cursor).map(read_cursor).transpose()?;
+        let (after, was_exact) = given(&self.cursor).map(read_cursor).transpose()?.unzip();
 
-        let (config, calls) = (web.control.snapshot().config, web.telemetry.recent.calls());
-        let upstream = spelling(&self.upstream, &calls, |call| Some(&call.subject.upstream));
-        let caller = spelling(&self.caller, &calls, |call| Some(&call.subject.caller));
-        let rule = spelling(&self.rule, &calls, |call| call.rule.as_deref());
-        let id = spelling(&self.id, &calls, |call| call.id.as_deref());
+        let calls = web.telemetry.recent.calls();
+        let names: [(&str, NameOf); 4] = [
+            (&self.upstream, |call| Some(&call.subject.upstream)),
+            (&self.caller, |call| Some(&call.subject.caller)),
+            (&self.rule, |call| call.rule.as_deref()),
+            (&self.id, |call| call.id.as_deref()),
+        ];
+        // Later pages read each name as the first one did, or they would be of another list.
+        let exact = was_exact.unwrap_or_else(|| exact_names(&names, &calls));
+        let [upstream, caller, rule, id] =
+            std::array::from_fn(|at| Spelling::of(names[at].0, exact >> at & 1 == 1));
         let selected = Filter::default().matching(selector.as_ref(), &config);
         let labelled = Filter::new([self.origin.trim(), "", self.resource.trim(), ""]);
         let has_labels = |subject: &Subject| {
@@ -103,7 +110,9 @@ impl Search {
             }
             let (own, counted) = (&call.subject, call.counted_subject());
             let judge = || {
-                let is_taken = selected.takes(own) && (has_labels(own) || has_labels(counted));
+                let is_taken = selected.takes(own)
+                    && route.as_ref().is_none_or(|name| **name == *own.upstream)
+                    && (has_labels(own) || has_labels(counted));
                 (is_taken, is_taken && subject_shows(own, &text, &config))
             };
             let key = (Arc::as_ptr(own), Arc::as_ptr(counted));
@@ -115,7 +124,7 @@ impl Search {
         };
         let found = calls.iter().filter(fits);
         let found = found.map(|call| ((id_rank(call, &text), call.position()), call));
-        Ok(Found::page(found.collect(), after, limit))
+        Ok(Found::page(found.collect(), after, limit, exact))
     }
 
     fn outcome_test(&self) -> Result<impl Fn(&RecentCall) -> bool, Invalid> {
@@ -139,10 +148,15 @@ impl Found {
             .iter()
             .filter(|call| span_ms.contains(&call.ended_ms()))
             .filter(|call| filter.takes(call.counted_subject()));
-        Self::page(found.map(|call| ((0, call.position()), call)).collect(), None, limit)
+        Self::page(found.map(|call| ((0, call.position()), call)).collect(), None, limit, 0)
     }
 
-    fn page(mut found: Vec<(SortKey, &RecentCall)>, after: Option<SortKey>, limit: usize) -> Self {
+    fn page(
+        mut found: Vec<(SortKey, &RecentCall)>,
+        after: Option<SortKey>,
+        limit: usize,
+        exact: u64,
+    ) -> Self {
         let total = found.len();
         found.retain(|(key, _)| after.is_none_or(|after| *key < after));
         let (skipped, has_more) = (total - found.len(), found.len() > limit);
@@ -151,7 +165,8 @@ impl Found {
             found.truncate(limit);
         }
         found.sort_unstable_by_key(|(key, _)| Reverse(*key));
-        let next_cursor = found.last().filter(|_| has_more).map(|(key, _)| write_cursor(*key));
+        let next_cursor =
+            found.last().filter(|_| has_more).map(|(key, _)| write_cursor(*key, exact));
         let calls = found.into_iter().map(|(_, call)| call.clone()).collect();
         Self { calls, total, skipped, next_cursor }
     }
@@ -161,15 +176,38 @@ fn given(text: &str) -> Option<&str> {
     Some(text.trim()).filter(|text| !text.is_empty())
 }
 
-fn write_cursor((rank, (at_us, serial)): SortKey) -> String {
-    format!("{rank:x}-{at_us:x}-{serial:x}")
+/// A selector and, if it was written as a route, that route's upstream.
+fn read_match(text: &str, config: &Config) -> Result<(Selector, Option<Name>), Invalid> {
+    let (method, target) = match text.split_once(' ') {
+        Some((method, target)) if target.contains('/') => (format!("{method}:"), target.trim()),
+        _ => (String::new(), text),
+    };
+    // Pages end a long path so, and a selector takes what lies below it anyway.
+    let target = target.trim_end_matches("/…");
+    let Some(route) = target.strip_prefix('/') else {
+        return Ok((parameter("match", &format!("{method}{target}"))?, None));
+    };
+    let (name, rest) = route.split_at(route.find('/').unwrap_or(route.len()));
+    let upstream = config.upstream(name).ok_or_else(|| {
+        Invalid::field(
+            "match",
+            "must start with an upstream's name if it is a route, as in /payments/charges",
+        )
+    })?;
+    let url = format!("{method}{}{}{rest}", upstream.url.origin(), upstream.url.prefix());
+    Ok((parameter("match", &url)?, Some(upstream.name.clone())))
 }
 
-fn read_cursor(text: &str) -> Result<SortKey, Invalid> {
+/// `exact` is what [`exact_names`] gave for the first page.
+fn write_cursor((rank, (at_us, serial)): SortKey, exact: u64) -> String {
+    format!("{rank:x}-{at_us:x}-{serial:x}-{exact:x}")
+}
+
+fn read_cursor(text: &str) -> Result<(SortKey, u64), Invalid> {
     let read = || {
         let numbers = text.split('-').map(|part| u64::from_str_radix(part, 16).ok());
-        let [rank, at_us, serial] = numbers.collect::<Option<Vec<_>>>()?.try_into().ok()?;
-        Some((rank.try_into().ok()?, (at_us, serial)))
+        let [rank, at_us, serial, exact] = numbers.collect::<Option<Vec<_>>>()?.try_into().ok()?;
+        Some(((rank.try_into().ok()?, (at_us, serial)), exact))
     };
     read().ok_or_else(|| {
         Invalid::field("cursor", "must be the one that the page before gave; leave it out to start")
@@ -184,22 +222,26 @@ enum Spelling<'a> {
     AnyCase(String),
 }
 
-/// Names that differ only by case are different names, so the one that is typed wins if it exists.
-fn spelling<'a>(
-    typed: &'a str,
-    calls: &RecentCalls,
-    name_of: impl Fn(&RecentCall) -> Option<&str>,
-) -> Spelling<'a> {
-    match given(typed) {
-        None => Spelling::Any,
-        Some(typed) if calls.iter().any(|call| name_of(call) == Some(typed)) => {
-            Spelling::Exact(typed)
-        }
-        Some(typed) => Spelling::AnyCase(typed.to_lowercase()),
-    }
+type NameOf = fn(&RecentCall) -> Option<&str>;
+
+/// A bit for each name that some call has just as it was typed. Names that differ only by case are
+/// different names, so the one that is typed wins if it exists.
+fn exact_names(names: &[(&str, NameOf)], calls: &RecentCalls) -> u64 {
+    let exists = |(typed, name_of): &(&str, NameOf)| {
+        given(typed).is_some_and(|typed| calls.iter().any(|call| name_of(call) == Some(typed)))
+    };
+    names.iter().rev().fold(0, |bits, name| bits << 1 | u64::from(exists(name)))
 }
 
-impl Spelling<'_> {
+impl<'a> Spelling<'a> {
+    fn of(typed: &'a str, is_exact: bool) -> Self {
+        match given(typed) {
+            None => Self::Any,
+            Some(typed) if is_exact => Self::Exact(typed),
+            Some(typed) => Self::AnyCase(typed.to_lowercase()),
+        }
+    }
+
     fn fits(&self, name: Option<&str>) -> bool {
         match self {
             Self::Any => true,

@@ -1,6 +1,6 @@
 //! "Limit this": a draft rule that would halve some calls, or the rule that they have already.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use axum::response::{IntoResponse, Redirect, Response};
 use foldhash::HashMap;
@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     engine::Rules,
-    model::{Call, Config, FlowRule, Identity, Key, Kind, Name, Policy, Scope, Selector},
-    telemetry::{OTHER, Outcome, RecentCall, Subject},
+    model::{Call, Config, FlowRule, Identity, Key, Kind, Mode, Name, Policy, Scope, Selector},
+    telemetry::{OTHER, Outcome, RecentCall, Subject, Survey},
     web::{Shared, Web, console::link::link, extract::Params, guard::User},
 };
 
@@ -23,7 +23,7 @@ pub struct Offer {
     pub rule: Option<Name>,
 }
 
-/// The rate rules, arranged to find the one that a view's calls have to themselves.
+/// The rate rules that are enforced, arranged to find the one that a view's calls have to themselves.
 pub struct Limits {
     pub may_change: bool,
     config: Arc<Config>,
@@ -65,7 +65,7 @@ impl Limits {
 
     fn add(&mut self, rule: &Arc<FlowRule>) {
         let Policy::Rate(rate) = &rule.policy else { return };
-        if rate.budget.counts.is_some() {
+        if rate.budget.counts.is_some() || rule.mode != Mode::Enforce {
             return;
         }
         let scope_for = |caller: &str| (rule.selector.scope.clone(), caller.to_owned());
@@ -87,7 +87,7 @@ impl Limits {
     }
 
     /// For a view whose calls were sent at this mean rate. `subjects` hold at least the view's
-    /// own, and `back` is the page to return to.
+    /// own, and `back` is the page to return to. The rate of a moment is left to [`limit`].
     pub fn offer<'a>(
         &self,
         view: &View,
@@ -100,21 +100,28 @@ impl Limits {
         let existing = self.rule_with_scope(view, selector);
         Some(match existing.or_else(|| self.rule_of_caller(view, subjects)) {
             Some(rule) => Offer::to_edit(&rule.name, back),
-            None => Offer { url: draft_url(view, selector, sent_per_second, back), rule: None },
+            None if view.moment.is_some() => Offer { url: view.url_at("/limit"), rule: None },
+            None => {
+                let url = draft_url(view, selector, sent_per_second, back, &self.config);
+                Offer { url, rule: None }
+            }
         })
     }
 
     /// A call that a rate rule refused is limited already. A list does not know the rates of its
-    /// other calls, so their links lead to [`limit`], which finds out.
-    pub fn offer_for_call(&self, view: &View, call: &RecentCall) -> Option<Offer> {
+    /// other calls, so their links lead to [`limit`], which finds out. `list` is the view that lists it.
+    pub fn offer_for_call(&self, list: &View, call: &RecentCall) -> Option<Offer> {
+        // A rule on the folded path would limit every other value of it too.
+        let view = &View { moment: list.moment, ..list.narrowed_to(&call.subject) };
         let back = view.live().url();
         let refused_by = call.rule.as_ref().filter(|_| call.outcome == Outcome::Refused);
         if let Some(rule) = refused_by.and_then(|name| self.config.flow_rule(name))
             && matches!(rule.policy, Policy::Rate(_))
+            && rule.mode == Mode::Enforce
         {
             return self.may_change.then(|| Offer::to_edit(&rule.name, &back));
         }
-        let offer = self.offer(view, [&**call.counted_subject()].into_iter(), 0.0, &back)?;
+        let offer = self.offer(view, [&*call.subject].into_iter(), 0.0, &back)?;
         Some(match offer.rule {
             Some(_) => offer,
             None => Offer { url: view.url_at("/limit"), rule: None },
@@ -152,25 +159,49 @@ impl Limits {
     }
 }
 
-/// Redirects to the form for a view's calls. Their rate is that of its range or, if none was sent
-/// then, of the shortest longer range in which one was.
-pub async fn limit(web: Shared, user: User, Params(view): Params<View>) -> Response {
+/// Redirects to the form for a view's calls. Their rate is that of its moment or, if none was sent
+/// then, of the shortest range from its own on in which one was.
+pub async fn limit(web: Shared, user: User, Params(mut view): Params<View>) -> Response {
     let (limits, back) = (Limits::new(&web, &user), view.live().url());
-    let mut offer = None;
+    let (mut offer, mut moment) = (None, view.moment.take());
     for range in RANGES.iter().skip_while(|range| range.name != view.range().name) {
         let (survey, _) = source::survey(&web, &view, range).await;
-        let sent = survey.total().sent();
+        let sent_in = |span_ms, counted| sent_in(&web, &view, &survey, span_ms, counted);
+        let step = moment.take().and_then(|at| survey.step_at(at));
+        let of_step =
+            step.and_then(|it| it.each_second(sent_in(it.span_ms.clone(), it.tally.sent())));
+        let per_second = of_step.filter(|rate| *rate > 0.0).unwrap_or_else(|| {
+            survey.each_second(sent_in(survey.start_ms..survey.end_ms, survey.total().sent()))
+        });
         let subjects = survey.subjects().map(|(subject, _)| subject);
-        offer = limits.offer(&view, subjects, survey.each_second(sent), &back);
-        if sent > 0 || offer.is_none() {
+        offer = limits.offer(&view, subjects, per_second, &back);
+        if per_second > 0.0 || offer.is_none() {
             break;
         }
     }
     Redirect::to(&offer.map_or(back, |offer| offer.url)).into_response()
 }
 
+/// How many of the view's calls were sent in a span in which the survey has `counted`. Where some
+/// were counted under other labels, the remembered calls may tell of more.
+fn sent_in(web: &Web, view: &View, survey: &Survey, span_ms: Range<u64>, counted: u64) -> u64 {
+    if survey.uncertain == 0 {
+        return counted;
+    }
+    let (calls, filter) = (web.telemetry.recent.calls(), view.filter());
+    let span_ms = span_ms.start..span_ms.end.min(survey.end_ms);
+    let sent = calls.iter().filter(|call| call.was_sent() && span_ms.contains(&call.ended_ms()));
+    counted.max(sent.filter(|call| filter.takes(&call.subject)).count() as u64)
+}
+
 /// The form for a rule that would halve these calls for an hour.
-fn draft_url(view: &View, (selector, exact): (&str, bool), per_second: f64, back: &str) -> String {
+fn draft_url(
+    view: &View,
+    (selector, exact): (&str, bool),
+    per_second: f64,
+    back: &str,
+    config: &Config,
+) -> String {
     let place = match view.upstream_name() {
         "" => view.origin.rsplit('/').next().unwrap_or_default(),
         upstream => upstream,
@@ -183,12 +214,17 @@ fn draft_url(view: &View, (selector, exact): (&str, bool), per_second: f64, back
         .filter(|word| !word.is_empty())
         .collect();
     let name: String = words.join("-").chars().take(56).collect();
+    let name = name.trim_end_matches('-');
+    // An earlier draft that was switched off may have the name.
+    let mut names =
+        [name.to_owned()].into_iter().chain((2..).map(|number| format!("{name}-{number}")));
+    let name = names.find(|name| config.flow_rule(name).is_none()).unwrap_or_default();
     let (limit, per) =
         half_of(per_second).map_or((String::new(), ""), |(n, per)| (n.to_string(), per));
     link(
         "/flow-rules/new",
         [
-            ("name", name.trim_end_matches('-')),
+            ("name", &*name),
             ("match", selector),
             ("exact", if exact { "true" } else { "" }),
             ("callers", &view.caller),

@@ -36,7 +36,7 @@ use super::{
 use crate::{
     model::{Config, Kind, Name, Selector},
     store::Revised,
-    telemetry::{Survey, Tally},
+    telemetry::{OTHER, Survey, Tally},
     web::{Shared, Web, api::calls::Found, extract::Params, guard::User},
 };
 
@@ -51,7 +51,6 @@ struct TrafficPage<'a> {
     trail: Vec<(String, String)>,
     /// Until a call has gone through, the overview says how to make one.
     first_step: Option<FirstStep>,
-    saved: Option<Name>,
     may_limit: bool,
     offer: Option<Offer>,
     survey: &'a Survey,
@@ -83,6 +82,9 @@ struct Listing {
     remembered: u64,
     /// The search that pages through them.
     url: String,
+    /// In a view of "other" that cannot list all of its calls, the search that holds them. A second
+    /// or a minute gives up labels after its calls were filed under their own.
+    wider_url: Option<String>,
 }
 
 pub async fn show(web: Shared, user: User, Params(mut view): Params<View>) -> Response {
@@ -121,7 +123,6 @@ pub async fn show(web: Shared, user: User, Params(mut view): Params<View>) -> Re
         view: &view,
         trail: view.trail(&config),
         first_step: is_unused.then(|| first_step(&web, &user, &config)),
-        saved: config.get(Kind::FlowRule, &view.saved).map(|rule| rule.name().clone()),
         may_limit: limits.may_change,
         offer: offer.filter(|_| !is_overview),
         survey: &survey,
@@ -150,8 +151,15 @@ fn listing(web: &Web, view: &View, survey: &Survey) -> (Listing, Found) {
     let from_ms = span_ms.start.to_string();
     let to_ms = view.at.map(|_| span_ms.end.to_string()).unwrap_or_default();
     let filters = view.subject().into_iter().chain([("from_ms", &*from_ms), ("to_ms", &to_ms)]);
-    let url = link("/calls", filters);
-    (Listing { span_ms, counted, remembered: found.total as u64, url }, found)
+    let (url, remembered) = (link("/calls", filters.clone()), found.total as u64);
+    let is_other = view.subject().iter().any(|(_, label)| *label == OTHER);
+    // Calls whose origin was given up lost their upstream with it.
+    let is_kept = |(name, label): &(&str, &str)| {
+        *label != OTHER && (*name != "upstream" || view.origin != OTHER)
+    };
+    let wider_url =
+        (is_other && remembered < counted).then(|| link("/calls", filters.filter(is_kept)));
+    (Listing { span_ms, counted, remembered, url, wider_url }, found)
 }
 
 /// The changes to the configuration that the charts point out, as JSON.
@@ -207,8 +215,8 @@ impl TrafficPage<'_> {
 
     /// How many calls the list is about, and why it may show fewer.
     fn listing_in_words(&self) -> String {
-        let Listing { counted: in_charts, remembered, .. } = self.listing;
-        let (shown, all) = (self.calls.rows.len() as u64, in_charts.max(remembered));
+        let Listing { counted: all, remembered, .. } = self.listing;
+        let shown = self.calls.rows.len() as u64;
         let mut words = match shown {
             1.. if shown < all => format!("The latest {shown} of {}.", counted(all, "call")),
             _ => format!("{}.", counted(all, "call")),
@@ -216,9 +224,16 @@ impl TrafficPage<'_> {
         if remembered < all {
             let some =
                 if remembered == 0 { "None".into() } else { format!("Only {}", count(remembered)) };
-            words += &format!(
-                " {some} can be listed: the others were counted, but are not in this node's memory."
-            );
+            let why = match self.listing.wider_url {
+                Some(_) => {
+                    " here: single calls keep their own resource and caller, for as long as they are remembered"
+                }
+                None => ": the others were counted, but are not in this node's memory",
+            };
+            words += &format!(" {some} can be listed{why}.");
+        } else if remembered > all {
+            let more = count(remembered - all);
+            words += &format!(" {more} more can be listed, which the figures above leave out.");
         }
         words
     }

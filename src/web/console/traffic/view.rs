@@ -23,8 +23,6 @@ pub struct View {
     pub moment: Option<u64>,
     /// How many rows each table shows, if not the usual number.
     pub rows: Option<u64>,
-    /// A rule that was just saved.
-    pub saved: String,
 }
 
 pub struct Range {
