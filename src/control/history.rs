@@ -72,18 +72,8 @@ impl Control {
         before: Option<&Revision>,
         most: usize,
     ) -> Result<Vec<Arc<Revised>>, Rejection> {
-        if let Some(before) = before {
-            self.reach(before).await?;
-        }
+        let Some(last) = self.last_before(before).await? else { return Ok(Vec::new()) };
         let snapshot = self.snapshot();
-        let last = match before {
-            Some(before) => {
-                check_known(before, &snapshot.revision).map_err(|why| why.under("before"))?;
-                before.previous()
-            }
-            None => Some(snapshot.revision),
-        };
-        let Some(last) = last.filter(|last| last.number() > 0) else { return Ok(Vec::new()) };
         Ok(match snapshot.history.index_after(&last) {
             Some(end @ 1..) => {
                 snapshot.history.0.iter().take(end).rev().take(most).cloned().collect()
@@ -106,9 +96,22 @@ impl Control {
         if part.is_empty() {
             return self.revisions(before, most).await;
         }
-        let Some(newest) = self.revisions(before, 1).await?.pop() else { return Ok(Vec::new()) };
-        let found = self.store.search_revisions(&newest.revision, part, most, MAX_CHANGES).await?;
+        let Some(last) = self.last_before(before).await? else { return Ok(Vec::new()) };
+        let found = self.store.search_revisions(&last, part, most, MAX_CHANGES).await?;
         Ok(found.into_iter().rev().map(Arc::new).collect())
+    }
+
+    async fn last_before(&self, before: Option<&Revision>) -> Result<Option<Revision>, Rejection> {
+        let last = match before {
+            Some(before) => {
+                self.reach(before).await?;
+                check_known(before, &self.snapshot().revision)
+                    .map_err(|why| why.under("before"))?;
+                before.previous()
+            }
+            None => Some(self.snapshot().revision),
+        };
+        Ok(last.filter(|last| last.number() > 0))
     }
 
     pub async fn revision(&self, revision: &Revision) -> Result<Arc<Revised>, Rejection> {

@@ -80,13 +80,14 @@ pub async fn show(
     let before = view.before.map(|text| parameter("before", &text)).transpose()?;
     let q = view.q.trim();
     let revisions = web.control.search_revisions(before.as_ref(), q, PAGE_REVISIONS).await?;
-    let oldest = revisions.last().map(|revised| revised.revision.clone());
-    let older = match oldest {
-        Some(oldest) if !web.control.search_revisions(Some(&oldest), q, 1).await?.is_empty() => {
-            Some(link("/history", [("q", q), ("before", &oldest.to_string())]))
-        }
-        _ => None,
-    };
+    let mut oldest = revisions.last().map(|it| &it.revision).filter(|oldest| oldest.number() > 1);
+    if !q.is_empty()
+        && oldest.is_some()
+        && web.control.search_revisions(oldest, q, 1).await?.is_empty()
+    {
+        oldest = None;
+    }
+    let older = oldest.map(|oldest| link("/history", [("q", q), ("before", &oldest.to_string())]));
     let snapshot = web.control.snapshot();
     let entries = revisions.into_iter().map(|revised| {
         let difference = Difference::new(&revised.changes, LISTED_CHANGES);
