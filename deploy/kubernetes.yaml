@@ -48,7 +48,11 @@ spec:
             - name: OUTWEIR_TOKEN
               valueFrom:
                 secretKeyRef: {name: outweir, key: token}
-            - {name: OUTWEIR_GATEWAY_URL, value: "http://outweir:7480"}
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            # Links in replies lead here, so the name must resolve from every namespace.
+            - {name: OUTWEIR_GATEWAY_URL, value: "http://outweir.$(POD_NAMESPACE).svc:7480"}
             - {name: OUTWEIR_SECRETS_DIR, value: /etc/outweir/secrets}
             - {name: OUTWEIR_THREADS, value: "2"}
             # Time for every proxy to learn that the pod is leaving.

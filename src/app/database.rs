@@ -1,4 +1,4 @@
-//! A node's ties to PostgreSQL: its seat, other nodes' changes, and the alert when it is away.
+//! A node's ties to its database: its seat, other nodes' changes, and the alert when it is away.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -71,6 +71,19 @@ impl Parts {
                 tracing::error!("another node has started on this database; refusing all calls");
                 self.engine.close();
             }
+        }
+    }
+
+    pub async fn run_disk_watch(self: Arc<Self>) {
+        loop {
+            if let Some(why) = self.store.take_disk_fault().await {
+                let message = format!(
+                    "SQLite cannot write, as when its disk is full, so changes are refused and IDs and quotas run out: {why}"
+                );
+                let about = About::Database("sqlite".into());
+                self.telemetry.alerts.raise(AlertKind::DatabaseAway, about, message);
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
         }
     }
 

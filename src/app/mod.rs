@@ -58,6 +58,10 @@ pub enum StartError {
         "nodes on this database are not in the Redis of --redis; all must reach the same one, with the same database number"
     )]
     OtherRedis,
+    #[error(
+        "nodes could not share vendors' pauses through the Redis of --redis; let its user publish and subscribe, with the ACL rule &outweir:*: {0}"
+    )]
+    RedisChannel(redis::RedisError),
     #[error("cannot start the gateway's threads: {0}")]
     Threads(#[from] io::Error),
     #[error("cannot set up metrics: {0}")]
@@ -118,6 +122,8 @@ impl App {
         tasks.spawn(parts.control.clone().run_expiry());
         if parts.store.is_shared() {
             tasks.spawn(parts.clone().run_database_watch(tenure.standing.clone()));
+        } else {
+            tasks.spawn(parts.clone().run_disk_watch());
         }
         Ok(Self {
             gateway,

@@ -20,6 +20,14 @@ impl Channel {
         Self { client, name, connection: None }
     }
 
+    /// Tries both directions, since later failures are only retried. Listeners skip an empty message.
+    pub async fn check(&self) -> Result<(), RedisError> {
+        let mut connection = connect(&self.client).await?;
+        redis::cmd("PUBLISH").arg(&self.name).arg("").exec_async(&mut connection).await?;
+        let subscribe = async { self.client.get_async_pubsub().await?.subscribe(&self.name).await };
+        tokio::time::timeout(SILENCE, subscribe).await.map_err(std::io::Error::from)?
+    }
+
     pub async fn tell(&mut self, news: &News) -> Result<(), RedisError> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,

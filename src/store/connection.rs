@@ -1,11 +1,13 @@
 //! One way to run a statement on either database, so that each is written once.
 
+use std::sync::Arc;
+
 use sqlx::{
     AssertSqlSafe, FromRow, SqlSafeStr, Sqlite, Transaction, pool::PoolConnection, postgres::PgRow,
     sqlite::SqliteRow,
 };
 
-use super::{StoreError, postgres::Lease};
+use super::{StoreError, disk::DiskFault, postgres::Lease};
 
 /// Few enough for both databases' limits on parameters.
 const ROWS_AT_ONCE: usize = 500;
@@ -47,8 +49,8 @@ impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unp
 
 /// Dropping it rolls back what is not committed.
 pub enum Connection {
-    Sqlite(PoolConnection<Sqlite>),
-    SqliteTransaction(Transaction<'static, Sqlite>),
+    Sqlite(PoolConnection<Sqlite>, Arc<DiskFault>),
+    SqliteTransaction(Transaction<'static, Sqlite>, Arc<DiskFault>),
     Postgres(Box<Lease>),
 }
 
@@ -68,12 +70,12 @@ impl Connection {
         sql: impl SqlSafeStr,
         args: Vec<Arg>,
     ) -> Result<Vec<T>, StoreError> {
-        let sqlite = match self {
-            Self::Sqlite(connection) => &mut **connection,
-            Self::SqliteTransaction(transaction) => &mut **transaction,
+        let (sqlite, fault) = match self {
+            Self::Sqlite(connection, fault) => (&mut **connection, fault),
+            Self::SqliteTransaction(transaction, fault) => (&mut **transaction, fault),
             Self::Postgres(lease) => return lease.fetch(bound!(sql, args)).await,
         };
-        Ok(bound!(sql, args).fetch_all(sqlite).await?)
+        fault.note(bound!(sql, args).fetch_all(sqlite).await)
     }
 
     /// The one column of the first row.
@@ -112,8 +114,8 @@ impl Connection {
 
     pub async fn commit(self) -> Result<(), StoreError> {
         match self {
-            Self::Sqlite(_) => Ok(()),
-            Self::SqliteTransaction(transaction) => Ok(transaction.commit().await?),
+            Self::Sqlite(..) => Ok(()),
+            Self::SqliteTransaction(transaction, fault) => fault.note(transaction.commit().await),
             Self::Postgres(lease) => lease.commit().await,
         }
     }

@@ -56,11 +56,15 @@ impl StoreError {
     pub(super) fn is_damage(&self) -> bool {
         const CORRUPT: i32 = 11;
         const NOT_A_DATABASE: i32 = 26;
-        let (Self::Open { source, .. } | Self::Database(source)) = self else {
-            return matches!(self, Self::Damaged(..));
-        };
-        let code = source.as_database_error().and_then(|error| error.code()?.parse::<i32>().ok());
-        code.is_some_and(|code| matches!(code & 0xff, CORRUPT | NOT_A_DATABASE))
+        matches!(self, Self::Damaged(..))
+            || matches!(self.sqlite_code(), Some(CORRUPT | NOT_A_DATABASE))
+    }
+
+    /// The primary result code, without its extension.
+    pub(super) fn sqlite_code(&self) -> Option<i32> {
+        let (Self::Open { source, .. } | Self::Database(source)) = self else { return None };
+        let code: i32 = source.as_database_error()?.code()?.parse().ok()?;
+        Some(code & 0xff)
     }
 }
 

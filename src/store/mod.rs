@@ -4,6 +4,7 @@ mod access;
 mod backup;
 mod config;
 mod connection;
+mod disk;
 mod error;
 mod facts;
 mod folder;
@@ -37,6 +38,7 @@ pub use transfer::transfer;
 
 use self::{
     connection::{Arg, Connection, Row, args},
+    disk::DiskFault,
     error::damaged,
     facts::put_fact,
 };
@@ -57,7 +59,7 @@ enum Lock<'a> {
 
 #[derive(Clone)]
 enum Database {
-    Sqlite(SqlitePool),
+    Sqlite(SqlitePool, Arc<DiskFault>),
     Postgres(Arc<postgres::Pool>),
 }
 
@@ -98,7 +100,7 @@ impl Store {
             .await
             .map_err(cannot_open)?;
         let Err(error) = sqlx::migrate!("migrations/sqlite").run(&pool).await else {
-            return Ok(Self(Database::Sqlite(pool)));
+            return Ok(Self(Database::Sqlite(pool, Arc::default())));
         };
         pool.close().await;
         Err(match error {
@@ -110,7 +112,7 @@ impl Store {
 
     pub async fn close(&self) {
         match &self.0 {
-            Database::Sqlite(pool) => pool.close().await,
+            Database::Sqlite(pool, _) => pool.close().await,
             Database::Postgres(pool) => pool.close().await,
         }
     }
@@ -123,7 +125,7 @@ impl Store {
     /// Wakes `changed` whenever [`Self::versions`] may have been changed by another node.
     pub async fn listen(&self, changed: &Notify) -> Infallible {
         match &self.0 {
-            Database::Sqlite(_) => std::future::pending().await,
+            Database::Sqlite(..) => std::future::pending().await,
             Database::Postgres(pool) => pool.listen(changed).await,
         }
     }
@@ -135,7 +137,9 @@ impl Store {
     /// Each statement on it stands alone.
     async fn connection(&self) -> Result<Connection, StoreError> {
         Ok(match &self.0 {
-            Database::Sqlite(pool) => Connection::Sqlite(pool.acquire().await?),
+            Database::Sqlite(pool, fault) => {
+                Connection::Sqlite(pool.acquire().await?, fault.clone())
+            }
             Database::Postgres(pool) => Connection::Postgres(pool.lease().await?),
         })
     }
@@ -143,7 +147,9 @@ impl Store {
     /// All statements on it see the database at one moment.
     async fn snapshot(&self) -> Result<Connection, StoreError> {
         Ok(match &self.0 {
-            Database::Sqlite(pool) => Connection::SqliteTransaction(pool.begin().await?),
+            Database::Sqlite(pool, fault) => {
+                Connection::SqliteTransaction(pool.begin().await?, fault.clone())
+            }
             Database::Postgres(pool) => Connection::Postgres(pool.snapshot().await?),
         })
     }
@@ -151,8 +157,9 @@ impl Store {
     /// Takes the lock at once, so that what is read cannot change before it is written.
     async fn write(&self, lock: Lock<'_>) -> Result<Connection, StoreError> {
         Ok(match &self.0 {
-            Database::Sqlite(pool) => {
-                Connection::SqliteTransaction(pool.begin_with("BEGIN IMMEDIATE").await?)
+            Database::Sqlite(pool, fault) => {
+                let transaction = fault.note(pool.begin_with("BEGIN IMMEDIATE").await)?;
+                Connection::SqliteTransaction(transaction, fault.clone())
             }
             Database::Postgres(pool) => Connection::Postgres(pool.write(lock).await?),
         })

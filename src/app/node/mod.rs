@@ -87,6 +87,12 @@ impl Membership {
             &parts.store.fact("identity").await?.unwrap_or_default(),
             &parts.node.id,
         )?;
+        // Any other failure is the ledger's to report, in its own words.
+        if let Err(error) = redis.channel().check().await
+            && matches!(error.code(), Some("NOPERM" | "ERR"))
+        {
+            return Err(StartError::RedisChannel(error));
+        }
         let sharing = Sharing::join(parts.clone(), redis.ledger()).await?;
         let (mut last_words, mut tasks, (stop, stopped)) =
             (JoinSet::new(), JoinSet::new(), oneshot::channel());

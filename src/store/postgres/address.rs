@@ -54,6 +54,8 @@ impl FromStr for Address {
             wrong("a value cannot be read; sslmode is disable, prefer, require, verify-ca or verify-full")
         })?;
         let name = options.get_application_name().unwrap_or("outweir").to_owned();
+        // PgBouncer refuses this parameter, and no column holds a float.
+        let options = options.extra_float_digits(None);
         Ok(Self(options.application_name(&name).disable_statement_logging()))
     }
 }

@@ -4,6 +4,7 @@ mod both;
 mod commands;
 mod nodes;
 mod outages;
+mod services;
 
 use crate::support::*;
 

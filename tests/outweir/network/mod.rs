@@ -1,5 +1,6 @@
 //! Outweir as other hosts reach it: over TLS, through proxies, and with wrong tokens.
 
+mod balancer;
 mod proxies;
 mod throttle;
 mod tls;

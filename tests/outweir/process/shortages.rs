@@ -115,8 +115,13 @@ async fn with_the_disk_full_only_what_needs_it_fails_and_nothing_is_lost() {
     needs_a_grant.own(503, "refused");
     server.get("/up/").await.is(200);
     assert_rests(&server).await;
+    let troubles = async || server.read("nodes").await.json()["items"][0]["troubles"].take();
+    assert_eq!(troubles().await, json!(["no database"]));
+    let alerts = server.page(Method::GET, "/alerts").bearer_auth(TOKEN).reply().await;
+    assert_has(&alerts.text, "SQLite cannot write");
 
     limit(&server, Resource::FSIZE, None);
+    eventually("the trouble ends", async || troubles().await == json!([])).await;
     server.put("callers/saved", json!({})).await;
     server.get("/up/quota").await.is(200);
     assert!(ids.insert(server.draw("a").await));

@@ -23,7 +23,7 @@ pub use futures_util::future::join_all;
 pub use mock::{Mock, Socket};
 pub use peer::{Message, Peer};
 pub use pki::Pki;
-pub use postgres::Postgres;
+pub use postgres::{Postgres, unprivileged};
 pub use process::{Process, outweir, outweir_by, run};
 pub use redis::Redis;
 pub use relay::Relay;

@@ -103,7 +103,13 @@ fn user() -> Option<u32> {
 fn program(name: &str, folder: &Path) -> Command {
     let versions = fs::read_dir("/usr/lib/postgresql").expect("install postgresql");
     let newest = versions.map(|version| version.unwrap().path()).max().unwrap();
-    let mut command = Command::new(newest.join("bin").join(name));
+    unprivileged(newest.join("bin").join(name), folder)
+}
+
+/// A program that refuses to run as root, with `folder` as its own.
+pub fn unprivileged(program: impl AsRef<std::ffi::OsStr>, folder: &Path) -> Command {
+    chown(folder, user(), None).unwrap();
+    let mut command = Command::new(program);
     command.current_dir(folder).stdin(Stdio::null());
     if let Some(user) = user() {
         command.uid(user).gid(user);
