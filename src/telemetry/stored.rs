@@ -10,9 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Counts, Latencies, Slice, SocketTally, Subject, Tally, slice::Bounds};
 
-const VERSION: u8 = 3;
-/// It did not say in which seconds the node ran.
-const VERSION_2: u8 = 2;
+const VERSION: u8 = 2;
 /// Resources are given up until a minute has this size, as long as a few remain.
 const USUAL_BYTES: usize = 16 << 10;
 /// Resources may take this much however large the callers make a minute.
@@ -98,7 +96,6 @@ impl Slice {
                 let (ran, minute) = postcard::from_bytes::<(u64, Minute)>(rest).ok()?;
                 Some(Self { ran, ..minute.into_slice()? })
             }
-            [VERSION_2, minute @ ..] => postcard::from_bytes::<Minute>(minute).ok()?.into_slice(),
             [128..=255, ..] => postcard::from_bytes(bytes).ok().map(UnversionedMinute::into_slice),
             _ => None,
         }

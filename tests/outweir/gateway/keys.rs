@@ -82,8 +82,8 @@ async fn bad_keys_and_overrides_are_told_their_fix() {
     let server = Server::start().await;
     for (fields, fix) in [
         (json!({"key": "cookie:a"}), "key: must be caller, origin"),
-        (json!({"key": "path:user"}), "key: needs {user} in match"),
-        (json!({"overrides": {"a": 1}}), "overrides: needs a key"),
+        (json!({"key": "path:user"}), "key: needs {user} in `match`"),
+        (json!({"overrides": {"a": 1}}), "overrides: lists values of `key`"),
         (
             json!({"key": "header:Authorization", "overrides": {"sk-1": 1}}),
             "overrides: would store credentials",
@@ -92,7 +92,7 @@ async fn bad_keys_and_overrides_are_told_their_fix() {
             json!({"key": "query:api_key", "overrides": {"sk-1": 1}}),
             "overrides: would store credentials",
         ),
-        (json!({"burst": 5}), "burst: goes only with algorithm bucket"),
+        (json!({"burst": 5}), "burst: goes only with `algorithm` bucket"),
         (
             json!({"fallback": {"status": 204, "body": "x"}}),
             "fallback.body: cannot go with this status",
