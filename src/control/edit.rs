@@ -241,7 +241,7 @@ fn check_tokens(before: &Snapshot, config: &Config) -> Result<(), Conflict> {
             && before.config.get(Kind::Caller, caller).is_some()
         {
             let invalid =
-                format!("token {name} belongs to this caller; delete the token first").into();
+                format!("token {name} belongs to caller {caller}; delete the token first").into();
             return Err(Conflict { item: (Kind::Caller, caller.clone()), invalid });
         }
     }
