@@ -47,11 +47,11 @@ pub mod cli;
 #[doc(hidden)]
 pub mod app;
 
+#[cfg(feature = "server")]
+mod admin;
 mod embed;
 #[cfg(feature = "server")]
 mod gateway;
-#[cfg(feature = "server")]
-mod web;
 
 #[cfg(feature = "server")]
 mod auth;
@@ -60,25 +60,25 @@ mod control;
 #[cfg(feature = "server")]
 mod egress;
 
+mod admission;
 #[cfg(feature = "server")]
 mod cluster;
-mod engine;
 #[cfg(feature = "server")]
 mod ids;
 #[cfg(feature = "server")]
 mod import;
 #[cfg(feature = "server")]
-mod listen;
+mod server;
 #[cfg(feature = "server")]
-mod pool;
+mod upstream;
 
 #[cfg(feature = "server")]
 mod store;
 mod telemetry;
 mod vendors;
 
-mod flow;
+mod limiter;
 #[cfg(feature = "server")]
 mod socket;
 
-mod model;
+mod config;

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::Parts;
 use crate::{
+    config::{FlowRule, Key, Mode, Name, Scope, unix_ms},
     control::{Follower, FollowerState},
-    flow::BreakerState,
-    model::{FlowRule, Key, Mode, Name, Scope, unix_ms},
+    limiter::BreakerState,
     telemetry::{About, AlertKind, AllocatorReading, BreakerReading, BudgetReading, Readings},
 };
 

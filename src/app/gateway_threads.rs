@@ -3,7 +3,7 @@ use std::{io, sync::Arc, time::Duration};
 use tokio::{net::TcpListener, sync::oneshot};
 
 use super::{Parts, Settings};
-use crate::listen::{Certificate, Clients, Threads};
+use crate::server::{Certificate, Clients, Threads};
 
 /// How long callers get to read the replies to calls that the drain had to break off.
 const LAST_REPLIES: Duration = Duration::from_secs(1);

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::Parts;
-use crate::{engine::LastMatches, store::StoreError};
+use crate::{admission::LastMatches, store::StoreError};
 
 const FACT: &str = "last_matches";
 const LOOK_EVERY: Duration = Duration::from_secs(5);

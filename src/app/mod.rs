@@ -22,8 +22,8 @@ use std::{
 pub use settings::Settings;
 
 pub use crate::{
-    listen::{ClientLimits, TlsFiles},
-    pool::Resolver,
+    server::{ClientLimits, TlsFiles},
+    upstream::Resolver,
 };
 use tokio::{
     net::{TcpListener, TcpSocket},
@@ -33,11 +33,11 @@ use tokio::{
 
 use self::{database::Tenure, gateway_threads::GatewayThreads, node::Membership, parts::Parts};
 use crate::{
+    admin::{self, Stage},
     auth::MIN_TOKEN_LEN,
     control::Rejection,
-    listen::{Certificate, CertificateError, Clients},
+    server::{Certificate, CertificateError, Clients},
     store::{DataFolder, Standing, StoreError},
-    web::{self, Stage},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -102,7 +102,7 @@ impl App {
                 .await?;
         let stage = watch::Sender::new(Stage::Serving);
         let admin_port =
-            Arc::new(web::AdminPort::new(parts.web(&settings, gateway, stage.subscribe())));
+            Arc::new(admin::AdminPort::new(parts.web(&settings, gateway, stage.subscribe())));
         let admin_clients = Arc::new(Clients::new(settings.admin_clients).with_tls(tls.clone()));
         let mut tasks = JoinSet::new();
         let clients = admin_clients.clone();

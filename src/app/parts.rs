@@ -5,18 +5,18 @@ use tokio::sync::watch;
 
 use super::{Settings, StartError, node::Node};
 use crate::{
+    admin::{Seats, Stage, Web},
+    admission::{Engine, Fingerprints, Host, Rules},
     auth::{Admittance, Auth, MIN_TOKEN_LEN, TrustedProxies},
     cluster::Peers,
+    config::{Author, Digest, Document, Item, Role, lint::GatewayAddress},
     control::{Control, Edit, Expect, Rejection, Snapshot},
     egress::{Egress, Secrets},
-    engine::{Engine, Fingerprints, Host, Rules},
     gateway::{Gateway, PublicAddress, RedirectKey},
     ids::Ids,
-    model::{Author, Digest, Document, Item, Role, lint::GatewayAddress},
-    pool::{Dialler, Pool},
     store::{DataFolder, Store},
     telemetry::Telemetry,
-    web::{Seats, Stage, Web},
+    upstream::{Dialler, Pool},
 };
 
 /// What both ports share.

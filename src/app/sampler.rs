@@ -4,8 +4,8 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::{Parts, alerts::Trips};
 use crate::{
-    flow::BudgetState,
-    model::{Origin, Policy, unix_ms},
+    config::{Origin, Policy, unix_ms},
+    limiter::BudgetState,
     telemetry::{BreakerReading, BudgetReading, OriginReading, Readings},
 };
 

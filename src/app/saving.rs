@@ -7,8 +7,8 @@ use tokio::time::Instant;
 use super::Parts;
 use crate::{
     cluster::{Cleared, News},
-    flow::Source,
-    model::{Pause, unix_ms},
+    config::{Pause, unix_ms},
+    limiter::Source,
     store::StoreError,
 };
 

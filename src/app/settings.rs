@@ -9,9 +9,9 @@ use std::{
 use ipnet::IpNet;
 
 use crate::{
-    listen::{ClientLimits, TlsFiles},
-    model::Document,
-    pool::{Resolver, SystemResolver},
+    config::Document,
+    server::{ClientLimits, TlsFiles},
+    upstream::{Resolver, SystemResolver},
 };
 
 /// How to run a server. The options of `outweir serve` set most of it.

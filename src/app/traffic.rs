@@ -7,7 +7,7 @@ use std::{
 
 use super::Parts;
 use crate::{
-    model::unix_ms,
+    config::unix_ms,
     store::StoreError,
     telemetry::{MAX_UNKNOWN, Slice},
 };

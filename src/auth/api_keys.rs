@@ -12,7 +12,7 @@ use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
 use super::Denial;
-use crate::model::{
+use crate::config::{
     Digest,
     headers::{is_api_key, stays_behind},
 };

@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, header, uri::Authority};
 use ipnet::IpNet;
 
 use super::{Auth, after_scheme, api_keys};
-use crate::model::{Config, Digest, Grant, Identity, Name, headers::seldom};
+use crate::config::{Config, Digest, Grant, Identity, Name, headers::seldom};
 
 const CALLER: HeaderName = HeaderName::from_static("outweir-caller");
 const SEC_FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");

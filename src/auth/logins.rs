@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 
 use super::{Auth, Bearer, Credential};
 use crate::{
-    model::Digest,
+    config::Digest,
     store::{Login, Store, StoreError, unix_ms},
 };
 

@@ -17,7 +17,7 @@ pub use throttle::{Throttle, Throttled};
 
 use self::{callers::Callers, logins::Logins};
 use crate::{
-    model::{Author, Config, Digest, Grant, Role},
+    config::{Author, Config, Digest, Grant, Role},
     store::{Store, StoreError, StoredToken},
 };
 
@@ -39,7 +39,7 @@ pub struct Auth {
 
 #[derive(Default)]
 struct Directory {
-    tokens: HashMap<Digest, crate::model::Token>,
+    tokens: HashMap<Digest, crate::config::Token>,
     callers: Callers,
 }
 

@@ -13,7 +13,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::model::Digest;
+use crate::config::Digest;
 
 const BURST: u32 = 10;
 /// After the burst, one more attempt is allowed this often.

@@ -10,9 +10,9 @@ use super::{
     server::{Refused, Server},
 };
 use crate::{
-    model::{Action, differences, reading::FieldError},
+    admin::Difference,
+    config::{Action, differences, reading::FieldError},
     store::Revision,
-    web::Difference,
 };
 
 /// The exit code with which `--exit-code` says that something would change.

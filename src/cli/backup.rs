@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::{DataDir, Error, print};
 use crate::{
-    model::Name,
+    config::Name,
     store::{self, Restored},
 };
 

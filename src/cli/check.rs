@@ -5,7 +5,7 @@ use super::{
     document_file::{DocumentFile, Remark},
     print,
 };
-use crate::model::{
+use crate::config::{
     Config,
     lint::{Lint, Severity},
 };

@@ -10,12 +10,12 @@ use serde_json::Value;
 
 use super::{Error, input};
 use crate::{
-    model::{
+    admin::Warning,
+    config::{
         Conflict, Document, Invalid, Kind,
         lint::Finding,
         reading::{FieldError, Format, Source},
     },
-    web::Warning,
 };
 
 #[derive(Clone, Copy, ValueEnum)]

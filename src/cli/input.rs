@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::Error;
-use crate::model::reading::Source;
+use crate::config::reading::Source;
 
 /// As messages call it.
 pub fn name(file: &Path) -> String {

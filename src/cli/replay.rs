@@ -13,12 +13,12 @@ use super::{
     input,
 };
 use crate::{
-    engine::{Decision, Fingerprints, Recorded, Replay as Replayer, Rules},
-    flow::Nanos,
-    model::{
+    admission::{Decision, Fingerprints, Recorded, Replay as Replayer, Rules},
+    config::{
         Config, Identity, Invalid, Name,
         reading::{Fields, values::*},
     },
+    limiter::Nanos,
     telemetry::RuleCounters,
 };
 

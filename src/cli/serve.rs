@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     app::{App, Settings},
-    model::Span,
+    config::Span,
     store::DataFolder,
 };
 

@@ -11,7 +11,7 @@ use reqwest::{Certificate, Client, Method, RequestBuilder};
 use serde::de::DeserializeOwned;
 
 use super::{DataDir, Error, token_from_environment};
-use crate::{store::DataFolder, web::Problem};
+use crate::{admin::Problem, store::DataFolder};
 
 #[derive(Args)]
 pub struct Server {

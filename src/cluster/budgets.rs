@@ -6,7 +6,7 @@ use redis::{RedisError, Script};
 use serde_json::{Value, json};
 
 use super::Ledger;
-use crate::flow::{Page, Stake};
+use crate::limiter::{Page, Stake};
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("budgets.lua")));
 

@@ -8,7 +8,7 @@ use redis::{
 };
 use serde::Serialize;
 
-use crate::flow::{More, ShareAnswer};
+use crate::limiter::{More, ShareAnswer};
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("ledger.lua")));
 /// Shorter than a node's lease on its shares, so that it hears of an outage before they lapse.

@@ -9,8 +9,8 @@ use utoipa::ToSchema;
 
 use super::Deed;
 use crate::{
-    flow::{BreakerState, BudgetState, Usage},
-    model::{self, Mark, Name, Pause, unix_ms},
+    config::{self, Mark, Name, Pause, unix_ms},
+    limiter::{BreakerState, BudgetState, Usage},
     telemetry::{Alert, OriginReading, RecentCall, RuleCounters, Slice},
 };
 
@@ -53,7 +53,7 @@ pub struct FollowerNews {
     /// Empty if it has applied nothing.
     pub applied: String,
     pub error: Option<String>,
-    pub counts: Option<Arc<model::Usage>>,
+    pub counts: Option<Arc<config::Usage>>,
     pub at_ms: i64,
 }
 

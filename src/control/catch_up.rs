@@ -6,7 +6,7 @@ use tokio::sync::MutexGuard;
 
 use super::{Control, History, Snapshot};
 use crate::{
-    model::Config,
+    config::Config,
     store::{Revision, StoreError},
 };
 

@@ -3,7 +3,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 
 use super::{Rejection, Snapshot};
-use crate::model::{
+use crate::config::{
     Change, Config, Conflict, Document, Grant, Invalid, Item, Kind, MAX_ITEMS_PER_KIND, Role, Stamp,
 };
 

@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use super::{Control, Edit};
-use crate::model::{Author, Role};
+use crate::config::{Author, Role};
 
 /// The wall clock can jump and the database can be away, so it is never trusted for longer.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);

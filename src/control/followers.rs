@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 
 use super::{Control, Rejection, Snapshot};
 use crate::{
-    model::{Invalid, Name, Usage},
+    config::{Invalid, Name, Usage},
     store::Revision,
 };
 

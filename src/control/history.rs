@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use super::{Control, Rejection};
 use crate::{
-    model::{Config, Invalid},
+    config::{Config, Invalid},
     store::{Revised, Revision, Store, StoreError},
 };
 
@@ -159,7 +159,7 @@ fn check_known(revision: &Revision, latest: &Revision) -> Result<(), Invalid> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Change, Kind};
+    use crate::config::{Change, Kind};
 
     fn revision(number: i64) -> Revision {
         format!("abc-{number}").parse().unwrap()

@@ -20,7 +20,7 @@ use tokio::sync::{Mutex, watch};
 
 use self::followers::Followers;
 use crate::{
-    model::{
+    config::{
         Author, Change, Config, Name,
         lint::{Finding, GatewayAddress, Lint},
     },

@@ -1,5 +1,5 @@
 use crate::{
-    model::{Invalid, Role},
+    config::{Invalid, Role},
     store::StoreError,
 };
 

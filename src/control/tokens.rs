@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Control, Expect, Rejection, Snapshot, edit::check_count, uncancellable};
 use crate::{
-    model::{Author, Digest, Grant, Invalid, Kind, Token},
+    config::{Author, Digest, Grant, Invalid, Kind, Token},
     store::{StoreError, StoredToken},
 };
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Edit;
-use crate::model::{
+use crate::config::{
     Change, Config, Conflict, Invalid, Item, Kind,
     lint::{Finding, GatewayAddress, Lint, stranded_rules},
 };

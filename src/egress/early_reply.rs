@@ -9,7 +9,7 @@ use http::Response;
 use tokio::time::Instant;
 
 use super::{exchange::Exchange, headers};
-use crate::listen::Client;
+use crate::server::Client;
 
 /// Decides whether the upload goes on. Gives whether the caller's connection must close.
 pub fn decide<B>(response: &Response<B>, exchange: &mut Exchange, client: &Client) -> bool {

@@ -9,14 +9,14 @@ use tokio::time::Instant;
 
 use super::{Egress, Failure, Target, headers, repeat::Spare, stamp};
 use crate::{
-    engine::Permit,
-    listen::LateUpload,
-    model::{Span, Upstream},
-    pool::{
+    admission::Permit,
+    config::{Span, Upstream},
+    server::LateUpload,
+    telemetry::CallRecord,
+    upstream::{
         DialError, Lease, OnWrite, SendError, SendOptions, Side, TimedOut, Timeouts, Upload,
         UploadProgress, Wanted,
     },
-    telemetry::CallRecord,
 };
 
 /// How long a call steps aside for another's login, and how often before it takes the socket.

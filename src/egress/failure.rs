@@ -7,11 +7,11 @@ use parking_lot::Mutex;
 
 use super::{Target, secrets::SecretError};
 use crate::{
-    engine::{BadCost, Permit, Refusal},
+    admission::{BadCost, Permit, Refusal},
+    config::Span,
     ids::DrawError,
-    model::Span,
-    pool::DialError,
     telemetry::Outcome,
+    upstream::DialError,
 };
 
 /// Why a call has no reply from its upstream.

@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Version, heade
 use smallvec::SmallVec;
 
 use super::{Secrets, Target, secrets::SecretError};
-use crate::model::{
+use crate::config::{
     HeaderSource, Upstream,
     headers::{LOGIN_COOKIE, seldom, stays_behind},
 };

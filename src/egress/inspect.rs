@@ -7,10 +7,10 @@ use hyper::body::{Body as _, Incoming};
 
 use super::{Egress, Failure, Target, read_ahead::ReadAhead};
 use crate::{
-    engine::{Body, RequestValues},
-    flow::Nanos,
-    model::{Span, Upstream, Vendor, VendorCall, headers::seldom},
-    pool::Upload,
+    admission::{Body, RequestValues},
+    config::{Span, Upstream, Vendor, VendorCall, headers::seldom},
+    limiter::Nanos,
+    upstream::Upload,
     vendors,
 };
 

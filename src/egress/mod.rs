@@ -29,12 +29,12 @@ pub use target::Target;
 
 use self::{queued::Queued, reply_body::Held, tls::TlsConfigs};
 use crate::{
-    engine::{Engine, Limiter, Permit, Refusal},
-    flow::Cause,
+    admission::{Engine, Limiter, Permit, Refusal},
+    config::{Call, Identity, Scheme, Upstream},
     ids::Ids,
-    model::{Call, Identity, Scheme, Upstream},
-    pool::{Pool, Wanted},
+    limiter::Cause,
     telemetry::{About, AlertKind, CallRecord, Labels, Outcome, Telemetry, UNROUTED},
+    upstream::{Pool, Wanted},
 };
 
 pub struct Egress {

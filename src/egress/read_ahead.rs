@@ -9,7 +9,7 @@ use hyper::body::{Body as _, Frame, Incoming};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Failure;
-use crate::{engine::Body, pool::Upload};
+use crate::{admission::Body, upstream::Upload};
 
 const MAX_BODY: usize = 4 << 20;
 const MAX_MEMORY: usize = 256 << 20;

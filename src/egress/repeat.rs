@@ -5,7 +5,7 @@ use hyper::body::Body;
 use smallvec::SmallVec;
 
 use super::Target;
-use crate::pool::Upload;
+use crate::upstream::Upload;
 
 pub struct Spare {
     /// Its headers. Nearly every copy is thrown away, and lines are the cheapest to make.

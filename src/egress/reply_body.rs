@@ -11,8 +11,8 @@ use tokio::time::{Instant, Sleep};
 
 use super::{early_reply, exchange::Exchange};
 use crate::{
-    pool::SLOW_CALLER,
     telemetry::{CallRecord, Outcome},
+    upstream::SLOW_CALLER,
 };
 
 /// All that a call holds. Dropping it closes the socket, frees the slots and counts `aborted`.

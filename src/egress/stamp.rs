@@ -6,8 +6,8 @@ use http::{HeaderMap, HeaderValue};
 
 use super::Target;
 use crate::{
+    config::Stamp,
     ids::{DrawError, Ids, Issuer},
-    model::Stamp,
 };
 
 /// The stamp that a call is yet to get.

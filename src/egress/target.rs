@@ -3,10 +3,10 @@ use std::sync::{Arc, OnceLock};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
 use crate::{
-    engine::{Matched, Rules},
-    flow::Nanos,
-    listen::Client,
-    model::{Call, HeaderSource, Upstream, Vendor, headers::seldom, write_resource},
+    admission::{Matched, Rules},
+    config::{Call, HeaderSource, Upstream, Vendor, headers::seldom, write_resource},
+    limiter::Nanos,
+    server::Client,
 };
 
 static ANTHROPIC_KEYS: [HeaderName; 2] =

@@ -8,10 +8,10 @@ use hyper_util::rt::TokioIo;
 
 use super::{Egress, Failure, ReplyBody, Target, headers, reply_body::Held, splice::splice};
 use crate::{
-    engine::Body,
-    model::Upstream,
-    pool::{DialError, Wanted},
+    admission::Body,
+    config::Upstream,
     telemetry::Outcome,
+    upstream::{DialError, Wanted},
 };
 
 impl Egress {

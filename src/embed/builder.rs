@@ -10,7 +10,7 @@ use super::{
     follow::Follower,
     weir::{Core, read_bytes, read_text},
 };
-use crate::model::{Config, Identity, Name, reading::Format};
+use crate::config::{Config, Identity, Name, reading::Format};
 
 /// Sets up a [`Weir`]. End with [`Self::build`] or [`Self::follow`].
 #[derive(Default)]

@@ -12,8 +12,8 @@ use super::{
     weir::{Core, write_label},
 };
 use crate::{
-    engine::{Body, Matched, Permit, RequestValues},
-    model::{Call, Name},
+    admission::{Body, Matched, Permit, RequestValues},
+    config::{Call, Name},
 };
 
 /// An HTTP call that is about to be judged, as an extractor or a fallback sees it.

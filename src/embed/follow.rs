@@ -21,7 +21,7 @@ use super::{
     remote::{json, send, strange_reply},
     weir::{Core, read_value},
 };
-use crate::model::{Name, Usage};
+use crate::config::{Name, Usage};
 
 /// For a reply that should come at once.
 const PROMPTLY: Duration = Duration::from_secs(5);

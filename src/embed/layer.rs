@@ -10,7 +10,7 @@ use http::{Request, Response};
 use tower::{Layer, Service, ServiceExt};
 
 use super::{Outgoing, Refused, ReplyBody, Weir};
-use crate::engine::Body;
+use crate::admission::Body;
 
 /// An HTTP client behind a [`Weir`]. Its requests must have whole URLs.
 #[derive(Clone, Debug)]

@@ -10,9 +10,9 @@ use prometheus::{
 
 use super::{Refused, weir::Core};
 use crate::{
-    engine::Refusal,
-    flow::BreakerState,
-    model::{FlowRule, Policy, ResourceCounts, RuleCounts, Usage},
+    admission::Refusal,
+    config::{FlowRule, Policy, ResourceCounts, RuleCounts, Usage},
+    limiter::BreakerState,
     telemetry::{Bounded, Count, RuleCounters},
 };
 

@@ -5,8 +5,8 @@ use http::{HeaderValue, Method, Response, StatusCode, header};
 use http_body_util::Full;
 
 use crate::{
-    engine::{Limiter, Refusal, fallback},
-    model::{FlowRule, Policy},
+    admission::{Limiter, Refusal, fallback},
+    config::{FlowRule, Policy},
 };
 
 /// A call that was not let through. Nothing was sent, and it cost no quota.

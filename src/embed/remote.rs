@@ -8,7 +8,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::Error;
-use crate::model::reading::Source;
+use crate::config::reading::Source;
 
 /// One port of an Outweir server: the admin port for rules, or the gateway for IDs.
 #[derive(Clone)]

@@ -13,8 +13,8 @@ use super::{
     weir::{Core, write_label},
 };
 use crate::{
-    engine::{Matched, Permit, Tab},
-    model::Call,
+    admission::{Matched, Permit, Tab},
+    config::Call,
 };
 
 /// A kind of work that rules limit. [`Weir::resource`] makes one.

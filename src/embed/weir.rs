@@ -16,8 +16,8 @@ use super::{
     meters::{Exposition, Meters},
 };
 use crate::{
-    engine::{Engine, Fingerprints, Host, Matched, Rules},
-    model::{
+    admission::{Engine, Fingerprints, Host, Matched, Rules},
+    config::{
         Call, Config, Document, FlowRule, Identity, Invalid, Mode,
         reading::{Format, Source},
         write_resource,

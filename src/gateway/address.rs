@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use http::{HeaderMap, HeaderValue, header, uri::Authority};
 
 use super::{reference::Absolute, request_facts::RequestFacts};
-use crate::{auth::is_loopback_host, model::Origin};
+use crate::{auth::is_loopback_host, config::Origin};
 
 /// Where callers reach the gateway.
 pub enum PublicAddress {

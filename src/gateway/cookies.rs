@@ -4,8 +4,8 @@
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
 use crate::{
+    config::{Origin, Upstream},
     egress::edit_values,
-    model::{Origin, Upstream},
 };
 
 const SET_COOKIE2: HeaderName = HeaderName::from_static("set-cookie2");

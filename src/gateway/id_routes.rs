@@ -6,9 +6,9 @@ use http_body_util::Full;
 
 use super::own_reply::OwnReply;
 use crate::{
+    config::{Allocator, Identity},
     egress::Failure,
     ids::{Id, Ids},
-    model::{Allocator, Identity},
 };
 
 const JSON: &str = "application/json";

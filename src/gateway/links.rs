@@ -10,8 +10,8 @@ use super::{
     request_facts::RequestFacts,
 };
 use crate::{
+    config::{Upstream, path},
     egress::Target,
-    model::{Upstream, path},
 };
 
 /// Rewrites the URLs in the reply to one call. Only their prefix changes.

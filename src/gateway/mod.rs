@@ -27,12 +27,12 @@ use self::{
     target::Unresolved,
 };
 use crate::{
+    admission::Engine,
     auth::{Auth, CallerToken, Denial, Throttle, TrustedProxies},
+    config::Identity,
     egress::{Egress, ReplyBody, Target},
-    engine::Engine,
     ids::Ids,
-    listen::{Client, Handler},
-    model::Identity,
+    server::{Client, Handler},
 };
 
 type Body = Either<ReplyBody, Full<Bytes>>;

@@ -10,10 +10,10 @@ use serde_json::json;
 
 use super::{request_facts::RequestFacts, statuses::classify};
 use crate::{
+    admission::{Limiter, Refusal, Unroutable, fallback},
     auth::{Denial, Throttled},
+    config::{Call, FlowRule, Name, Unusable},
     egress::Failure,
-    engine::{Limiter, Refusal, Unroutable, fallback},
-    model::{Call, FlowRule, Name, Unusable},
     telemetry::Outcome,
     vendors,
 };

@@ -7,7 +7,7 @@ use aws_lc_rs::{
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use http::Method;
 
-use crate::model::Digest;
+use crate::config::Digest;
 
 /// It is also recognised on proxy requests to any host, so no vendor may have such a path.
 pub const PATH: &str = "/_/outweir-redirect/";

@@ -20,11 +20,11 @@ use super::{
     target::{Destination, proxy_origin},
 };
 use crate::{
+    admission::Rules,
     auth::CallerToken,
+    config::{Digest, Identity, Origin, Upstream, headers::is_credential, path, unix_ms},
     egress::Target,
-    engine::Rules,
-    listen::Client,
-    model::{Digest, Identity, Origin, Upstream, headers::is_credential, path, unix_ms},
+    server::Client,
 };
 
 /// What a request line cannot carry, besides all that is not ASCII.

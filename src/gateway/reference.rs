@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use http::{HeaderValue, Uri};
 use percent_encoding::{CONTROLS, percent_encode};
 
-use crate::model::{Origin, Scheme, path};
+use crate::config::{Origin, Scheme, path};
 
 /// An absolute HTTP or WebSocket URL, in pieces that are each as they were written.
 pub struct Absolute<'a> {
@@ -115,7 +115,7 @@ fn split_path(rest: &str) -> (&str, &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::mutation::fuzz;
+    use crate::config::mutation::fuzz;
 
     fn resolved(reference: &str) -> String {
         let origin = Origin::new(Scheme::Http, "a", None).unwrap();

@@ -5,12 +5,12 @@ use std::io;
 use http::StatusCode;
 
 use crate::{
+    admission::{Limiter, Refusal},
+    config::Policy,
     egress::Failure,
-    engine::{Limiter, Refusal},
-    flow::Cause,
     ids::DrawError,
-    model::Policy,
-    pool::{DialError, Forbidden},
+    limiter::Cause,
+    upstream::{DialError, Forbidden},
 };
 
 /// Clients repeat a POST on 429 and 503, so those are only for calls that were never written.

@@ -6,11 +6,11 @@ use http::{Method, Request, Uri};
 
 use super::own_reply::Rejected;
 use crate::{
+    admission::Rules,
+    config::{Call, Identity, Origin, Scheme, Unusable, Upstream},
     egress::Target,
-    engine::Rules,
-    flow::Nanos,
-    listen::Client,
-    model::{Call, Identity, Origin, Scheme, Unusable, Upstream},
+    limiter::Nanos,
+    server::Client,
 };
 
 /// Why a request has no target.

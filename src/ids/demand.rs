@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::model::Allocator;
+use crate::config::Allocator;
 
 /// A block is sized to last about this long, which is how long an outage goes unnoticed.
 const MEMORY_SECONDS: f64 = 10.0;

@@ -1,7 +1,7 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use super::numbering::Block;
-use crate::model::{Allocator, Mark};
+use crate::config::{Allocator, Mark};
 
 /// The blocks that are on disk and not yet issued: the present one and, in good time, the next.
 pub struct Hand {

@@ -19,7 +19,7 @@ pub use state::{AllocatorState, Ending};
 use tokio::runtime::Handle;
 
 use crate::{
-    model::{Allocator, Config, Mark, Name},
+    config::{Allocator, Config, Mark, Name},
     store::{Store, StoreError},
     telemetry::{AllocatorReading, Telemetry},
 };

@@ -1,6 +1,6 @@
 //! How a mark moves. Each function is one step of a commit, and is handed the time in Unix seconds.
 
-use crate::model::{Allocator, Mark, Strategy};
+use crate::config::{Allocator, Mark, Strategy};
 
 /// Why the mark has no number to give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use proptest::{
 use serde_json::{Value, json};
 
 use super::{demand::Demand, hand::Hand, numbering::*};
-use crate::model::{Allocator, Mark};
+use crate::config::{Allocator, Mark};
 
 fn allocator(mut fields: Value) -> Arc<Allocator> {
     fields["name"] = "a".into();

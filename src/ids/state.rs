@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::model::{Allocator, Mark};
+use crate::config::{Allocator, Mark};
 
 /// Where an allocator stands, and what lies ahead at the present rate.
 #[derive(Clone, Debug, Serialize, ToSchema)]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::{Map, Value};
 
 use super::{Broken, Imported, Interface, Note, NoteKind, near_miss};
-use crate::model::{
+use crate::config::{
     Config, Document, Invalid, Item, Kind,
     lint::{Lint, Severity},
 };

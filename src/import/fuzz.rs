@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{Config, Document, Item, lint::Lint, mutation::fuzz};
+use crate::config::{Config, Document, Item, lint::Lint, mutation::fuzz};
 
 fn samples(folder: &str) -> Vec<Vec<u8>> {
     let folder = format!("{}/tests/data/{folder}", env!("CARGO_MANIFEST_DIR"));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::model::{Digest, Name, Origin, Scheme};
+use crate::config::{Digest, Name, Origin, Scheme};
 
 /// Leaves room for the number that tells equal names apart.
 const LONGEST: usize = Name::MAX_LEN - 6;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::model::{
+use crate::config::{
     Config, Item, Name, Selector,
     lint::{Finding, Lint, Severity},
     reading::Step,

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{Fix, NearMiss, Note, NoteKind, dotnet, names::Names, sentinel};
-use crate::model::{
+use crate::config::{
     Config, ConnectionRule, Document, FlowRule, Item, Kind, Name, Role, Upstream,
     lint::{GatewayAddress, Lint},
 };

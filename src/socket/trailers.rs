@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderName, header};
 
 use super::Rewrite;
-use crate::model::headers::is_reserved;
+use crate::config::headers::is_reserved;
 
 const END_OF_CHUNKS: &[u8] = b"0\r\n\r\n";
 

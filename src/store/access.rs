@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 
 use super::{Connection, Lock, Revision, Store, StoreError, args, damaged, unix_ms, versions};
-use crate::model::{Action, Change, Digest, Grant, Kind, Token};
+use crate::config::{Action, Change, Digest, Grant, Kind, Token};
 
 #[derive(Clone, Debug)]
 pub struct StoredToken {

@@ -10,7 +10,7 @@ use sqlx::{ConnectOptions, Connection, sqlite::SqliteConnectOptions};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::{BUSY_TIMEOUT, DataFolder, Store, StoreError, takeover::Present};
-use crate::model::{Digest, Name};
+use crate::config::{Digest, Name};
 
 const SEAL: &str = "\noutweir backup sha256 ";
 const SEAL_LEN: u64 = SEAL.len() as u64 + 64;

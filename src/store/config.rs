@@ -4,7 +4,7 @@ use super::{
     Connection, Lock, Revised, Store, StoreError, access::orphans_a_token, args, damaged,
     history::sort_changes, marks::check_lent, put_fact, quotas::drop_ended, unix_ms, versions,
 };
-use crate::model::{Change, Config, Item, Kind};
+use crate::config::{Change, Config, Item, Kind};
 
 /// The fact that holds the digest of the last `--config` document applied.
 pub const CONFIG_FILE: &str = "config_file";

@@ -1,7 +1,7 @@
 use std::{fmt::Display, io, path::PathBuf};
 
 use super::{Address, Company};
-use crate::model::Name;
+use crate::config::Name;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

@@ -5,7 +5,7 @@ use std::{
 };
 
 use super::StoreError;
-use crate::model::Digest;
+use crate::config::Digest;
 
 /// The folder that holds the database and the admin token, locked against a second server.
 pub struct DataFolder {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Revision, Store, StoreError, args, config::read_item, damaged};
-use crate::model::{Change, Config, Item, Kind, Name};
+use crate::config::{Change, Config, Item, Kind, Name};
 
 /// The revision, the kind, the name, and the old and new bodies.
 type ChangeRow = (i64, String, String, Option<String>, Option<String>);

@@ -1,5 +1,5 @@
 use super::{Connection, Lock, Store, StoreError, args, config::read_item, damaged};
-use crate::model::{Allocator, Change, Item, Kind, Mark};
+use crate::config::{Allocator, Change, Item, Kind, Mark};
 
 impl Store {
     pub async fn load_marks(&self) -> Result<Vec<(String, Mark)>, StoreError> {

@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
 use super::{Connection, Lock, Store, StoreError, args, damaged, unix_ms};
-use crate::model::{Change, Item, Pause, Quota, QuotaId};
+use crate::config::{Change, Item, Pause, Quota, QuotaId};
 
 impl Store {
     pub async fn load_quotas(&self) -> Result<Vec<Quota>, StoreError> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Address, Company, Lock, Store, StoreError, args, marks::write_mark, versions};
-use crate::model::{Mark, Name};
+use crate::config::{Mark, Name};
 
 /// Gives the allocators that now answer 503 until they are advanced.
 pub async fn recover(address: &Address, keep_tokens: bool) -> Result<Vec<Name>, StoreError> {

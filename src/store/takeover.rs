@@ -3,7 +3,7 @@
 use std::{collections::HashMap, path::Path};
 
 use super::{Lock, Login, Store, StoreError, StoredToken, args, marks::write_mark};
-use crate::model::{Mark, Name, Pause, Quota};
+use crate::config::{Mark, Name, Pause, Quota};
 
 /// What a restore keeps of the database that it replaces.
 #[derive(Default)]

@@ -8,7 +8,7 @@ use std::{
 use super::{
     Outcome, Recent, RecentCall, Subject, Tally, Telemetry, named_paths::NamedPaths, series::Series,
 };
-use crate::model::{Config, Name, Upstream, unix_ms};
+use crate::config::{Config, Name, Upstream, unix_ms};
 
 /// Past this many handles of calls that count under less exact labels than their own, another such
 /// call looks its series up anew each time. The other handles are as few as the series are.

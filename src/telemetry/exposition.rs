@@ -3,7 +3,7 @@ use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 use super::{
     AllocatorReading, BreakerReading, BudgetReading, Readings, Telemetry, gauge, register,
 };
-use crate::flow::BreakerState;
+use crate::limiter::BreakerState;
 
 /// A gauge's name, its help, and its value if it has one.
 type Gauge<R> = (&'static str, &'static str, fn(&R) -> Option<f64>);

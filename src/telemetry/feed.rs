@@ -13,7 +13,7 @@ use super::{
     frame::frame,
     slice::{Bounds, Sum},
 };
-use crate::model::{Config, Selector};
+use crate::config::{Config, Selector};
 
 /// How many rows a second tells apart once it is past, and when it is told to other nodes.
 const SECOND_BOUNDS: Bounds = Bounds { resources: 250, callers: 1000 };

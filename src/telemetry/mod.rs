@@ -76,7 +76,7 @@ pub struct Telemetry {
 impl Telemetry {
     /// `node` is for one of several.
     pub fn new(node: Option<u64>) -> prometheus::Result<Self> {
-        Self::started_at(node, crate::model::unix_ms())
+        Self::started_at(node, crate::config::unix_ms())
     }
 
     fn started_at(node: Option<u64>, started_ms: u64) -> prometheus::Result<Self> {

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::model::{Config, Scope, Segment, Selector};
+use crate::config::{Config, Scope, Segment, Selector};
 
 /// By host and port. The key of `*.example.com` is `.example.com`.
 #[derive(Default, PartialEq)]

@@ -1,7 +1,7 @@
 //! What pages call origins and resources: by their upstream, wherever there is one.
 
 use super::{OTHER, UNROUTED, subject::split_resource};
-use crate::model::{Config, Item, Kind};
+use crate::config::{Config, Item, Kind};
 
 const UNROUTED_NAME: &str = "No such upstream, or caller turned away";
 
@@ -72,7 +72,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::Upstream;
+    use crate::config::Upstream;
 
     #[test]
     fn things_are_named_by_their_upstream_and_only_otherwise_by_their_origin() {

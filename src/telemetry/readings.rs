@@ -1,8 +1,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    flow::{BreakerState, Left},
-    model::Name,
+    config::Name,
+    limiter::{BreakerState, Left},
 };
 
 /// What the other parts hold at one instant.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
 use super::{Outcome, Subject};
-use crate::model::Name;
+use crate::config::Name;
 
 const CHUNK: usize = 500;
 pub const MAX_RECENT: usize = 50_000;

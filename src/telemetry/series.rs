@@ -18,7 +18,7 @@ use super::{
     path_tree::PathTree,
     subject::split_resource,
 };
-use crate::model::has_template;
+use crate::config::has_template;
 
 /// Origins that the configuration does not name.
 const MAX_STRAY_ORIGINS: usize = 2000;

@@ -6,7 +6,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{OTHER, path_tree::PLACEHOLDER};
-use crate::model::{
+use crate::config::{
     BaseUrl, Call, Config, Identity, Item, Kind, Origin, Scope, Segment, Selector, SelectorIndex,
 };
 

@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 use serde_json::json;
 
 use super::{minutes::MINUTE_MS, path_tree::MAX_VALUES, *};
-use crate::model::{Config, FlowRule, Item, Upstream};
+use crate::config::{Config, FlowRule, Item, Upstream};
 
 const NOON: u64 = 1_800_014_400_000;
 const HOUR_MS: u64 = 60 * MINUTE_MS;

@@ -4,8 +4,8 @@ use http::HeaderMap;
 
 use super::reply::{Reply, counter};
 use crate::{
-    flow::{Refill, Report, Reported, Unit},
-    model::{ModelCall, Route},
+    config::{ModelCall, Route},
+    limiter::{Refill, Report, Reported, Unit},
 };
 
 const PREFIX: &str = "anthropic-ratelimit-";
@@ -62,7 +62,7 @@ pub fn route(path: &str, call: Option<&ModelCall>) -> Route {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{model::Vendor, vendors::tests::*};
+    use crate::{config::Vendor, vendors::tests::*};
 
     fn limits(plain: &str) -> Vec<Reported> {
         let lines = [

@@ -7,8 +7,8 @@ use super::{
     reply::{Reply, counter},
 };
 use crate::{
-    flow::{Nanos, PauseScope, Refill, Report, Reported},
-    model::Route,
+    config::Route,
+    limiter::{Nanos, PauseScope, Refill, Report, Reported},
 };
 
 /// The pause after a ban that names no time.
@@ -90,7 +90,7 @@ pub fn route(method: &Method, path: &str) -> Route {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{model::Vendor, vendors::tests::*};
+    use crate::{config::Vendor, vendors::tests::*};
 
     #[test]
     fn a_length_of_time_is_preferred_to_an_instant() {

@@ -1,5 +1,5 @@
 use super::{tests::now, *};
-use crate::{flow::Nanos, model::mutation::fuzz};
+use crate::{config::mutation::fuzz, limiter::Nanos};
 
 const YEAR: Nanos = 366 * 86_400_000_000_000;
 const VENDORS: [Vendor; 6] = [

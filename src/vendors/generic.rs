@@ -7,7 +7,7 @@ use super::{
     MAX_LIMITS, MAX_NAME, ietf,
     reply::{Reply, count, counter, seconds},
 };
-use crate::flow::{Nanos, Report, Reported, Unit};
+use crate::limiter::{Nanos, Report, Reported, Unit};
 
 /// Limits on these are not a count of calls over time.
 const NOT_RATES: [&str; 5] = ["concurren", "bytes", "bandwidth", "retry", "storage"];
@@ -103,7 +103,7 @@ fn without_repeats(mut limits: Vec<Reported>) -> Vec<Reported> {
 
 #[cfg(test)]
 mod tests {
-    use crate::{model::Vendor, vendors::tests::*};
+    use crate::{config::Vendor, vendors::tests::*};
 
     /// Each limit's name, size, what remains, and its reset and window in milliseconds.
     fn summary(lines: Lines) -> String {

@@ -10,8 +10,8 @@ use super::{
     retry_after,
 };
 use crate::{
-    flow::{Answer, Nanos, PauseScope, Refill, Report, Reported},
-    model::{Route, VendorCall, looks_like_id},
+    config::{Route, VendorCall, looks_like_id},
+    limiter::{Answer, Nanos, PauseScope, Refill, Report, Reported},
 };
 
 const REMAINING: &str = "x-ratelimit-remaining";
@@ -126,7 +126,7 @@ pub fn refusal_hints(retry_after: Duration, now: Timestamp) -> Vec<(HeaderName, 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{model::Vendor, vendors::tests::*};
+    use crate::{config::Vendor, vendors::tests::*};
 
     fn reply(status: u16, remaining: &str, more: Lines) -> Report {
         let usual = [

@@ -9,7 +9,7 @@ use super::{
     MAX_LIMITS, is_name,
     reply::{Reply, count, counter},
 };
-use crate::flow::{Nanos, Reported, Reset};
+use crate::limiter::{Nanos, Reported, Reset};
 
 /// A longer field is not worth parsing for every reply.
 const MAX_FIELD: usize = 4096;
@@ -104,7 +104,7 @@ fn reset(reply: &Reply, value: &BareItem) -> Option<Reset> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{model::Vendor, vendors::tests::*};
+    use crate::{config::Vendor, vendors::tests::*};
 
     const IN_30_SECONDS: Option<Reset> =
         Some(Reset { after: 30_000_000_000, is_instant: false, precision: 1_000_000_000 });

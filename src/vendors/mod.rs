@@ -23,8 +23,8 @@ pub use tokens::{model_call, model_in_form};
 
 use self::reply::Reply;
 use crate::{
-    flow::{Answer, Report},
-    model::{Call, Route, Vendor, VendorCall},
+    config::{Call, Route, Vendor, VendorCall},
+    limiter::{Answer, Report},
 };
 
 const MAX_LIMITS: usize = 8;
@@ -177,7 +177,7 @@ pub fn refusal_hints(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::flow::Nanos;
+    use crate::limiter::Nanos;
 
     pub const MS: Nanos = 1_000_000;
     pub type Lines<'a> = &'a [(&'static str, &'a str)];

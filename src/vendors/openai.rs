@@ -4,8 +4,8 @@ use http::HeaderMap;
 
 use super::reply::{Reply, counter};
 use crate::{
-    flow::{Refill, Report, Reported, Unit},
-    model::{ModelCall, Route, VendorCall},
+    config::{ModelCall, Route, VendorCall},
+    limiter::{Refill, Report, Reported, Unit},
 };
 
 const LIMITS: [(&str, Unit); 4] = [
@@ -61,7 +61,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{model::Vendor, vendors::tests::*};
+    use crate::{config::Vendor, vendors::tests::*};
 
     fn length(text: &str) -> Option<Duration> {
         let lines = [("x-ratelimit-remaining-requests", "5"), ("x-ratelimit-reset-requests", text)];

@@ -6,7 +6,7 @@ use http::{HeaderMap, StatusCode};
 use jiff::{SignedDuration, Timestamp};
 
 use super::retry_after;
-use crate::flow::{Answer, Nanos, Refill, Report, Reported, Reset, Unit};
+use crate::limiter::{Answer, Nanos, Refill, Report, Reported, Reset, Unit};
 
 /// A longer time is a mistake, such as milliseconds in place of seconds.
 const ABSURD: Duration = Duration::from_secs(366 * 86_400);

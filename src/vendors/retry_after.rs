@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::reply::{Reply, http_date, seconds};
-use crate::flow::Nanos;
+use crate::limiter::Nanos;
 
 pub fn pause(reply: &Reply) -> Option<Nanos> {
     let finer = ["retry-after-ms", "x-ms-retry-after-ms"]
@@ -21,7 +21,7 @@ pub fn pause(reply: &Reply) -> Option<Nanos> {
 
 #[cfg(test)]
 mod tests {
-    use crate::{model::Vendor, vendors::tests::*};
+    use crate::{config::Vendor, vendors::tests::*};
 
     fn pause_ms(status: u16, lines: Lines) -> Option<u64> {
         told(Vendor::Auto, status, lines).pause.map(|pause| pause / MS)

@@ -9,7 +9,7 @@ use serde::{
     de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 
-use crate::model::ModelCall;
+use crate::config::ModelCall;
 
 const BYTES_PER_TOKEN: u64 = 4;
 /// An image or a file costs by its pixels or pages, which its length says little about.

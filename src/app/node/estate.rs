@@ -1,8 +1,8 @@
 use std::collections::HashMap;
 
 use crate::{
-    flow::Nanos,
-    model::{Quota, QuotaId, unix_ms},
+    config::{Quota, QuotaId, unix_ms},
+    limiter::Nanos,
 };
 
 /// What nodes that are gone spent of long windows. The living share only the rest.

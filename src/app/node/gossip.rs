@@ -8,12 +8,12 @@ use std::{
 use tokio::sync::mpsc;
 
 use crate::{
+    admin::Transport,
     app::Parts,
     cluster::{Channel, Cleared, Deed, FollowerNews, News, NodeInfo, RuleNews, Second},
+    config::{Name, unix_ms},
     control::Report,
-    model::{Name, unix_ms},
     telemetry::{About, Alert, AlertKind, OriginReading, Slice},
-    web::Transport,
 };
 
 /// How many of each kind of thing one node's news holds, and how many calls all nodes' together.

@@ -21,7 +21,7 @@ use self::sharing::Sharing;
 use super::{Parts, StartError};
 use crate::{
     cluster::{Cleared, Deed, Deeds, News, NodeInfo, Redis},
-    model::unix_ms,
+    config::unix_ms,
 };
 
 /// Who this server is.
@@ -108,7 +108,7 @@ impl Membership {
     /// After the last call, and after spent quota is stored: the others read it when this one has gone.
     pub async fn leave(self) {
         // Vendors get as long to see the sockets close as they do at any other time.
-        tokio::time::sleep(crate::pool::LINGER).await;
+        tokio::time::sleep(crate::upstream::LINGER).await;
         self.parts.node.tell(News::Stopped(self.parts.node.id.clone()));
         let _ = self.stop.send(());
         let _ = tokio::time::timeout(Duration::from_secs(2), self.last_words.join_all()).await;

@@ -14,7 +14,7 @@ use super::{estate::Estate, stakes};
 use crate::{
     app::{Parts, StartError},
     cluster::{Entry, Ledger, Reply},
-    flow::{GateId, More, Nanos, ShareAnswer, ShareReport},
+    limiter::{GateId, More, Nanos, ShareAnswer, ShareReport},
 };
 
 const TICK: Duration = Duration::from_millis(50);

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::{
+    admission::Engine,
     cluster::{Ledger, RedisError},
-    engine::Engine,
-    flow::{GateId, Staked},
+    limiter::{GateId, Staked},
 };
 
 /// Small, so that few pages change between their reading and their writing.

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 
 use self::{allowance::Allowance, vendor::Vendor};
 use super::Error;
-use crate::model::{
+use crate::config::{
     Document,
     reading::{Format, Source},
 };

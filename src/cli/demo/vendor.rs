@@ -7,7 +7,7 @@ use hyper::body::Incoming;
 use tokio::net::TcpListener;
 
 use super::allowance::Allowance;
-use crate::listen::{Client, ClientLimits, Clients, Handler};
+use crate::server::{Client, ClientLimits, Clients, Handler};
 
 /// A mock API that answers anything, in its own time.
 pub struct Vendor {

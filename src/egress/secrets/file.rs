@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use super::{SecretError, Value, not_empty};
-use crate::model::Name;
+use crate::config::Name;
 
 /// Room for a whole bundle of certificates.
 const MAX_BYTES: u64 = 1 << 20;

@@ -8,7 +8,7 @@ use http::HeaderValue;
 use parking_lot::RwLock;
 
 use self::file::SecretFile;
-use crate::model::Name;
+use crate::config::Name;
 
 const VARIABLE_PREFIX: &str = "OUTWEIR_SECRET_";
 

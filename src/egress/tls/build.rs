@@ -11,7 +11,7 @@ use rustls::{
 use rustls_platform_verifier::BuilderVerifierExt;
 
 use super::private_ca::PrivateCa;
-use crate::model::Name;
+use crate::config::Name;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Material {

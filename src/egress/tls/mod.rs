@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::build::{Material, Pem};
 use super::{Failure, Secrets, secrets::SecretError};
-use crate::model::{Name, Tls};
+use crate::config::{Name, Tls};
 
 /// A failure is kept this long. It cannot be kept for good, since the system's roots may be mended.
 const RETRY_AFTER: Duration = Duration::from_secs(10);

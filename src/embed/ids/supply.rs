@@ -7,12 +7,12 @@ use tokio::{sync::watch, time::Instant};
 
 use super::{Id, stock::Stock};
 use crate::{
+    config::{Allocator, Name},
     embed::{
         Error, Remote,
         background::Backoff,
         remote::{json, send, strange_reply},
     },
-    model::{Allocator, Name},
 };
 
 /// A block is sized to last about this long, which is how long an outage goes unnoticed.

@@ -9,7 +9,7 @@ use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 pub(super) use self::position::preview;
 use super::{DrawError, demand::Demand, hand::Hand, numbering};
 use crate::{
-    model::{Allocator, Identity, Mark},
+    config::{Allocator, Identity, Mark},
     store::{Store, StoreError, unix_ms},
 };
 

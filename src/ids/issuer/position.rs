@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{Issuer, State, unix_seconds};
 use crate::{
+    config::{Allocator, Invalid, Mark},
     ids::{AllocatorState, numbering},
-    model::{Allocator, Invalid, Mark},
     store::StoreError,
 };
 

@@ -14,7 +14,7 @@ use super::{
     names::{self, Names},
     text::quoted,
 };
-use crate::model::{ConnectionRule, Kind, Origin, Scope, Selector};
+use crate::config::{ConnectionRule, Kind, Origin, Scope, Selector};
 
 /// The end of each rule's name.
 const ROLE: &str = "sockets";

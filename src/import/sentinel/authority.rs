@@ -4,7 +4,7 @@ use super::{
     rule::Rule,
     saved::{Saved, Skip, left_out, require},
 };
-use crate::{import::text::quoted, model::Name};
+use crate::{config::Name, import::text::quoted};
 
 const ALLOW: &str = "an allow list refuses unnamed callers, which Sentinel let pass. Its names are \
     now callers: give each a token or a network before you enforce it";

@@ -7,7 +7,7 @@ use super::{
     rule::Rule,
     saved::{Saved, Skip, left_out, require},
 };
-use crate::{import::Options, model::Name};
+use crate::{config::Name, import::Options};
 
 const EXACT_WINDOW: &str = "rates hold in every span of a second, where Sentinel's half-second \
     buckets let up to twice the count through; bursts may be refused sooner";

@@ -10,12 +10,12 @@ use super::{
     saved::{Skip, left_out},
 };
 use crate::{
+    config::{Kind, Origin},
     import::{
         Broken, Imported, Interface, Options,
         draft::Draft,
         names::{self, Names},
     },
-    model::{Kind, Origin},
 };
 
 const URLS: &str = "a rule on a URL takes its calls whatever their query or closing slash, where \

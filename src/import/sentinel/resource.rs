@@ -2,8 +2,8 @@
 
 use super::saved::{Skip, left_out};
 use crate::{
+    config::{Name, Origin, Scheme, Scope, Selector},
     import::{names, text::quoted},
-    model::{Name, Origin, Scheme, Scope, Selector},
 };
 
 pub struct Resource {

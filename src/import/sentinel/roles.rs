@@ -2,8 +2,8 @@
 
 use super::resource::subject_of;
 use crate::{
+    config::{FlowRule, Policy},
     import::names,
-    model::{FlowRule, Policy},
 };
 
 /// Whether its name is one that an import gives to a rule with its match and type.

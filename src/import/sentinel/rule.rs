@@ -6,7 +6,7 @@ use super::{
     resource::Resource,
     saved::{Saved, Skip, require},
 };
-use crate::{import::Options, model::Span};
+use crate::{config::Span, import::Options};
 
 #[derive(Default)]
 pub struct Rule {

@@ -12,13 +12,13 @@ use super::{
     saved::{Saved, loose},
 };
 use crate::{
+    config::{
+        MAX_ITEMS_PER_KIND,
+        reading::{Format, Source},
+    },
     import::{
         Broken, File,
         text::{Text, quoted},
-    },
-    model::{
-        MAX_ITEMS_PER_KIND,
-        reading::{Format, Source},
     },
 };
 

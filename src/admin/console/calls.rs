@@ -1,0 +1,216 @@
+//! Recent calls: the search page, and the table that traffic pages share with it.
+
+use askama::Template;
+use axum::response::Response;
+use http::StatusCode;
+
+use super::{
+    link::link,
+    page::{Chrome, render},
+    traffic::{Limits, Offer, View},
+    words::{count, counted, milliseconds, sentence},
+};
+use crate::{
+    admin::{
+        Shared, Web,
+        api::calls::{Found, Search, TO_RECONCILE},
+        extract::Params,
+        guard::User,
+    },
+    config::{Config, Kind, Selector},
+    telemetry::{
+        MAX_RECENT, MAX_UNKNOWN, NO_UPSTREAM, Outcome, RecentCall, UNROUTED, origin_name,
+        resource_name,
+    },
+};
+
+const PAGE_SIZE: usize = 100;
+
+pub struct CallTable {
+    pub rows: Vec<CallRow>,
+    pub may_limit: bool,
+}
+
+pub struct CallRow {
+    pub call: RecentCall,
+    /// What no other call has.
+    pub key: String,
+    pub resource: String,
+    /// The view of calls like it.
+    pub url: String,
+    pub offer: Option<Offer>,
+    /// The form of its rule, if that still exists.
+    pub rule_url: Option<String>,
+    /// For a call that was refused or not sent, what Explain says of one like it.
+    pub why_url: Option<String>,
+}
+
+impl CallTable {
+    /// Links lead to views that have the range of `view`.
+    pub fn new(calls: Vec<RecentCall>, view: &View, limits: &Limits, config: &Config) -> Self {
+        let row = |call: RecentCall| {
+            let (at_us, serial) = call.position();
+            CallRow {
+                key: format!("{at_us:x}-{serial:x}"),
+                resource: resource_name(&call.subject.upstream, &call.subject.resource, config),
+                url: view.narrowed_to(call.counted_subject()).url(),
+                offer: limits.offer_for_call(view, &call),
+                rule_url: rule_url(&call, config),
+                why_url: why_url(&call),
+                call,
+            }
+        };
+        Self { rows: calls.into_iter().map(row).collect(), may_limit: limits.may_change }
+    }
+}
+
+fn rule_url(call: &RecentCall, config: &Config) -> Option<String> {
+    let rule = call.rule.as_ref()?;
+    let kinds = [(Kind::FlowRule, "flow-rules"), (Kind::ConnectionRule, "connection-rules")];
+    let (_, slug) = kinds.into_iter().find(|(kind, _)| config.get(*kind, rule).is_some())?;
+    Some(format!("/{slug}/{rule}/edit"))
+}
+
+fn why_url(call: &RecentCall) -> Option<String> {
+    let subject = &call.subject;
+    let url = match (&*subject.resource, &*subject.upstream) {
+        _ if !matches!(call.outcome, Outcome::Refused | Outcome::NotSent) => return None,
+        (UNROUTED, "") => return None,
+        (UNROUTED, upstream) => format!("/{upstream}"),
+        (resource, _) => resource.to_owned(),
+    };
+    Some(link("/explain", [("url", &*url), ("caller", subject.caller_name().unwrap_or_default())]))
+}
+
+impl CallRow {
+    pub fn tone(&self) -> &'static str {
+        match self.call.outcome {
+            Outcome::Success | Outcome::Redirect => "good",
+            Outcome::ClientError | Outcome::ServerError => "other",
+            Outcome::Refused => "warn",
+            Outcome::NotSent | Outcome::Unknown | Outcome::Aborted => "bad",
+        }
+    }
+
+    pub fn outcome(&self) -> String {
+        match (self.call.outcome, self.call.status) {
+            (Outcome::Aborted, _) | (_, None) => self.call.outcome.as_str().into(),
+            (_, Some(status)) => status.to_string(),
+        }
+    }
+
+    pub fn wait(&self) -> String {
+        time_or_nothing(Some(self.call.waited_us).filter(|waited| *waited > 0))
+    }
+
+    pub fn duration(&self) -> String {
+        time_or_nothing(self.call.took_us)
+    }
+}
+
+/// An empty cell takes no room on a phone.
+fn time_or_nothing(micros: Option<u64>) -> String {
+    micros.map(|micros| milliseconds(Some(micros as f64 / 1000.0))).unwrap_or_default()
+}
+
+#[derive(Template)]
+#[template(path = "calls.html")]
+struct CallsPage<'a> {
+    chrome: Chrome,
+    search: &'a Search,
+    /// The filters that came with a link and have no field: name, value, and how it is shown.
+    carried: Vec<(&'static str, String, String)>,
+    calls: CallTable,
+    /// How many fit on all pages, and how many of those are on earlier ones.
+    total: usize,
+    skipped: usize,
+    next_cursor: Option<String>,
+    /// The Unix millisecond before which calls that might fit have been forgotten.
+    forgotten_before_ms: Option<u64>,
+    error: Option<String>,
+}
+
+pub async fn show(web: Shared, user: User, Params(search): Params<Search>) -> Response {
+    let (found, error) = match (Search { limit: None, ..search.clone() }).run(&web, PAGE_SIZE) {
+        Ok(found) => (found, None),
+        Err(invalid) => (Found::default(), Some(sentence(&invalid.to_string()))),
+    };
+    let config = web.control.snapshot().config;
+    let page = CallsPage {
+        chrome: Chrome::new(&web, &user, Some("calls")),
+        search: &search,
+        carried: carried(&search, &config),
+        calls: CallTable::new(found.calls, &View::default(), &Limits::new(&web, &user), &config),
+        total: found.total,
+        skipped: found.skipped,
+        next_cursor: found.next_cursor,
+        forgotten_before_ms: forgotten_before_ms(&web, &search),
+        error,
+    };
+    render(
+        if page.error.is_some() { StatusCode::UNPROCESSABLE_ENTITY } else { StatusCode::OK },
+        &page,
+    )
+}
+
+fn carried(search: &Search, config: &Config) -> Vec<(&'static str, String, String)> {
+    let Search { origin, upstream, resource, rule, id, .. } = search;
+    let as_it_is = |name, value: &str| (name, value.to_owned(), value.to_owned());
+    let time =
+        |name, ms: Option<u64>| as_it_is(name, &ms.map_or(String::new(), |ms| ms.to_string()));
+    let (place, upstream_name) = match &**upstream {
+        NO_UPSTREAM => (origin.clone(), ""),
+        upstream => (origin_name(origin, config), upstream),
+    };
+    let mut carried = vec![
+        ("origin", origin.clone(), place),
+        as_it_is("upstream", upstream),
+        ("resource", resource.clone(), resource_name(upstream_name, resource, config)),
+        as_it_is("rule", rule),
+        as_it_is("id", id),
+        time("from_ms", search.from_ms),
+        time("to_ms", search.to_ms),
+    ];
+    carried.retain(|(_, value, _)| !value.is_empty());
+    carried
+}
+
+fn forgotten_before_ms(web: &Web, search: &Search) -> Option<u64> {
+    let outcome = search.outcome.trim().to_ascii_lowercase();
+    let is_stored = [TO_RECONCILE, Outcome::Unknown.as_str()].contains(&&*outcome);
+    let since_ms = web.telemetry.recent.complete_since_us(web.telemetry.started_ms) / 1000;
+    (!is_stored && search.from_ms.unwrap_or(0) < since_ms).then_some(since_ms)
+}
+
+impl CallsPage<'_> {
+    /// This search at `path`, from its first page, with one more parameter.
+    fn url(&self, path: &str, name: &str, value: &str) -> String {
+        let Search { q, selector, caller, outcome, .. } = self.search;
+        let typed = [("q", &**q), ("match", selector), ("caller", caller), ("outcome", outcome)];
+        let carried = self.carried.iter().map(|(name, value, _)| (*name, &**value));
+        link(path, carried.chain(typed).chain([(name, value)]))
+    }
+
+    /// Only a first page that has no end in time can get new calls.
+    fn is_live(&self) -> bool {
+        self.search.to_ms.is_none() && self.search.cursor.is_empty() && self.error.is_none()
+    }
+
+    /// The selector whose events the page listens to. Events take no route.
+    fn subscription(&self) -> &str {
+        let text = self.search.selector.trim();
+        if text.parse::<Selector>().is_ok() { text } else { "" }
+    }
+
+    fn page_in_words(&self) -> String {
+        let (all, shown) = (counted(self.total as u64, "call"), self.calls.rows.len());
+        if shown == self.total {
+            return format!("{all}.");
+        }
+        format!("{} to {} of {all}.", count(self.skipped + 1), count(self.skipped + shown))
+    }
+
+    fn has_outcome(&self, outcome: &str) -> bool {
+        self.search.outcome.trim().eq_ignore_ascii_case(outcome)
+    }
+}

@@ -1,0 +1,108 @@
+//! The kinds of field, each with its way from a value to text and back.
+
+use jiff::Timestamp;
+use serde_json::{Map, Value, json};
+
+use super::{header_lines, numbers};
+use crate::config::Span;
+
+pub enum Input {
+    Text,
+    Number,
+    Flag,
+    /// Values and their labels.
+    Choice(&'static [(&'static str, &'static str)]),
+    /// A list, one on each line.
+    Lines,
+    /// The same for words, which commas may also part.
+    Words,
+    Headers,
+    /// `value = number` on each line.
+    Limits,
+    /// A list with commas, or `none`.
+    Statuses,
+    /// A time, or a duration from now.
+    Expiry,
+    /// Text whose spaces and lines matter.
+    Verbatim,
+}
+
+impl Input {
+    pub fn show(&self, value: &Value) -> String {
+        let each = |list: &[Value], between| {
+            list.iter().map(|entry| self.show(entry)).collect::<Vec<_>>().join(between)
+        };
+        match (self, value) {
+            (Self::Headers, _) => header_lines::show(value),
+            (Self::Statuses, Value::Array(list)) if list.is_empty() => "none".into(),
+            (Self::Statuses, Value::Array(list)) => each(list, ", "),
+            (_, Value::Null | Value::Bool(false)) => String::new(),
+            (_, Value::String(text)) => text.clone(),
+            (_, Value::Array(list)) => each(list, "\n"),
+            (_, Value::Object(limits)) => {
+                limits.iter().map(|(key, limit)| format!("{key} = {limit}\n")).collect()
+            }
+            (_, other) => other.to_string(),
+        }
+    }
+
+    pub fn read(&self, typed: &str) -> Result<Value, String> {
+        self.read_over(typed, &Value::Null)
+    }
+
+    /// `stored` is the field's present value. An entry of it that has a comma stays one entry.
+    pub fn read_over(&self, typed: &str, stored: &Value) -> Result<Value, String> {
+        let text = typed.trim();
+        let lines = || text.lines().map(str::trim).filter(|line| !line.is_empty());
+        Ok(match self {
+            Self::Text | Self::Choice(_) => text.into(),
+            Self::Number => numbers::read(text)?,
+            Self::Flag => true.into(),
+            Self::Lines => lines().collect(),
+            Self::Words => {
+                let is_stored =
+                    |line: &str| stored.as_array().is_some_and(|it| it.contains(&line.into()));
+                let words = lines().flat_map(|line| match is_stored(line) {
+                    true => vec![line],
+                    false => line.split([',', ';']).map(str::trim).collect(),
+                });
+                words.filter(|word| !word.is_empty()).collect()
+            }
+            Self::Headers => header_lines::read(text)?,
+            Self::Limits => {
+                let mut limits = Map::new();
+                for line in lines() {
+                    let (key, limit) = line
+                        .rsplit_once('=')
+                        .ok_or("each line needs a value and its limit, as in gold = 500")?;
+                    if limits.insert(key.trim().to_owned(), Self::Number.read(limit)?).is_some() {
+                        return Err("a value is given twice".into());
+                    }
+                }
+                limits.into()
+            }
+            Self::Statuses if text.eq_ignore_ascii_case("none") => json!([]),
+            Self::Statuses => {
+                let statuses = text.split(',').map(str::trim).filter(|status| !status.is_empty());
+                let as_range = |status: &str| match status.to_lowercase().strip_suffix("xx") {
+                    Some(class) => format!("{class}00-{class}99"),
+                    None => status.to_owned(),
+                };
+                statuses.map(as_range).collect()
+            }
+            Self::Expiry if text.parse::<Timestamp>().is_ok() => text.into(),
+            Self::Expiry => format!("{:.0}", from_now(text)?).into(),
+            // A browser sends every line break as CRLF.
+            Self::Verbatim => typed.replace("\r\n", "\n").into(),
+        })
+    }
+}
+
+fn from_now(text: &str) -> Result<Timestamp, String> {
+    if text.parse::<jiff::civil::DateTime>().is_ok() {
+        return Err("needs a time of day and its zone, as in 2030-01-31T18:00Z".into());
+    }
+    let duration = Span::parse_unbounded(text)
+        .map_err(|why| format!("{why}; or a time with its zone, such as 2030-01-31T18:00Z"))?;
+    Timestamp::now().checked_add(duration).map_err(|_| "is too far ahead; leave it empty".into())
+}

@@ -1,0 +1,147 @@
+//! What each chart shows. `static/chart.js` draws it.
+
+use std::iter::repeat_n;
+
+use serde::Serialize;
+
+use crate::{
+    config::Config,
+    telemetry::{Outcome, SocketTally, Step, Survey, origin_name},
+};
+
+pub const SERVED: &[Outcome] = &[Outcome::Success, Outcome::Redirect];
+pub const ERRORS: &[Outcome] = &[Outcome::ClientError, Outcome::ServerError];
+pub const REFUSED: &[Outcome] = &[Outcome::Refused];
+pub const FAILED: &[Outcome] = &[Outcome::NotSent, Outcome::Unknown, Outcome::Aborted];
+
+#[derive(Serialize)]
+pub struct Chart {
+    #[serde(skip)]
+    pub title: String,
+    pub unit: &'static str,
+    start_ms: u64,
+    end_ms: u64,
+    step_ms: u64,
+    /// The start and end of each span of several steps that is known only as a whole.
+    undivided: Vec<[u64; 2]>,
+    pub series: Vec<Series>,
+}
+
+#[derive(Serialize)]
+pub struct Series {
+    pub name: String,
+    /// A colour, by its CSS class.
+    pub tone: &'static str,
+    /// `area` (stacked), `line` or `limit`.
+    pub shape: &'static str,
+    /// One for each step.
+    values: Vec<Option<f64>>,
+    /// For a rate, the calls in each step. An undivided span has all of its own in its first step.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    calls: Vec<u64>,
+}
+
+/// A rate rule that holds all the calls of a view.
+pub struct RateLimit {
+    pub rule: String,
+    pub per_second: f64,
+    pub since_ms: u64,
+}
+
+impl Chart {
+    pub fn json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    fn new(survey: &Survey, title: &str, unit: &'static str, series: Vec<Series>) -> Self {
+        let Survey { start_ms, end_ms, step_ms, .. } = *survey;
+        let undivided = survey.steps().filter(|step| width(survey, step) > 1);
+        let undivided = undivided.map(|step| [step.span_ms.start, step.span_ms.end]).collect();
+        Self { title: title.into(), unit, start_ms, end_ms, step_ms, undivided, series }
+    }
+}
+
+impl Series {
+    fn new(
+        survey: &Survey,
+        name: &str,
+        [tone, shape]: [&'static str; 2],
+        value: impl Fn(&Step) -> Option<f64>,
+    ) -> Self {
+        let values = |step| repeat_n(value(step).map(shortened), width(survey, step));
+        let values = survey.steps().flat_map(values).collect();
+        Self { name: name.into(), tone, shape, values, calls: Vec::new() }
+    }
+}
+
+/// How many of the chart's steps one of the survey's takes.
+fn width(survey: &Survey, step: &Step) -> usize {
+    ((step.span_ms.end - step.span_ms.start) / survey.step_ms) as usize
+}
+
+/// Four significant digits, so that one call in a long step does not become none.
+fn shortened(value: f64) -> f64 {
+    format!("{value:.3e}").parse().unwrap_or(value)
+}
+
+pub fn charts(survey: &Survey, limit: Option<RateLimit>, config: &Config) -> Vec<Chart> {
+    vec![outcomes(survey, limit), latency(survey), sockets(survey, config), under_way(survey)]
+}
+
+fn outcomes(survey: &Survey, limit: Option<RateLimit>) -> Chart {
+    let rate = |name, tone, outcomes| {
+        let calls = |step: &Step| step.tally.calls.of(outcomes);
+        let in_first = |step| [calls(step)].into_iter().chain([0].into_iter().cycle());
+        Series {
+            calls: survey.steps().flat_map(|it| in_first(it).take(width(survey, it))).collect(),
+            ..Series::new(survey, name, [tone, "area"], |step| step.each_second(calls(step)))
+        }
+    };
+    let mut series = vec![
+        rate("2xx and 3xx", "good", SERVED),
+        rate("4xx and 5xx", "other", ERRORS),
+        rate("Failed", "bad", FAILED),
+        rate("Refused", "warn", REFUSED),
+    ];
+    if let Some(RateLimit { rule, per_second, since_ms }) = limit {
+        let in_force = |step: &Step| (step.span_ms.end > since_ms).then_some(per_second);
+        series.push(Series::new(survey, &format!("Limit of {rule}"), ["ink", "limit"], in_force));
+    }
+    Chart::new(survey, "Calls by outcome", "calls/s", series)
+}
+
+fn latency(survey: &Survey) -> Chart {
+    let line = |name, tone, percent| {
+        Series::new(survey, name, [tone, "line"], |step| step.tally.latencies.percentile(percent))
+    };
+    let series = vec![
+        line("Median", "good", 50),
+        line("90th percentile", "quiet", 90),
+        line("99th percentile", "other", 99),
+    ];
+    Chart::new(survey, "Latency", "ms", series)
+}
+
+fn sockets(survey: &Survey, config: &Config) -> Chart {
+    let origin = survey.most_pressed_origin();
+    let sockets = |step: &Step| Some(step.sockets.get(origin?).copied().unwrap_or_default());
+    let open = |name, tone, count: fn(SocketTally) -> u64| {
+        Series::new(survey, name, [tone, "area"], |step| step.each_second(count(sockets(step)?)))
+    };
+    let mut series =
+        vec![open("In use", "good", |it| it.busy), open("Idle", "quiet", |it| it.idle)];
+    let cap = |step: &Step| sockets(step).filter(|it| it.cap > 0).map(|it| it.cap as f64);
+    if survey.steps().any(|step| cap(step).is_some()) {
+        series.push(Series::new(survey, "Cap", ["ink", "limit"], cap));
+    }
+    let title = origin.map(|origin| format!("Sockets to {}", origin_name(origin, config)));
+    Chart::new(survey, title.as_deref().unwrap_or("Sockets"), "sockets", series)
+}
+
+fn under_way(survey: &Survey) -> Chart {
+    let series = vec![
+        Series::new(survey, "In flight", ["good", "area"], |it| it.each_second(it.tally.in_flight)),
+        Series::new(survey, "Waiting", ["warn", "area"], |it| it.each_second(it.tally.waiting)),
+    ];
+    Chart::new(survey, "In flight and waiting", "calls", series)
+}

@@ -1,0 +1,270 @@
+//! "Limit this": a draft rule that would halve some calls, or the rule that they have already.
+
+use std::{ops::Range, sync::Arc};
+
+use axum::response::{IntoResponse, Redirect, Response};
+use foldhash::HashMap;
+
+use super::{
+    source,
+    view::{RANGES, View},
+};
+use crate::{
+    admin::{Shared, Web, console::link::link, extract::Params, guard::User},
+    admission::Rules,
+    config::{Call, Config, FlowRule, Identity, Key, Kind, Mode, Name, Policy, Scope, Selector},
+    telemetry::{OTHER, Outcome, RecentCall, Subject, Survey},
+};
+
+/// A link to a flow rule's form.
+pub struct Offer {
+    pub url: String,
+    /// The rule that it edits, unless it drafts a new one.
+    pub rule: Option<Name>,
+}
+
+/// The rate rules that are enforced, arranged to find the one that a view's calls have to themselves.
+pub struct Limits {
+    pub may_change: bool,
+    config: Arc<Config>,
+    rules: Arc<Rules>,
+    /// Those that have one budget for all callers or for a single one, by scope and that caller.
+    by_scope: HashMap<(Scope, String), Vec<Arc<FlowRule>>>,
+    /// Those that have a limit for this caller alone.
+    by_caller: HashMap<String, Vec<Arc<FlowRule>>>,
+}
+
+impl Offer {
+    fn to_edit(rule: &Name, back: &str) -> Self {
+        let url = link(&format!("/flow-rules/{rule}/edit"), [("back", back)]);
+        Self { url, rule: Some(rule.clone()) }
+    }
+
+    pub fn words(&self) -> &'static str {
+        if self.rule.is_some() { "Edit its limit" } else { "Limit this" }
+    }
+}
+
+impl Limits {
+    pub fn new(web: &Web, user: &User) -> Self {
+        let config = web.control.snapshot().config;
+        let mut limits = Self {
+            may_change: user.author.role.may_change(Kind::FlowRule),
+            config: config.clone(),
+            rules: Arc::clone(&web.engine.rules()),
+            by_scope: HashMap::default(),
+            by_caller: HashMap::default(),
+        };
+        if limits.may_change {
+            for rule in config.flow_rules() {
+                limits.add(rule);
+            }
+        }
+        limits
+    }
+
+    fn add(&mut self, rule: &Arc<FlowRule>) {
+        let Policy::Rate(rate) = &rule.policy else { return };
+        if rate.budget.counts.is_some() || rule.mode != Mode::Enforce {
+            return;
+        }
+        let scope_for = |caller: &str| (rule.selector.scope.clone(), caller.to_owned());
+        match (&rule.key, &rule.callers[..]) {
+            (None, []) if rule.except_callers.is_empty() => {
+                self.by_scope.entry(scope_for("")).or_default().push(rule.clone());
+            }
+            (None | Some(Key::Caller), [caller]) => {
+                self.by_scope.entry(scope_for(caller)).or_default().push(rule.clone());
+                self.by_caller.entry(caller.clone()).or_default().push(rule.clone());
+            }
+            (Some(Key::Caller), _) => {
+                for caller in rate.budget.overrides.keys() {
+                    self.by_caller.entry(caller.to_string()).or_default().push(rule.clone());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// For a view whose calls were sent at this mean rate. `subjects` hold at least the view's
+    /// own, and `back` is the page to return to. The rate of a moment is left to [`limit`].
+    pub fn offer<'a>(
+        &self,
+        view: &View,
+        subjects: impl Iterator<Item = &'a Subject> + Clone,
+        sent_per_second: f64,
+        back: &str,
+    ) -> Option<Offer> {
+        let can_be_named = ![OTHER, Identity::Unnamed.label()].contains(&&*view.caller);
+        let selector = view.selector().filter(|_| self.may_change && can_be_named)?;
+        let existing = self.rule_with_scope(view, selector);
+        Some(match existing.or_else(|| self.rule_of_caller(view, subjects)) {
+            Some(rule) => Offer::to_edit(&rule.name, back),
+            None if view.moment.is_some() => Offer { url: view.url_at("/limit"), rule: None },
+            None => {
+                let url = draft_url(view, selector, sent_per_second, back, &self.config);
+                Offer { url, rule: None }
+            }
+        })
+    }
+
+    /// A call that a rate rule refused is limited already. A list does not know the rates of its
+    /// other calls, so their links lead to [`limit`], which finds out. `list` is the view that lists it.
+    pub fn offer_for_call(&self, list: &View, call: &RecentCall) -> Option<Offer> {
+        // A rule on the folded path would limit every other value of it too.
+        let view = &View { moment: list.moment, ..list.narrowed_to(&call.subject) };
+        let back = view.live().url();
+        let refused_by = call.rule.as_ref().filter(|_| call.outcome == Outcome::Refused);
+        if let Some(rule) = refused_by.and_then(|name| self.config.flow_rule(name))
+            && matches!(rule.policy, Policy::Rate(_))
+            && rule.mode == Mode::Enforce
+        {
+            return self.may_change.then(|| Offer::to_edit(&rule.name, &back));
+        }
+        let offer = self.offer(view, [&*call.subject].into_iter(), 0.0, &back)?;
+        Some(match offer.rule {
+            Some(_) => offer,
+            None => Offer { url: view.url_at("/limit"), rule: None },
+        })
+    }
+
+    /// The rule that a draft would be the same as, but for its rate.
+    fn rule_with_scope(&self, view: &View, (text, exact): (&str, bool)) -> Option<&Arc<FlowRule>> {
+        let upstream = self.rules.upstream(view.upstream_name());
+        let as_url = upstream.filter(|_| view.resource.is_empty()).map(|it| it.url.to_string());
+        [text].into_iter().chain(as_url.as_deref()).find_map(|text| {
+            let selector: Selector = text.parse().ok()?;
+            let rules = self.by_scope.get(&(selector.scope.clone(), view.caller.clone()))?;
+            let meaning = selector.meaning();
+            rules.iter().find(|rule| rule.exact == exact && rule.selector.meaning() == meaning)
+        })
+    }
+
+    /// A rule for the view's caller alone that judges every call in the view.
+    fn rule_of_caller<'a>(
+        &self,
+        view: &View,
+        subjects: impl Iterator<Item = &'a Subject> + Clone,
+    ) -> Option<&Arc<FlowRule>> {
+        let (rules, filter) = (self.by_caller.get(&view.caller)?, view.filter());
+        let calls = subjects.filter(|it| filter.takes(it)).filter_map(Subject::call);
+        calls.clone().next()?;
+        let caller = Identity::Declared(view.caller.as_str().into());
+        rules.iter().find(|rule| {
+            calls.clone().all(|call| {
+                let matched = self.rules.matching(&Call { caller: caller.clone(), ..call.clone() });
+                matched.flow_rules().any(|judge| judge.name == rule.name)
+            })
+        })
+    }
+}
+
+/// Redirects to the form for a view's calls. Their rate is that of its moment or, if none was sent
+/// then, of the shortest range from its own on in which one was.
+pub async fn limit(web: Shared, user: User, Params(mut view): Params<View>) -> Response {
+    let (limits, back) = (Limits::new(&web, &user), view.live().url());
+    let (mut offer, mut moment) = (None, view.moment.take());
+    for range in RANGES.iter().skip_while(|range| range.name != view.range().name) {
+        let (survey, _) = source::survey(&web, &view, range).await;
+        let sent_in = |span_ms, counted| sent_in(&web, &view, &survey, span_ms, counted);
+        let step = moment.take().and_then(|at| survey.step_at(at));
+        let of_step =
+            step.and_then(|it| it.each_second(sent_in(it.span_ms.clone(), it.tally.sent())));
+        let per_second = of_step.filter(|rate| *rate > 0.0).unwrap_or_else(|| {
+            survey.each_second(sent_in(survey.start_ms..survey.end_ms, survey.total().sent()))
+        });
+        let subjects = survey.subjects().map(|(subject, _)| subject);
+        offer = limits.offer(&view, subjects, per_second, &back);
+        if per_second > 0.0 || offer.is_none() {
+            break;
+        }
+    }
+    Redirect::to(&offer.map_or(back, |offer| offer.url)).into_response()
+}
+
+/// How many of the view's calls were sent in a span in which the survey has `counted`. Where some
+/// were counted under other labels, the remembered calls may tell of more.
+fn sent_in(web: &Web, view: &View, survey: &Survey, span_ms: Range<u64>, counted: u64) -> u64 {
+    if survey.uncertain == 0 {
+        return counted;
+    }
+    let (calls, filter) = (web.telemetry.recent.calls(), view.filter());
+    let span_ms = span_ms.start..span_ms.end.min(survey.end_ms);
+    let sent = calls.iter().filter(|call| call.was_sent() && span_ms.contains(&call.ended_ms()));
+    counted.max(sent.filter(|call| filter.takes(&call.subject)).count() as u64)
+}
+
+/// The form for a rule that would halve these calls for an hour.
+fn draft_url(
+    view: &View,
+    (selector, exact): (&str, bool),
+    per_second: f64,
+    back: &str,
+    config: &Config,
+) -> String {
+    let place = match view.upstream_name() {
+        "" => view.origin.rsplit('/').next().unwrap_or_default(),
+        upstream => upstream,
+    };
+    let words =
+        ["limit", &view.caller, place, view.resource.rsplit('/').next().unwrap_or_default()];
+    let words: Vec<_> = words
+        .iter()
+        .flat_map(|word| word.split(|c: char| !c.is_ascii_alphanumeric()))
+        .filter(|word| !word.is_empty())
+        .collect();
+    let name: String = words.join("-").chars().take(56).collect();
+    let name = name.trim_end_matches('-');
+    // An earlier draft that was switched off may have the name.
+    let mut names =
+        [name.to_owned()].into_iter().chain((2..).map(|number| format!("{name}-{number}")));
+    let name = names.find(|name| config.flow_rule(name).is_none()).unwrap_or_default();
+    let (limit, per) =
+        half_of(per_second).map_or((String::new(), ""), |(n, per)| (n.to_string(), per));
+    link(
+        "/flow-rules/new",
+        [
+            ("name", &*name),
+            ("match", selector),
+            ("exact", if exact { "true" } else { "" }),
+            ("callers", &view.caller),
+            ("type", "rate"),
+            ("limit", &limit),
+            ("per", per),
+            ("expires_at", "1h"),
+            ("back", back),
+        ],
+    )
+}
+
+/// Half a rate, as a limit and the shortest period in which rounding moves it by a tenth at most.
+/// With nothing sent there is no rate to halve, and the operator must choose.
+fn half_of(per_second: f64) -> Option<(u64, &'static str)> {
+    const LEAST_EXACT: f64 = 5.0;
+    let periods = [(1.0, "1s"), (60.0, "1m"), (3600.0, "1h")];
+    let limits = periods.map(|(seconds, period)| (per_second / 2.0 * seconds, period));
+    let [.., longest] = limits;
+    let (limit, period) =
+        limits.into_iter().find(|(limit, _)| *limit >= LEAST_EXACT).unwrap_or(longest);
+    (per_second > 0.0).then_some(((limit.round() as u64).max(1), period))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_a_rate_is_written_over_a_period_that_keeps_it_true() {
+        for (per_second, expected) in [
+            (400.0, Some((200, "1s"))),
+            (10.0, Some((5, "1s"))),
+            (3.0, Some((90, "1m"))),
+            (0.5, Some((15, "1m"))),
+            (0.01, Some((18, "1h"))),
+            (0.000_001, Some((1, "1h"))),
+            (0.0, None),
+        ] {
+            assert_eq!(half_of(per_second), expected);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Extractors that hold requests to the stated limits, and fail with problem documents.
+
+use std::{str::FromStr, time::Duration};
+
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, StatusCode, header, request::Parts};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Body;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Problem;
+use crate::{
+    config::{
+        Invalid,
+        reading::{Format, Source},
+    },
+    control::Expect,
+};
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub async fn read_body(request: Request, most: usize) -> Result<Bytes, Problem> {
+    let too_large = || {
+        Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is over the limit of {most} bytes"),
+        )
+    };
+    if request.body().size_hint().lower() > most as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(request.into_body(), most).collect())
+        .await
+    {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        _ => Err(Problem::new(
+            StatusCode::BAD_REQUEST,
+            "the body broke off, or took over a minute to arrive",
+        )),
+    }
+}
+
+/// A JSON body, whatever its declared type (`curl -d` declares a form), or a TOML one if so declared.
+pub struct Fields(pub Value);
+
+impl<S: Sync> FromRequest<S> for Fields {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
+        let declared = request.headers().get(header::CONTENT_TYPE).map(|value| value.as_bytes());
+        let is_toml = declared.is_some_and(|declared| declared.starts_with(b"application/toml"));
+        let bytes = read_body(request, Source::MAX_BYTES).await?;
+        let source = Source::parse(&bytes, if is_toml { Format::Toml } else { Format::Json });
+        Ok(Self(source.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error))?.value))
+    }
+}
+
+/// The query's parameters.
+pub struct Params<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let query = Query::try_from_uri(&parts.uri).map_err(|error| {
+            let text = error.body_text();
+            let cause = text.split_once(": ").map_or(&*text, |(_, cause)| cause);
+            Problem::new(StatusCode::BAD_REQUEST, format!("the URL's query is wrong: {cause}"))
+        });
+        Ok(Self(query?.0))
+    }
+}
+
+/// Reads one parameter, and names it if it is wrong.
+pub fn parameter<T: FromStr<Err = String>>(name: &str, text: &str) -> Result<T, Invalid> {
+    text.parse().map_err(|why: String| Invalid::field(name, why))
+}
+
+/// The route's `{name}`.
+pub struct Named(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Named {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let path = Path::from_request_parts(parts, state).await;
+        Ok(Self(path.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.body_text()))?.0))
+    }
+}
+
+/// The tags in `If-Match` or `If-None-Match`, unquoted. A proxy that compresses makes ours weak.
+pub fn entity_tags(headers: &HeaderMap, name: HeaderName) -> Vec<String> {
+    let lists = headers.get_all(name).into_iter().map(|list| list.to_str().unwrap_or_default());
+    let tags = lists.flat_map(|list| list.split(','));
+    tags.map(|tag| tag.trim().trim_start_matches("W/").trim_matches('"').to_owned()).collect()
+}
+
+/// The revision that `If-Match` takes to be the latest.
+pub fn expected_revision(headers: &HeaderMap) -> Expect {
+    let tags = entity_tags(headers, header::IF_MATCH);
+    if tags.is_empty() || tags == ["*"] { Expect::Anything } else { Expect::OneOf(tags) }
+}
+
+pub fn etag(tag: impl std::fmt::Display) -> [(HeaderName, String); 1] {
+    [(header::ETAG, format!("\"{tag}\""))]
+}

@@ -1,0 +1,139 @@
+//! Recorded calls through the real admission, on a virtual clock.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use super::{
+    Host, Refusal, Rules,
+    gates::{Entry, Gates, Ticket},
+};
+use crate::{
+    config::{Call, Name},
+    limiter::{Claims, Nanos, Verdict},
+};
+
+/// One call as it happened.
+pub struct Recorded<'a> {
+    pub at: Nanos,
+    pub call: Call,
+    /// Stands for whichever header, query or body value a rule's key reads.
+    pub key: Option<&'a str>,
+    pub took: Nanos,
+    pub status: u16,
+    pub broke: bool,
+}
+
+#[derive(Debug)]
+pub struct Decision {
+    pub waited: Nanos,
+    pub refused_by: Option<Name>,
+}
+
+/// Memory grows only with the calls that are under way, or that came after one still waiting.
+pub struct Replay {
+    rules: Arc<Rules>,
+    gates: Gates<Pending>,
+    now: Nanos,
+    /// By when they end, and then by arrival.
+    running: BTreeMap<(Nanos, u64), (Claims, Verdict)>,
+    /// From the call numbered `given` on.
+    decisions: VecDeque<Option<Decision>>,
+    given: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Pending {
+    number: u64,
+    arrived: Nanos,
+    verdict: Verdict,
+}
+
+impl Replay {
+    pub fn new(rules: Arc<Rules>) -> Self {
+        let mut gates = Gates::new(Host::Embedded);
+        gates.install(rules.clone(), 0);
+        Self {
+            rules,
+            gates,
+            now: 0,
+            running: BTreeMap::new(),
+            decisions: VecDeque::new(),
+            given: 0,
+        }
+    }
+
+    /// Calls come in time order.
+    pub fn arrive(&mut self, Recorded { at, mut call, key, took, status, broke }: Recorded<'_>) {
+        self.run_until(at);
+        self.now = self.now.max(at);
+        let matched = self.rules.matching(&call);
+        matched.read_keys(&mut call, &key);
+        let verdict = Verdict { status: Some(status), broke, took, was_sent: true };
+        let pending = Pending {
+            number: self.given + self.decisions.len() as u64,
+            arrived: self.now,
+            verdict,
+        };
+        self.decisions.push_back(None);
+        let mut claims = Claims::new();
+        let entry = self.gates.enter((&call, &matched), &mut claims, self.now, || pending);
+        if let Entry::Decided(decision) = entry {
+            self.decide(pending, decision.map(|()| claims));
+        }
+        self.pump();
+    }
+
+    /// Lets every call that still waits be decided.
+    pub fn finish(&mut self) {
+        self.run_until(Nanos::MAX);
+    }
+
+    /// The next call's decision, in order of arrival, if it has been made.
+    pub fn poll_decision(&mut self) -> Option<Decision> {
+        let decision = self.decisions.pop_front_if(|decision| decision.is_some())?;
+        self.given += 1;
+        decision
+    }
+
+    fn run_until(&mut self, end: Nanos) {
+        loop {
+            let ending = self.running.first_key_value().map(|((at, _), _)| *at);
+            let next = ending.into_iter().chain(self.gates.admission.next_deadline()).min();
+            let Some(at) = next.filter(|at| *at <= end) else { return };
+            self.now = at;
+            // All that end at an instant end before any wait does.
+            while let Some(ended) = self.running.first_entry().filter(|entry| entry.key().0 <= at) {
+                let (claims, verdict) = ended.remove();
+                self.gates.release(&claims, &verdict, at);
+            }
+            self.pump();
+        }
+    }
+
+    fn pump(&mut self) {
+        self.gates.admission.pump(self.now);
+        for (Ticket { matched, reply, .. }, decision) in self.gates.admission.poll_decided() {
+            self.decide(reply, matched.conclude(decision));
+        }
+    }
+
+    fn decide(
+        &mut self,
+        Pending { number, arrived, verdict }: Pending,
+        decision: Result<Claims, Refusal>,
+    ) {
+        let refused_by = match decision {
+            Ok(mut claims) => {
+                self.gates.admission.spend(&mut claims, self.now);
+                self.running
+                    .insert((self.now.saturating_add(verdict.took), number), (claims, verdict));
+                None
+            }
+            Err(refusal) => refusal.rule().cloned(),
+        };
+        self.decisions[(number - self.given) as usize] =
+            Some(Decision { waited: self.now - arrived, refused_by });
+    }
+}

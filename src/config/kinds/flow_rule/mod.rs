@@ -1,0 +1,143 @@
+mod breaker;
+mod fallback;
+mod key;
+mod policy;
+
+pub use breaker::{Breaker, Trip};
+pub use fallback::Fallback;
+use jiff::Timestamp;
+pub use key::Key;
+pub use policy::{Access, Algorithm, Budget, Policy, Rate};
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use crate::config::{
+    Identity, Invalid, Name, Scope, Selector,
+    reading::{Fields, values::*},
+};
+
+/// A limit that all calls that match share.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct FlowRule {
+    pub name: Name,
+    #[serde(rename = "match")]
+    pub selector: Selector,
+    #[serde(flatten)]
+    pub policy: Policy,
+    /// Whether `match`, and `counts`, are whole paths and not prefixes.
+    #[schema(required = false, default = false)]
+    pub exact: bool,
+    #[schema(required = false)]
+    pub mode: Mode,
+    /// If there are any, it applies to these callers only.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub callers: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub except_callers: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<Key>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<Fallback>,
+    /// The rule deletes itself then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    /// It refuses nothing, and counts what it would refuse.
+    Shadow,
+    Off,
+}
+
+impl FlowRule {
+    pub fn read(value: &Value) -> Result<Self, Invalid> {
+        let mut fields = Fields::of(value)?;
+        let name = fields.required("name", "\"search-rate\"", parsed);
+        let selector: Option<Selector> =
+            fields.required("match", "\"https://api.example.com\"", parsed);
+        let key: Option<Key> = fields.optional("key", parsed);
+        let policy = Policy::read(&mut fields, key.as_ref());
+        let counts = policy.as_ref().and_then(Policy::counts);
+
+        let exact = fields.optional("exact", flag).unwrap_or(false);
+        let is_url = |s: &Selector| matches!(s.scope, Scope::Origin(_) | Scope::Subdomains(_));
+        if exact && !selector.as_ref().is_none_or(is_url) && !counts.is_some_and(is_url) {
+            fields.reject("exact", "is about a path, so `match` must be a URL");
+        }
+        if let Some(Key::Path(segment)) = &key
+            && selector
+                .iter()
+                .chain(counts)
+                .any(|selector| selector.path.position_of(segment).is_none())
+        {
+            let places = if counts.is_some() { "both `match` and `counts`" } else { "`match`" };
+            fields.reject("key", format!("needs {{{segment}}} in {places}, as in https://api.example.com/users/{{{segment}}}"));
+        }
+        let modes = [("enforce", Mode::Enforce), ("shadow", Mode::Shadow), ("off", Mode::Off)];
+        let mode = fields.optional("mode", choice(&modes)).unwrap_or_default();
+        let [callers, except_callers] = ["callers", "except_callers"]
+            .map(|key| fields.optional(key, caller_names).unwrap_or_default());
+        let fallback = fields.optional("fallback", Fallback::read);
+        let expires_at = fields.optional("expires_at", instant);
+        fields.finish(|| {
+            let (name, selector, policy) = (name?, selector?, policy?);
+            Some(Self {
+                name,
+                selector,
+                policy,
+                exact,
+                mode,
+                callers,
+                except_callers,
+                key,
+                fallback,
+                expires_at,
+            })
+        })
+    }
+
+    pub fn applies_to(&self, caller: &Identity) -> bool {
+        (self.callers.is_empty() || caller.is_among(&self.callers))
+            && !caller.is_among(&self.except_callers)
+    }
+
+    /// Whether what the other has spent, and its breaker's state, carry over to this one.
+    pub fn continues(&self, other: &Self) -> bool {
+        std::mem::discriminant(&self.policy) == std::mem::discriminant(&other.policy)
+            && self.key == other.key
+    }
+
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires_at.is_some_and(|at| at <= now)
+    }
+}
+
+/// Stored lists may hold any text. Whether a new entry is a valid name is a matter for `lint`.
+fn caller_names(value: &Value) -> Result<Vec<String>, Invalid> {
+    list(1000, |name| match text(name)?.trim() {
+        name if (1..=Name::MAX_LEN).contains(&name.len()) && !name.contains(char::is_control) => {
+            Ok(name.to_owned())
+        }
+        _ => Err("must be a caller's name, of 1 to 64 bytes".into()),
+    })(value)
+}
+
+fn instant(value: &Value) -> Result<Timestamp, Invalid> {
+    // TOML has a type for dates, which arrives as an object with one text field.
+    let unquoted = value
+        .as_object()
+        .filter(|object| object.len() == 1)
+        .and_then(|object| object.values().next());
+    let instant = unquoted.unwrap_or(value).as_str().and_then(|text| text.trim().parse().ok());
+    instant
+        .filter(|at| *at >= Timestamp::UNIX_EPOCH)
+        .ok_or_else(|| "must be a time with its zone, such as \"2030-01-31T18:00:00Z\"".into())
+}

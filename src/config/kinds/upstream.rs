@@ -1,0 +1,298 @@
+use std::collections::{BTreeMap, HashSet};
+
+use http::{HeaderName, HeaderValue, Method};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::BaseUrl;
+use crate::config::{
+    Identity, Invalid, Name, Scheme, Span, Template, headers,
+    reading::{Fields, values::*},
+};
+
+/// An outside API, reached at `/NAME/…` on the gateway.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Upstream {
+    pub name: Name,
+    pub url: BaseUrl,
+    /// Path templates that name rows and metric labels.
+    #[schema(required = false)]
+    pub resources: Vec<Template>,
+    /// Set on each call.
+    #[schema(required = false)]
+    pub headers: BTreeMap<String, HeaderSource>,
+    /// Whether unknown callers may use its secrets and client certificate.
+    #[schema(required = false, default = false)]
+    pub anonymous: bool,
+    /// How long to wait for the reply's headers.
+    #[schema(required = false, default = "10m")]
+    pub response_timeout: Span,
+    /// How long the reply's body may be silent.
+    #[schema(required = false, default = "10m")]
+    pub read_timeout: Span,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Tls>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<Stamp>,
+    /// How to read its rate-limit headers.
+    #[schema(required = false)]
+    pub vendor: Vendor,
+    /// How long a call may wait for what the vendor says is left.
+    #[schema(required = false, default = "5s")]
+    pub budget_wait: Span,
+    /// More headers that tell the vendor's accounts apart.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub account_headers: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Vendor {
+    /// Told by its headers. Without a profile, the usual forms of rate-limit headers are read.
+    #[default]
+    Auto,
+    Github,
+    Openai,
+    Anthropic,
+    Discord,
+    Ietf,
+    /// No budget is kept.
+    None,
+}
+
+impl Vendor {
+    pub const ALL: [(&str, Self); 7] = [
+        ("auto", Self::Auto),
+        ("github", Self::Github),
+        ("openai", Self::Openai),
+        ("anthropic", Self::Anthropic),
+        ("discord", Self::Discord),
+        ("ietf", Self::Ietf),
+        ("none", Self::None),
+    ];
+}
+
+/// Each call gets the allocator's next ID in this header, unless it brings the header itself.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Stamp {
+    pub allocator: Name,
+    pub header: String,
+    #[serde(skip)]
+    pub header_name: HeaderName,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum HeaderSource {
+    Text(String),
+    Secret {
+        secret: Name,
+        #[serde(skip_serializing_if = "String::is_empty")]
+        #[schema(required = false)]
+        prefix: String,
+    },
+}
+
+/// Names of secrets that hold PEM text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, ToSchema)]
+pub struct Tls {
+    /// Trusted in place of the system's roots.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cert: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<Name>,
+}
+
+/// Why a call may not go by an upstream's route.
+#[derive(Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error(
+        "upstream {0} holds credentials, so it serves only known callers: use a caller's token as the API key, or set anonymous on the upstream"
+    )]
+    NeedsKnownCaller(Name),
+    #[error("this method would echo the upstream's secrets back")]
+    WouldEchoSecrets,
+}
+
+impl Upstream {
+    /// The default for both timeouts, which forward-proxy calls and tunnels always have.
+    pub const DEFAULT_TIMEOUT: Span = Span::minutes(10);
+
+    pub const DEFAULT_BUDGET_WAIT: Span = Span::seconds(5);
+
+    pub const CREDENTIAL_AS_TEXT: &str = "is a credential, which is never stored: put it in a \
+        secret and give the secret's name, as in {\"secret\": \"PAYMENTS_KEY\"}";
+
+    pub fn read(value: &Value) -> Result<Self, Invalid> {
+        let mut fields = Fields::of(value)?;
+        let name = fields.required("name", "\"payments\"", parsed);
+        let url: Option<BaseUrl> = fields.required("url", "\"https://api.example.com\"", parsed);
+        let resources = fields.optional("resources", list(500, parsed)).unwrap_or_default();
+        let headers = fields.optional("headers", read_headers).unwrap_or_default();
+        let anonymous = fields.optional("anonymous", flag).unwrap_or(false);
+        let [response_timeout, read_timeout] = ["response_timeout", "read_timeout"]
+            .map(|key| fields.optional(key, positive_span).unwrap_or(Self::DEFAULT_TIMEOUT));
+        let tls = fields.optional("tls", Tls::read).filter(|tls| *tls != Tls::default());
+        if tls.is_some() && url.as_ref().is_some_and(|url| url.origin().scheme() == Scheme::Http) {
+            fields.reject("tls", "needs a `url` that starts with https://");
+        }
+        let vendor = fields.optional("vendor", choice(&Vendor::ALL)).unwrap_or_default();
+        let budget_wait = fields.optional("budget_wait", span).unwrap_or(Self::DEFAULT_BUDGET_WAIT);
+        let account_headers =
+            fields.optional("account_headers", list(20, account_header)).unwrap_or_default();
+        let stamp = fields.optional("stamp", |value| Stamp::read(value, &headers));
+        fields.finish(|| {
+            let (name, url) = (name?, url?);
+            Some(Self {
+                name,
+                url,
+                resources,
+                headers,
+                anonymous,
+                response_timeout,
+                read_timeout,
+                tls,
+                stamp,
+                vendor,
+                budget_wait,
+                account_headers,
+            })
+        })
+    }
+
+    /// The names of all secrets that its calls need, each with the path of its field.
+    pub fn secret_fields(&self) -> impl Iterator<Item = ([&str; 2], &Name)> {
+        let in_headers = self.headers.iter().filter_map(|(header, source)| match source {
+            HeaderSource::Secret { secret, .. } => Some((["headers", header], secret)),
+            HeaderSource::Text(_) => None,
+        });
+        let in_tls = self.tls.iter().flat_map(|tls| {
+            let fields = [("ca", &tls.ca), ("cert", &tls.cert), ("key", &tls.key)];
+            fields.into_iter().filter_map(|(key, name)| Some((["tls", key], name.as_ref()?)))
+        });
+        in_headers.chain(in_tls)
+    }
+
+    pub fn check_use(&self, method: &Method, caller: &Identity) -> Result<(), Unusable> {
+        if !self.holds_credentials() {
+            return Ok(());
+        }
+        if !self.anonymous && !matches!(caller, Identity::Known(_)) {
+            return Err(Unusable::NeedsKnownCaller(self.name.clone()));
+        }
+        if method == Method::TRACE || method == "TRACK" {
+            return Err(Unusable::WouldEchoSecrets);
+        }
+        Ok(())
+    }
+
+    /// Whether its calls carry a secret or a client certificate.
+    pub fn holds_credentials(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.cert.is_some())
+            || self.headers.values().any(|source| matches!(source, HeaderSource::Secret { .. }))
+    }
+}
+
+impl Stamp {
+    fn read(value: &Value, set: &BTreeMap<String, HeaderSource>) -> Result<Self, Invalid> {
+        let mut fields = Fields::of(value)?;
+        let allocator = fields.required("allocator", "\"trace\"", parsed);
+        let header = fields.required("header", "\"X-Trace-Number\"", |value| {
+            let header = text(value)?.trim();
+            if set.keys().any(|name| name.eq_ignore_ascii_case(header)) {
+                return Err("is also in `headers`; take it out there".into());
+            }
+            if headers::is_credential(header) {
+                return Err("holds credentials, and stamps are shown; choose another".into());
+            }
+            Ok((header.to_owned(), settable_header(header)?))
+        });
+        fields.finish(|| {
+            let (header, header_name) = header?;
+            Some(Self { allocator: allocator?, header, header_name })
+        })
+    }
+}
+
+impl Tls {
+    fn read(value: &Value) -> Result<Self, Invalid> {
+        let mut fields = Fields::of(value)?;
+        let [ca, cert, key] = ["ca", "cert", "key"].map(|key| fields.optional(key, secret_name));
+        for (given, missing) in [("cert", "key"), ("key", "cert")] {
+            if fields.has(given) && !fields.has(missing) {
+                fields.reject(missing, format!("is required with `{given}`"));
+            }
+        }
+        fields.finish(|| Some(Self { ca, cert, key }))
+    }
+}
+
+fn account_header(value: &Value) -> Result<String, Invalid> {
+    let name = text(value)?.trim();
+    match name.parse::<HeaderName>() {
+        Ok(parsed) if headers::is_reserved(&parsed) => {
+            Err("is a header that the vendor never gets from a caller; leave it out".into())
+        }
+        Ok(_) if name.len() <= 100 => Ok(name.to_owned()),
+        _ => Err("is not a header name; give one name alone, such as X-Store-Id".into()),
+    }
+}
+
+fn secret_name(value: &Value) -> Result<Name, Invalid> {
+    parsed(value)
+        .map_err(|why| format!("must be the name of a secret, not its value: {why}").into())
+}
+
+fn read_headers(value: &Value) -> Result<BTreeMap<String, HeaderSource>, Invalid> {
+    let headers =
+        entries(50, |name, value| Ok((name.to_owned(), read_header(name, value)?)))(value)?;
+    let mut seen = HashSet::new();
+    match headers.iter().find(|(name, _)| !seen.insert(name.to_ascii_lowercase())) {
+        Some((name, _)) => Err(Invalid::field(name, "is given twice; header names ignore case")),
+        None => Ok(headers.into_iter().collect()),
+    }
+}
+
+/// Checks the name of a header that the configuration sets.
+pub(super) fn settable_header(name: &str) -> Result<HeaderName, Invalid> {
+    let parsed = name.parse().ok().filter(|_| name.len() <= 100);
+    let parsed = parsed.ok_or("is not a header name; use letters, digits and dashes")?;
+    if headers::is_reserved(&parsed) {
+        return Err("is a header that the gateway manages; leave it out".into());
+    }
+    Ok(parsed)
+}
+
+pub(super) fn header_text(value: &Value) -> Result<String, Invalid> {
+    let text = text(value)?;
+    if text.len() > 8192 || HeaderValue::from_bytes(text.as_bytes()).is_err() {
+        return Err("must be one line of at most 8192 bytes, without control characters".into());
+    }
+    Ok(text.to_owned())
+}
+
+fn read_header(name: &str, value: &Value) -> Result<HeaderSource, Invalid> {
+    settable_header(name)?;
+    if value.is_object() {
+        let mut fields = Fields::of(value)?;
+        let secret = fields.required("secret", "\"PAYMENTS_KEY\"", secret_name);
+        let prefix = fields.optional("prefix", header_text).unwrap_or_default();
+        if carries_credential(&prefix) {
+            fields.reject("prefix", "holds a credential; keep only the scheme, as in \"Bearer \"");
+        }
+        return fields.finish(|| Some(HeaderSource::Secret { secret: secret?, prefix }));
+    }
+    let text = header_text(value)?;
+    if headers::is_credential(name) || carries_credential(&text) {
+        return Err(Upstream::CREDENTIAL_AS_TEXT.into());
+    }
+    Ok(HeaderSource::Text(text))
+}
+
+fn carries_credential(text: &str) -> bool {
+    text.trim().split_once(' ').is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+}

@@ -1,0 +1,104 @@
+//! API keys that were pasted where they would be stored and shown.
+
+use super::{
+    Fault, Report,
+    Severity::{Error, Warning},
+    key,
+};
+use crate::config::{HeaderSource, Upstream};
+
+/// How well-known vendors' keys begin, and Outweir's own tokens.
+const KEY_PREFIXES: [&str; 22] = [
+    "sk-",
+    "sk_",
+    "pk_live_",
+    "rk_live_",
+    "rk_test_",
+    "whsec_",
+    "ghp_",
+    "gho_",
+    "ghs_",
+    "ghu_",
+    "github_pat_",
+    "glpat-",
+    "xoxb-",
+    "xoxp-",
+    "xapp-",
+    "shpat_",
+    "hf_",
+    "SG.",
+    "AKIA",
+    "ASIA",
+    "AIza",
+    "ow_",
+];
+/// Nobody begins a secret's name like this, so what follows need not look random.
+const SURE_PREFIXES: [&str; 3] = ["sk-", "sk_live_", "sk_test_"];
+/// A name that ends in one of these words says what a secret is.
+const NAME_ENDINGS: [&str; 7] = ["key", "token", "secret", "password", "ca", "cert", "pem"];
+
+pub(super) fn check(upstream: &Upstream, report: &mut Report) {
+    for (path, name) in upstream.secret_fields() {
+        if is_key_for_name(name) {
+            let message = "names a secret that looks like a key itself, which is never stored; \
+                           give the secret a name such as PAYMENTS_KEY";
+            report.add(path.map(key).into(), name, Fault(Error, message.into()));
+        }
+    }
+    for (header, source) in &upstream.headers {
+        let (HeaderSource::Text(text) | HeaderSource::Secret { prefix: text, .. }) = source;
+        if text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).any(is_known_key)
+        {
+            let fault = Fault(Error, Upstream::CREDENTIAL_AS_TEXT.into());
+            report.add(vec![key("headers"), key(header)], text, fault);
+        } else if matches!(source, HeaderSource::Text(text) if ends_in_variable(text)) {
+            let message = "is sent as it is written, with no variable filled in; name a secret";
+            report.add(vec![key("headers"), key(header)], text, Fault(Warning, message.into()));
+        }
+    }
+}
+
+/// As a shell would write one: `$NAME` or `${NAME}`.
+fn ends_in_variable(text: &str) -> bool {
+    let name = text.rsplit_once('$').map_or("", |(_, name)| name.trim_matches(['{', '}']));
+    name.len() > 3 && name.chars().all(|c| c.is_ascii_uppercase() || c == '_')
+}
+
+fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
+    text.split(['-', '_', '.'])
+}
+
+/// A well-known prefix, and after it a run of letters and digits that is longer than words are.
+fn is_known_key(text: &str) -> bool {
+    let is_no_word = |word: &str| word.len() >= 16 || word.matches(char::is_numeric).count() >= 8;
+    let mut tails = KEY_PREFIXES.iter().filter_map(|prefix| text.strip_prefix(prefix));
+    tails.any(|tail| words(tail).any(is_no_word))
+}
+
+fn is_key_for_name(name: &str) -> bool {
+    let last = words(name).next_back().unwrap_or_default().to_ascii_lowercase();
+    let has_sure_prefix = SURE_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    let is_uuid = words(name).map(str::len).eq([8, 4, 4, 4, 12]) && is_hexadecimal(name);
+    (has_sure_prefix && !NAME_ENDINGS.contains(&&*last))
+        || is_known_key(name)
+        || is_uuid
+        || words(name).any(is_random)
+}
+
+/// Words that people choose seldom change between digits and letters, and have few capitals in a row.
+fn is_random(word: &str) -> bool {
+    let pairs = || word.as_bytes().windows(2);
+    let digit_changes =
+        pairs().filter(|it| it[0].is_ascii_digit() != it[1].is_ascii_digit()).count();
+    let case_changes =
+        pairs().filter(|it| it[0].is_ascii_lowercase() && it[1].is_ascii_uppercase()).count();
+    let capital_pairs = pairs().filter(|it| it.iter().all(u8::is_ascii_uppercase)).count();
+    let is_jumbled = word.len() >= 24 && case_changes >= 5 && capital_pairs >= 4;
+    (word.len() >= 16 && digit_changes >= 5)
+        || is_jumbled
+        || (word.len() >= 24 && is_hexadecimal(word))
+}
+
+fn is_hexadecimal(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+}

@@ -1,0 +1,249 @@
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use super::{Nanos, Room};
+use crate::config::{self, Span, Trip};
+
+/// An open breaker that no call probes is forgotten after another `open_for`, but no sooner than
+/// this. Otherwise a key that has left would keep its alert and its place in the table for good.
+const MIN_WAIT_FOR_PROBE: Span = Span::seconds(15);
+/// A run of failures ends after this many windows with no call, but no sooner than the minimum.
+/// Failures that are further apart say nothing of one outage.
+const RUN_LAPSES_AFTER_WINDOWS: u64 = 10;
+const MIN_RUN_LAPSE: Span = Span::minutes(5);
+
+/// What is known of how a call went.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    pub status: Option<u16>,
+    /// Whether the transport failed, before the headers or after.
+    pub broke: bool,
+    /// Whether it was handed to a socket.
+    pub was_sent: bool,
+    /// From admission to the headers, or to the end of a call that had none.
+    pub took: Nanos,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+)]
+pub enum BreakerState {
+    #[default]
+    Closed,
+    HalfOpen,
+    Open,
+}
+
+#[derive(Debug)]
+pub(super) struct Breaker {
+    settings: Arc<config::Breaker>,
+    phase: Phase,
+    probes: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Phase {
+    Closed(Counts),
+    Open {
+        since: Nanos,
+    },
+    /// Any probe from `first` on may decide: a healthy upstream can be slower than `open_for`.
+    HalfOpen {
+        first: u64,
+        latest: Probe,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Probe {
+    SentAt(Nanos),
+    /// It ended with no word on the upstream, as when its caller hung up.
+    LeftAt(Nanos),
+}
+
+/// What a closed breaker knows of the calls that have ended.
+#[derive(Clone, Copy, Debug, Default)]
+struct Counts {
+    /// When the window of `calls` and `bad` began.
+    start: Nanos,
+    calls: u64,
+    bad: u64,
+    run: Option<FailureRun>,
+}
+
+/// The latest calls, if all were bad. It outlasts windows, because calls that time out can be too
+/// few for any one window to be judged.
+#[derive(Clone, Copy, Debug)]
+struct FailureRun {
+    calls: u64,
+    first_ended: Nanos,
+    last_ended: Nanos,
+    /// Whether any of them ended in a window that had `min_calls` by then.
+    was_judged: bool,
+}
+
+impl Breaker {
+    pub fn new(settings: Arc<config::Breaker>) -> Self {
+        Self { settings, phase: Phase::Closed(Counts::default()), probes: 0 }
+    }
+
+    /// What the old settings had forgotten stays forgotten.
+    pub fn edit(&mut self, settings: Arc<config::Breaker>, now: Nanos) {
+        self.forget_if_unprobed(now);
+        self.settings = settings;
+    }
+
+    pub fn state(&self, now: Nanos) -> BreakerState {
+        match self.phase {
+            Phase::Closed(_) => BreakerState::Closed,
+            _ if self.is_unprobed(now) => BreakerState::Closed,
+            Phase::Open { .. } => BreakerState::Open,
+            Phase::HalfOpen { .. } => BreakerState::HalfOpen,
+        }
+    }
+
+    /// Whether a new breaker would do just the same.
+    pub fn is_at_rest(&self, now: Nanos) -> bool {
+        match self.phase {
+            Phase::Closed(Counts { start, run, .. }) => {
+                now >= start + self.settings.window.nanos()
+                    && run.is_none_or(|run| self.has_lapsed(run, now))
+            }
+            _ => self.is_unprobed(now),
+        }
+    }
+
+    pub fn room(&self, now: Nanos) -> Room {
+        let open_for = self.settings.open_for.nanos();
+        match self.phase {
+            Phase::Open { since } => Room::from(since + open_for, now),
+            Phase::HalfOpen { latest: Probe::SentAt(at), .. } if now < at + open_for => {
+                Room::OnRelease
+            }
+            _ => Room::Now,
+        }
+    }
+
+    /// Gives the probe's number, or 0 for an ordinary call.
+    pub fn admit(&mut self, now: Nanos) -> u64 {
+        self.forget_if_unprobed(now);
+        let first = match self.phase {
+            Phase::Closed(_) => return 0,
+            Phase::Open { .. } => self.probes + 1,
+            Phase::HalfOpen { first, .. } => first,
+        };
+        self.phase = Phase::HalfOpen { first, latest: Probe::SentAt(now) };
+        self.probes += 1;
+        self.probes
+    }
+
+    /// True if this call opened it.
+    pub fn end(&mut self, probe: u64, verdict: &Verdict, now: Nanos) -> bool {
+        self.forget_if_unprobed(now);
+        self.phase = match (self.phase, self.is_bad(verdict)) {
+            (Phase::Closed(counts), Some(is_bad)) => {
+                let counts = self.count(counts, is_bad, verdict.took, now);
+                if self.should_open(&counts) {
+                    self.phase = Phase::Open { since: now };
+                    return true;
+                }
+                Phase::Closed(counts)
+            }
+            (Phase::HalfOpen { first, .. }, Some(true)) if probe >= first => {
+                Phase::Open { since: now }
+            }
+            (Phase::HalfOpen { first, .. }, Some(false)) if probe >= first => {
+                Phase::Closed(Counts::default())
+            }
+            (Phase::HalfOpen { first, .. }, None) if probe == self.probes => {
+                Phase::HalfOpen { first, latest: Probe::LeftAt(now) }
+            }
+            (phase, _) => phase,
+        };
+        false
+    }
+
+    fn count(&self, before: Counts, is_bad: bool, took: Nanos, now: Nanos) -> Counts {
+        let start = now - now % self.settings.window.nanos();
+        let in_window = if before.start >= start { before } else { Counts::default() };
+        let calls = in_window.calls + 1;
+        let run = is_bad.then(|| {
+            // The time for which this call hung was not a quiet time.
+            let earlier = before.run.filter(|run| !self.has_lapsed(*run, now.saturating_sub(took)));
+            FailureRun {
+                calls: earlier.map_or(1, |run| run.calls + 1),
+                first_ended: earlier.map_or(now, |run| run.first_ended),
+                last_ended: now,
+                was_judged: calls >= self.settings.min_calls
+                    || earlier.is_some_and(|run| run.was_judged),
+            }
+        });
+        Counts { start, calls, bad: in_window.bad + u64::from(is_bad), run }
+    }
+
+    fn should_open(&self, counts: &Counts) -> bool {
+        // Busy and healthy traffic has a few failures in a row too. So where a window had enough
+        // calls to be judged, the run overrules it only once it is too long to be chance.
+        let counts_alone = |run: &FailureRun| {
+            !run.was_judged
+                || run.last_ended - run.first_ended >= self.settings.window.times(2).nanos()
+        };
+        self.trips(counts.calls, counts.bad)
+            || counts.run.filter(counts_alone).is_some_and(|run| self.trips(run.calls, run.calls))
+    }
+
+    fn has_lapsed(&self, run: FailureRun, now: Nanos) -> bool {
+        let lapse = self.settings.window.times(RUN_LAPSES_AFTER_WINDOWS).max(MIN_RUN_LAPSE);
+        now > run.last_ended.saturating_add(lapse.nanos())
+    }
+
+    /// Whether it has been ready for a probe for so long that its calls have evidently stopped.
+    fn is_unprobed(&self, now: Nanos) -> bool {
+        let ready_since = match self.phase {
+            Phase::Closed(_) | Phase::HalfOpen { latest: Probe::SentAt(_), .. } => return false,
+            Phase::Open { since } => since + self.settings.open_for.nanos(),
+            Phase::HalfOpen { latest: Probe::LeftAt(at), .. } => at,
+        };
+        now >= ready_since + self.settings.open_for.max(MIN_WAIT_FOR_PROBE).nanos()
+    }
+
+    fn forget_if_unprobed(&mut self, now: Nanos) {
+        if self.is_unprobed(now) {
+            self.phase = Phase::Closed(Counts::default());
+        }
+    }
+
+    /// `None` if the call says nothing of the upstream, as when its caller hung up.
+    fn is_bad(&self, verdict: &Verdict) -> Option<bool> {
+        let is_known = verdict.broke || verdict.status.is_some();
+        match self.settings.slow_after {
+            Some(slow_after) if verdict.took > slow_after.nanos() => Some(true),
+            Some(_) => is_known.then_some(false),
+            None => is_known.then(|| {
+                verdict.broke
+                    || verdict.status.is_some_and(|s| self.settings.error_statuses.contains(&s))
+            }),
+        }
+    }
+
+    fn trips(&self, calls: u64, bad: u64) -> bool {
+        calls >= self.settings.min_calls
+            && match self.settings.trip {
+                Trip::ErrorCount => bad as f64 > self.settings.threshold,
+                Trip::ErrorRatio | Trip::SlowRatio => {
+                    bad == calls || bad as f64 / calls as f64 > self.settings.threshold
+                }
+            }
+    }
+}

@@ -1,0 +1,67 @@
+//! Sentinel's curve. Quiet time fills a store of tokens and calls empty it; while it is over half
+//! full the limit is lowered, down to a third.
+
+use super::RateSpec;
+use crate::limiter::Nanos;
+
+const COLD_FACTOR: u64 = 3;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WarmUp {
+    tokens: f64,
+    /// The store's size when `tokens` was set. Zero until the first call, which finds it cold.
+    size: f64,
+    /// Time goes in ticks of length `per`, aligned to the epoch.
+    updated: Nanos,
+    /// The starts of the last two ticks that admitted calls, and how many.
+    admitted: [(Nanos, u64); 2],
+}
+
+impl WarmUp {
+    pub fn admit(&mut self, spec: &RateSpec, calls: u64, now: Nanos) {
+        let tick = now - now % spec.per;
+        if self.admitted[1].0 != tick {
+            self.admitted = [self.admitted[1], (tick, 0)];
+        }
+        self.admitted[1].1 += calls;
+    }
+
+    /// The limit in the present tick: at least 1, since a limit under that would never warm.
+    pub fn limit(&mut self, spec: &RateSpec, now: Nanos) -> f64 {
+        let full = spec.limit as f64;
+        let half = (spec.warm_up as f64 / spec.per as f64 * full / 2.0).floor();
+        if half == 0.0 {
+            return full;
+        }
+        self.update(spec, half, now);
+        let slope = (COLD_FACTOR - 1) as f64 / full / half;
+        let lowered = (1.0 / ((self.tokens - half).max(0.0) * slope + 1.0 / full)).next_up();
+        if self.tokens <= half { full } else { lowered.clamp(1.0, full) }
+    }
+
+    fn update(&mut self, spec: &RateSpec, half: f64, now: Nanos) {
+        let (size, tick) = (2.0 * half, now - now % spec.per);
+        if self.size != size {
+            self.tokens =
+                if self.size == 0.0 { size } else { (self.tokens * size / self.size).floor() };
+            self.size = size;
+        }
+        if tick > self.updated {
+            let before = self
+                .admitted
+                .iter()
+                .rfind(|(start, _)| start + spec.per == tick)
+                .map_or(0, |(_, calls)| *calls);
+            if self.tokens < half || (self.tokens > half && before < spec.limit / COLD_FACTOR) {
+                self.tokens += ((tick - self.updated) / spec.per) as f64 * spec.limit as f64;
+            }
+            self.tokens = (self.tokens.min(size) - before as f64).max(0.0);
+            self.updated = tick;
+        }
+    }
+
+    /// Whether forgetting it, which makes it cold, loses nothing that matters.
+    pub fn has_cooled(&self, spec: &RateSpec, now: Nanos) -> bool {
+        now >= self.admitted[1].0 + spec.warm_up + spec.per
+    }
+}
