@@ -74,11 +74,15 @@ mod upstream;
 
 #[cfg(feature = "server")]
 mod store;
-mod telemetry;
+#[cfg(feature = "server")]
+mod traffic;
 mod vendors;
+
+mod metrics;
 
 mod limiter;
 #[cfg(feature = "server")]
 mod socket;
 
+mod clock;
 mod config;

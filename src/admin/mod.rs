@@ -33,9 +33,10 @@ use crate::{
     control::Control,
     egress::Secrets,
     ids::Ids,
+    metrics::Gauges,
     server::{Client, Handler},
     store::Store,
-    telemetry::{Readings, Telemetry},
+    traffic::Telemetry,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +61,7 @@ pub struct Web {
     pub tell_peers: Box<dyn Fn(Cleared) + Send + Sync>,
     pub last_look: newcomers::LastLook,
     pub telemetry: Arc<Telemetry>,
-    pub readings: Box<dyn Fn() -> Readings + Send + Sync>,
+    pub gauges: Box<dyn Fn() -> Gauges + Send + Sync>,
     pub stage: watch::Receiver<Stage>,
     pub seats: Seats,
     pub channels: Channels,

@@ -44,7 +44,7 @@ use self::{
 use crate::{
     config::{Call, Origin, Quota},
     limiter::{Claims, Grant, Nanos, Rank},
-    telemetry::Count,
+    metrics::Count,
 };
 
 type Reply = oneshot::Sender<Result<Permit, Refusal>>;

@@ -2,7 +2,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::{Fingerprints, Host};
 use crate::{
-    config::{FlowRule, Mode, Policy, QuotaId, Span},
+    config::{ConfigDuration, FlowRule, Mode, Policy, QuotaId},
     limiter::{
         Admission, BreakerState, GateId, GateSpec, Limit, Nanos, RateSpec, Shared, Spent, Usage,
     },
@@ -13,7 +13,7 @@ const MAX_QUEUE: u64 = 10_000;
 pub(super) const MAX_KEYS_PER_RULE: usize = 20_000;
 const MAX_KEYS: usize = 200_000;
 /// A window this long holds across a crash.
-const DURABLE_FROM: Span = Span::minutes(1);
+const DURABLE_FROM: ConfigDuration = ConfigDuration::minutes(1);
 
 /// One flow rule's gates: one for each value of its key, or just one.
 pub struct RuleGates {

@@ -8,10 +8,10 @@ use super::{Fingerprints, Matched, matched::Hit};
 use crate::{
     config::{
         Call, Config, ConnectionRule, FlowRule, Identity, Item, Kind, Mode, Name, Origin, Policy,
-        Scope, Selector, SelectorIndex, Upstream, headers::seldom,
+        Scope, Selector, SelectorIndex, Upstream, headers::linear_get,
     },
     limiter::Standing,
-    telemetry::RuleCounters,
+    metrics::RuleCounters,
 };
 
 const RESOURCE: HeaderName = HeaderName::from_static("outweir-resource");
@@ -148,7 +148,7 @@ impl Rules {
 
     /// The names in `Outweir-Resource`.
     pub fn names_in(&self, headers: &HeaderMap) -> Vec<Name> {
-        if seldom(headers, &RESOURCE).is_none() {
+        if linear_get(headers, &RESOURCE).is_none() {
             return Vec::new();
         }
         let lists = headers.get_all(RESOURCE).into_iter().filter_map(|list| list.to_str().ok());

@@ -11,7 +11,7 @@ use std::sync::{
 use super::{Clock, Matched};
 use crate::{
     limiter::{Admission, Claim, Claims, Nanos, Run},
-    telemetry::Count,
+    metrics::Count,
 };
 
 /// A tab under no rate at all is as long as this, so that it too is counted and let go.

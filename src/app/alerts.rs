@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::Parts;
+use super::Services;
 use crate::{
-    config::{FlowRule, Key, Mode, Name, Scope, unix_ms},
+    clock::unix_ms,
+    config::{FlowRule, Key, Mode, Name, Scope},
     control::{Follower, FollowerState},
     limiter::BreakerState,
-    telemetry::{About, AlertKind, AllocatorReading, BreakerReading, BudgetReading, Readings},
+    metrics::{AllocatorGauges, BreakerGauges, BudgetGauges, Gauges},
+    traffic::{About, AlertKind},
 };
 
 /// An allocator is near its end with this share used, or this many seconds left.
@@ -17,19 +19,19 @@ const NEAR_END_SECONDS: f64 = 86_400.0;
 /// How often each breaker had opened at the last look: one can open and close between two.
 pub type Trips = HashMap<Name, u64>;
 
-impl Parts {
-    pub(super) fn raise_alerts(&self, readings: &Readings, trips: &mut Trips) {
-        self.alert_on_breakers(&readings.breakers, trips);
-        self.alert_on_budgets(&readings.budgets);
-        self.alert_on_allocators(&readings.allocators);
+impl Services {
+    pub(super) fn raise_alerts(&self, gauges: &Gauges, trips: &mut Trips) {
+        self.alert_on_breakers(&gauges.breakers, trips);
+        self.alert_on_budgets(&gauges.budgets);
+        self.alert_on_allocators(&gauges.allocators);
         self.alert_on_followers();
     }
 
-    fn alert_on_breakers(&self, breakers: &[BreakerReading], trips: &mut Trips) {
+    fn alert_on_breakers(&self, breakers: &[BreakerGauges], trips: &mut Trips) {
         let config = self.control.snapshot().config;
         trips.retain(|name, _| config.flow_rule(name).is_some());
-        for BreakerReading { rule: name, state } in breakers {
-            let count = self.telemetry.rule(name).trips.get();
+        for BreakerGauges { rule: name, state } in breakers {
+            let count = self.telemetry.metrics.rule(name).trips.get();
             let has_tripped = trips.insert(name.clone(), count).unwrap_or(0) < count;
             if (has_tripped || *state != BreakerState::Closed)
                 && let Some(rule) = config.flow_rule(name).filter(|rule| rule.mode != Mode::Off)
@@ -71,7 +73,7 @@ impl Parts {
     }
 
     /// One alert stands for all of an origin's pauses.
-    fn alert_on_budgets(&self, budgets: &[BudgetReading]) {
+    fn alert_on_budgets(&self, budgets: &[BudgetGauges]) {
         let mut by_origin = BTreeMap::<_, Vec<_>>::new();
         // A steady refill is empty for moments all the time, which is no news.
         for budget in budgets.iter().filter(|it| it.is_told_to_wait || it.paused_seconds >= 1.0) {
@@ -92,23 +94,23 @@ impl Parts {
         }
     }
 
-    fn alert_on_allocators(&self, allocators: &[AllocatorReading]) {
-        for reading in allocators {
-            let why = match reading.runs_out_in {
-                _ if reading.needs_advance => "was restored, and must be advanced".into(),
-                _ if reading.remaining == 0 => "has run out".into(),
+    fn alert_on_allocators(&self, allocators: &[AllocatorGauges]) {
+        for gauges in allocators {
+            let why = match gauges.runs_out_in {
+                _ if gauges.needs_advance => "was restored, and must be advanced".into(),
+                _ if gauges.remaining == 0 => "has run out".into(),
                 Some(seconds) if seconds < NEAR_END_SECONDS => {
-                    format!("has {} IDs left, which is under a day's", reading.remaining)
+                    format!("has {} IDs left, which is under a day's", gauges.remaining)
                 }
-                _ if reading.used >= NEAR_END_USED && !reading.starts_over => {
-                    format!("has {} IDs left, under a tenth of its range", reading.remaining)
+                _ if gauges.used >= NEAR_END_USED && !gauges.starts_over => {
+                    format!("has {} IDs left, under a tenth of its range", gauges.remaining)
                 }
                 _ => continue,
             };
             self.telemetry.alerts.raise(
                 AlertKind::AllocatorEnding,
-                About::Allocator(reading.name.clone()),
-                format!("Allocator {} {why}", reading.name),
+                About::Allocator(gauges.name.clone()),
+                format!("Allocator {} {why}", gauges.name),
             );
         }
     }

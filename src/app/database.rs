@@ -4,10 +4,10 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use tokio::sync::{Notify, watch};
 
-use super::{Parts, Settings};
+use super::{Services, Settings};
 use crate::{
     store::{Company, DataFolder, Seat, Standing, Store, StoreError},
-    telemetry::{About, AlertKind},
+    traffic::{About, AlertKind},
 };
 
 /// For a notification that is lost without a reconnect.
@@ -60,7 +60,7 @@ pub async fn until_displaced(mut standing: watch::Receiver<Standing>) {
     }
 }
 
-impl Parts {
+impl Services {
     pub async fn run_database_watch(self: Arc<Self>, standing: watch::Receiver<Standing>) {
         let changed = Notify::new();
         tokio::select! {

@@ -2,7 +2,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use tokio::{net::TcpListener, sync::oneshot};
 
-use super::{Parts, Settings};
+use super::{Services, Settings};
 use crate::server::{Certificate, Clients, Threads};
 
 /// How long callers get to read the replies to calls that the drain had to break off.
@@ -18,7 +18,7 @@ impl GatewayThreads {
     pub async fn start(
         listener: std::net::TcpListener,
         tls: Option<Arc<Certificate>>,
-        parts: &Arc<Parts>,
+        services: &Arc<Services>,
         settings: &Settings,
     ) -> io::Result<Self> {
         // Runtimes may not be dropped inside another, as they are when a later one fails to start.
@@ -30,20 +30,20 @@ impl GatewayThreads {
         });
         let (threads, listener) = started.await??;
         let ((stop, stopped), (end, ended)) = (oneshot::channel(), oneshot::channel());
-        let (parts, gateway) = (parts.clone(), Arc::new(parts.gateway(settings)));
+        let (services, gateway) = (services.clone(), Arc::new(services.gateway(settings)));
         let clients = Clients::new(settings.gateway_clients).with_tls(tls).on(&threads);
         let drain_timeout = settings.drain_timeout;
         let serve = async move {
-            tokio::spawn(parts.engine.clone().run_timers());
-            tokio::spawn(parts.pool.clone().run_sweeper());
+            tokio::spawn(services.engine.clone().run_timers());
+            tokio::spawn(services.pool.clone().run_sweeper());
             let asked = tokio::select! {
                 () = clients.accept(listener, gateway) => false,
                 asked = stopped => asked.is_ok(),
             };
             if asked && !clients.drain(drain_timeout).await {
                 tracing::warn!("the drain timed out; breaking off the calls that remain");
-                parts.engine.close();
-                parts.pool.cut_all();
+                services.engine.close();
+                services.pool.cut_all();
                 clients.drain(LAST_REPLIES).await;
             }
         };

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::Parts;
+use super::Services;
 use crate::{admission::LastMatches, store::StoreError};
 
 const FACT: &str = "last_matches";
@@ -10,7 +10,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(5);
 /// A rule in use is stored again only when its stored time is this many seconds behind.
 const MOST_BEHIND: u64 = 60;
 
-impl Parts {
+impl Services {
     pub async fn run_match_saver(self: Arc<Self>) {
         let mut synced = LastMatches::new();
         loop {

@@ -1,13 +1,13 @@
-//! Wires the parts, starts, drains and stops. Tests start the same thing as `outweir serve`.
+//! Wires the services, starts, drains and stops. Tests start the same thing as `outweir serve`.
 
 mod alerts;
 mod database;
 mod gateway_threads;
 mod last_matches;
 mod node;
-mod parts;
 mod sampler;
 mod saving;
+mod services;
 mod settings;
 mod traffic;
 
@@ -31,7 +31,9 @@ use tokio::{
     task::JoinSet,
 };
 
-use self::{database::Tenure, gateway_threads::GatewayThreads, node::Membership, parts::Parts};
+use self::{
+    database::Tenure, gateway_threads::GatewayThreads, node::Membership, services::Services,
+};
 use crate::{
     admin::{self, Stage},
     auth::MIN_TOKEN_LEN,
@@ -73,7 +75,7 @@ pub struct App {
     pub gateway: SocketAddr,
     pub admin: SocketAddr,
     settings: Settings,
-    parts: Arc<Parts>,
+    services: Arc<Services>,
     stage: watch::Sender<Stage>,
     gateway_threads: GatewayThreads,
     admin_clients: Arc<Clients>,
@@ -90,19 +92,19 @@ impl App {
         let (gateway_listener, gateway) = listen("--gateway", settings.gateway)?;
         let (admin_listener, admin) = listen("--admin", settings.admin)?;
         let (store, tenure) = database::open(&settings, &folder).await?;
-        let parts = Arc::new(Parts::open(&settings, &folder, store, gateway, admin).await?);
+        let services = Arc::new(Services::open(&settings, &folder, store, gateway, admin).await?);
         let membership = match &settings.redis {
-            Some(url) => Some(Membership::join(&parts, url).await?),
+            Some(url) => Some(Membership::join(&services, url).await?),
             None => None,
         };
-        parts.sample(&mut Default::default()).await;
+        services.sample(&mut Default::default()).await;
 
         let gateway_threads =
-            GatewayThreads::start(gateway_listener.into_std()?, tls.clone(), &parts, &settings)
+            GatewayThreads::start(gateway_listener.into_std()?, tls.clone(), &services, &settings)
                 .await?;
         let stage = watch::Sender::new(Stage::Serving);
         let admin_port =
-            Arc::new(admin::AdminPort::new(parts.web(&settings, gateway, stage.subscribe())));
+            Arc::new(admin::AdminPort::new(services.web(&settings, gateway, stage.subscribe())));
         let admin_clients = Arc::new(Clients::new(settings.admin_clients).with_tls(tls.clone()));
         let mut tasks = JoinSet::new();
         let clients = admin_clients.clone();
@@ -110,26 +112,26 @@ impl App {
         if let Some(certificate) = tls {
             tasks.spawn(certificate.run_reloader());
         }
-        tasks.spawn(parts.clone().run_sampler());
-        tasks.spawn(parts.clone().run_grants());
-        tasks.spawn(parts.clone().run_pause_saver());
-        tasks.spawn(parts.clone().run_match_saver());
-        tasks.spawn(parts.clone().run_minute_saver());
-        tasks.spawn(parts.clone().run_unknown_saver());
-        if !parts.node.is_alone() {
-            tasks.spawn(parts.clone().run_unknown_loader());
+        tasks.spawn(services.clone().run_sampler());
+        tasks.spawn(services.clone().run_grants());
+        tasks.spawn(services.clone().run_pause_saver());
+        tasks.spawn(services.clone().run_match_saver());
+        tasks.spawn(services.clone().run_minute_saver());
+        tasks.spawn(services.clone().run_unknown_saver());
+        if !services.node.is_alone() {
+            tasks.spawn(services.clone().run_unknown_loader());
         }
-        tasks.spawn(parts.control.clone().run_expiry());
-        if parts.store.is_shared() {
-            tasks.spawn(parts.clone().run_database_watch(tenure.standing.clone()));
+        tasks.spawn(services.control.clone().run_expiry());
+        if services.store.is_shared() {
+            tasks.spawn(services.clone().run_database_watch(tenure.standing.clone()));
         } else {
-            tasks.spawn(parts.clone().run_disk_watch());
+            tasks.spawn(services.clone().run_disk_watch());
         }
         Ok(Self {
             gateway,
             admin,
             settings,
-            parts,
+            services,
             stage,
             gateway_threads,
             admin_clients,
@@ -145,7 +147,7 @@ impl App {
         format!(
             "{}/login?code={}",
             self.settings.local_url(self.admin),
-            self.parts.auth.new_login_code()
+            self.services.auth.new_login_code()
         )
     }
 
@@ -158,7 +160,7 @@ impl App {
     /// Reports not ready, serves on for the drain delay, finishes calls, and saves what is in memory.
     pub async fn stop(mut self) -> Result<(), StoreError> {
         self.stage.send_replace(Stage::Draining);
-        self.parts.node.is_draining.store(true, Ordering::Relaxed);
+        self.services.node.is_draining.store(true, Ordering::Relaxed);
         tokio::time::sleep(self.settings.drain_delay).await;
         self.gateway_threads.drain().await;
         self.stage.send_replace(Stage::Stopping);
@@ -166,10 +168,10 @@ impl App {
         self.admin_clients.drain(Duration::from_secs(2)).await;
         if *self.tenure.standing.borrow() == Standing::Displaced {
             // What it would save is stale, and would overwrite the other node's.
-            self.parts.store.close().await;
+            self.services.store.close().await;
             return Ok(());
         }
-        let closed = self.parts.close().await;
+        let closed = self.services.close().await;
         if let Some(membership) = self.membership {
             membership.leave().await;
         }

@@ -1,44 +1,45 @@
-//! Reads the parts each second, and closes that second's traffic.
+//! Reads the services each second, and closes that second's traffic.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use super::{Parts, alerts::Trips};
+use super::{Services, alerts::Trips};
 use crate::{
-    config::{Origin, Policy, unix_ms},
+    clock::unix_ms,
+    config::{Origin, Policy},
     limiter::BudgetState,
-    telemetry::{BreakerReading, BudgetReading, OriginReading, Readings},
+    metrics::{BreakerGauges, BudgetGauges, Gauges, OriginGauges},
 };
 
 /// How long other nodes get to tell of the same second.
 const PEERS_NEWS: Duration = Duration::from_millis(400);
 
-impl Parts {
-    pub fn readings(&self) -> Readings {
+impl Services {
+    pub fn gauges(&self) -> Gauges {
         let config = self.control.snapshot().config;
         let breakers = config.flow_rules().filter(|rule| matches!(rule.policy, Policy::Breaker(_)));
-        let breakers = breakers.map(|rule| BreakerReading {
+        let breakers = breakers.map(|rule| BreakerGauges {
             rule: rule.name.clone(),
             state: self.engine.rule_state(&rule.name).usage.breaker,
         });
-        Readings {
+        Gauges {
             origins: self.origins(),
             socket_bound: self.engine.rules().socket_bound,
-            allocators: self.ids.readings(),
+            allocators: self.ids.gauges(),
             breakers: breakers.collect(),
-            budgets: self.engine.budgets().into_iter().map(budget_reading).collect(),
+            budgets: self.engine.budgets().into_iter().map(budget_gauges).collect(),
         }
     }
 
     /// Closes the second that has just ended.
     pub async fn sample(&self, trips: &mut Trips) {
-        let mut readings = self.readings();
-        self.raise_alerts(&readings, trips);
-        let second = self.telemetry.close_second(unix_ms() / 1000 * 1000, &mut readings.origins);
-        self.tell_second(&second, &readings.origins);
+        let mut gauges = self.gauges();
+        self.raise_alerts(&gauges, trips);
+        let second = self.telemetry.close_second(unix_ms() / 1000 * 1000, &mut gauges.origins);
+        self.tell_second(&second, &gauges.origins);
         if !self.peers.current().is_empty() {
             tokio::time::sleep(PEERS_NEWS).await;
         }
-        self.telemetry.feed.publish(second, readings.origins);
+        self.telemetry.feed.publish(second, gauges.origins);
     }
 
     pub async fn run_sampler(self: Arc<Self>) {
@@ -51,17 +52,17 @@ impl Parts {
     }
 
     /// The origins that the configuration names, then any others with calls or sockets.
-    pub(super) fn origins(&self) -> Vec<OriginReading> {
+    pub(super) fn origins(&self) -> Vec<OriginGauges> {
         let rules = Arc::clone(&self.engine.rules());
         let (loads, sockets) =
             (self.engine.loads(), self.pool.sockets().into_iter().collect::<HashMap<_, _>>());
         let named = rules.named_origins();
         let others =
             sockets.keys().chain(loads.keys().filter(|origin| !sockets.contains_key(origin)));
-        let reading = |origin: &Origin| {
+        let gauges = |origin: &Origin| {
             let load = loads.get(origin).copied().unwrap_or_default();
             let sockets = sockets.get(origin).copied().unwrap_or_default();
-            OriginReading {
+            OriginGauges {
                 origin: origin.to_string(),
                 configured: named.contains(origin),
                 limit: rules.cap(origin).unwrap_or(0),
@@ -73,12 +74,12 @@ impl Parts {
                 closing: sockets.closing,
             }
         };
-        named.iter().chain(others.filter(|origin| !named.contains(origin))).map(reading).collect()
+        named.iter().chain(others.filter(|origin| !named.contains(origin))).map(gauges).collect()
     }
 }
 
-fn budget_reading(budget: BudgetState) -> BudgetReading {
-    BudgetReading {
+fn budget_gauges(budget: BudgetState) -> BudgetGauges {
+    BudgetGauges {
         origin: budget.origin,
         credential: budget.credential.unwrap_or_default(),
         bucket: budget.bucket.as_deref().unwrap_or_default().into(),

@@ -4,10 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::Parts;
+use super::Services;
 use crate::{
+    clock::unix_ms,
     cluster::{Cleared, News},
-    config::{Pause, unix_ms},
+    config::Pause,
     limiter::Source,
     store::StoreError,
 };
@@ -15,7 +16,7 @@ use crate::{
 const LOOK_AT_ALL: Duration = Duration::from_secs(1);
 const AFTER_FAILURE: Duration = Duration::from_millis(250);
 
-impl Parts {
+impl Services {
     /// At the start. One of several nodes learns its quota when it joins the others.
     pub(super) async fn load_saved(&self) -> Result<(), StoreError> {
         let Self { node, store, engine, .. } = self;

@@ -5,17 +5,17 @@ use std::{
     time::Duration,
 };
 
-use super::Parts;
+use super::Services;
 use crate::{
-    config::unix_ms,
+    clock::unix_ms,
     store::StoreError,
-    telemetry::{MAX_UNKNOWN, Slice},
+    traffic::{MAX_UNKNOWN, TimeBucket},
 };
 
 /// The fact that a call has gone through, which outlasts the minute that shows it.
 const HAS_HAD_CALLS: &str = "has_had_calls";
 
-impl Parts {
+impl Services {
     /// At the start.
     pub(super) async fn load_traffic(&self) -> Result<(), StoreError> {
         if self.store.fact(HAS_HAD_CALLS).await?.is_some() {
@@ -23,7 +23,7 @@ impl Parts {
         } else {
             // Release 0.1.0 kept no such fact.
             let minutes = self.store.largest_minutes().await?;
-            for minute in minutes.iter().filter_map(|bytes| Slice::from_stored(bytes)) {
+            for minute in minutes.iter().filter_map(|bytes| TimeBucket::from_stored(bytes)) {
                 self.telemetry.note_calls_in(&minute);
             }
         }
@@ -82,9 +82,9 @@ impl Parts {
     pub async fn run_unknown_saver(self: Arc<Self>) {
         loop {
             self.telemetry.recent.until_unsaved().await;
-            let parts = self.clone();
+            let services = self.clone();
             // A task of its own, so that a stop cannot drop calls that have been taken.
-            let _ = tokio::spawn(async move { parts.save_unknown().await }).await;
+            let _ = tokio::spawn(async move { services.save_unknown().await }).await;
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
@@ -129,7 +129,7 @@ mod tests {
         let mut database = SqliteConnection::connect(file.to_str().unwrap()).await.unwrap();
         let mut run = async |sql: &'static str| sqlx::raw_sql(sql).execute(&mut database).await;
         run("ALTER TABLE minutes RENAME TO away").await.unwrap();
-        let (minutes, store) = (&app.parts.telemetry.minutes, &app.parts.store);
+        let (minutes, store) = (&app.services.telemetry.minutes, &app.services.store);
         minutes.close();
         tokio::time::sleep(Duration::from_millis(500)).await;
         let minute = minutes.oldest_unsaved().unwrap();

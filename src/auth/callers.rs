@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, header, uri::Authority};
 use ipnet::IpNet;
 
 use super::{Auth, after_scheme, api_keys};
-use crate::config::{Config, Digest, Grant, Identity, Name, headers::seldom};
+use crate::config::{Config, Digest, Grant, Identity, Name, headers::linear_get};
 
 const CALLER: HeaderName = HeaderName::from_static("outweir-caller");
 const SEC_FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
@@ -138,8 +138,8 @@ impl Auth {
         proxied: bool,
     ) -> Result<Identity, Denial> {
         let directory = self.directory.load();
-        if seldom(headers, &header::ORIGIN).is_some()
-            || seldom(headers, &SEC_FETCH_SITE).is_some_and(|site| site != "none")
+        if linear_get(headers, &header::ORIGIN).is_some()
+            || linear_get(headers, &SEC_FETCH_SITE).is_some_and(|site| site != "none")
         {
             return Err(Denial::FromWebPage);
         }
@@ -157,7 +157,7 @@ impl Auth {
         if !self.admits_unknown_callers() {
             return Err(Denial::NoToken);
         }
-        let Some(declared) = seldom(headers, &CALLER).filter(|name| !name.is_empty()) else {
+        let Some(declared) = linear_get(headers, &CALLER).filter(|name| !name.is_empty()) else {
             return Ok(Identity::Unnamed);
         };
         match str::from_utf8(declared.as_bytes()) {

@@ -19,7 +19,7 @@ use crate::{
         reading::{Fields, values::*},
     },
     limiter::Nanos,
-    telemetry::RuleCounters,
+    metrics::RuleCounters,
 };
 
 const MAX_LINE: usize = 64 << 10;

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     app::{App, Settings},
-    config::Span,
+    config::ConfigDuration,
     store::DataFolder,
 };
 
@@ -53,10 +53,10 @@ pub struct Serve {
     threads: Option<u16>,
     /// How long to serve on after SIGTERM or Ctrl-C, while /readyz says 503
     #[arg(long, env = "OUTWEIR_DRAIN_DELAY", default_value = "0s", value_name = "DURATION")]
-    drain_delay: Span,
+    drain_delay: ConfigDuration,
     /// How long calls then have to finish
     #[arg(long, env = "OUTWEIR_DRAIN_TIMEOUT", default_value = "30s", value_name = "DURATION")]
-    drain_timeout: Span,
+    drain_timeout: ConfigDuration,
     /// Serve /metrics without a token
     #[arg(long, env = "OUTWEIR_PUBLIC_METRICS", value_parser = BoolishValueParser::new())]
     public_metrics: bool,

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::config::unix_ms;
+use crate::clock::unix_ms;
 
 const MOST_KEPT: usize = 100;
 /// As long as the longest pause.

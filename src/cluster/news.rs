@@ -9,9 +9,11 @@ use utoipa::ToSchema;
 
 use super::Deed;
 use crate::{
-    config::{self, Mark, Name, Pause, unix_ms},
+    clock::unix_ms,
+    config::{self, Mark, Name, Pause},
     limiter::{BreakerState, BudgetState, Usage},
-    telemetry::{Alert, OriginReading, RecentCall, RuleCounters, Slice},
+    metrics::{OriginGauges, RuleCounters},
+    traffic::{Alert, RecentCall, TimeBucket},
 };
 
 /// A node that has said nothing for this long is taken to be in trouble, and then forgotten.
@@ -32,8 +34,9 @@ pub enum News {
 #[serde(default)]
 pub struct Second {
     pub node: NodeInfo,
-    pub slice: Slice,
-    pub origins: Vec<OriginReading>,
+    #[serde(rename = "slice")]
+    pub bucket: TimeBucket,
+    pub origins: Vec<OriginGauges>,
     pub calls: Vec<RecentCall>,
     pub alerts: Vec<Alert>,
     pub rules: HashMap<Name, RuleNews>,

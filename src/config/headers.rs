@@ -64,9 +64,9 @@ pub fn is_api_key(name: &str) -> bool {
     is_credential(&name) && !words.any(is_other)
 }
 
-/// For a header that is seldom there: a walk past the few that are costs less than hashing its name.
+/// Finds a rare header by linear search, which for a few headers costs less than hashing its name.
 #[inline]
-pub fn seldom<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a HeaderValue> {
+pub fn linear_get<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a HeaderValue> {
     headers.keys().any(|given| given == name).then(|| headers.get(name)).flatten()
 }
 

@@ -1,8 +1,9 @@
-//! Configuration types, selectors and their validation. Nothing here does IO.
+//! Configuration types, selectors and their validation. Nothing here does IO or reads a clock.
 
 mod change;
 mod digest;
 mod document;
+mod duration;
 pub mod headers;
 mod items;
 mod kinds;
@@ -14,13 +15,13 @@ pub mod mutation;
 mod name;
 mod quota;
 pub mod reading;
-mod span;
 mod usage;
 mod vendor_call;
 
 pub use change::{Action, Author, Change, differences};
 pub use digest::Digest;
 pub use document::Document;
+pub use duration::ConfigDuration;
 pub use items::{Config, Conflict, MAX_ITEMS_PER_KIND};
 pub use kinds::*;
 pub use mark::Mark;
@@ -28,17 +29,15 @@ pub use matching::*;
 pub use name::Name;
 pub use quota::{Pause, Quota, QuotaId};
 pub use reading::Invalid;
-pub use span::Span;
 pub use usage::{ResourceCounts, RuleCounts, Usage};
 pub use vendor_call::{CallKeys, ModelCall, Route, VendorCall};
 
-pub fn unix_ms() -> u64 {
-    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
-}
-
 /// Serialises a type by its `Display`, and describes it in OpenAPI as a string.
 macro_rules! written_as_text {
-    ($type:ty, $example:literal) => {
+    ($type:ident, $example:literal) => {
+        crate::config::written_as_text!($type, $example, stringify!($type));
+    };
+    ($type:ident, $example:literal, $schema_name:expr) => {
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
@@ -52,7 +51,11 @@ macro_rules! written_as_text {
             }
         }
 
-        impl utoipa::ToSchema for $type {}
+        impl utoipa::ToSchema for $type {
+            fn name() -> std::borrow::Cow<'static, str> {
+                $schema_name.into()
+            }
+        }
     };
 }
 use written_as_text;

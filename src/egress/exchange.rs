@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use super::{Egress, Failure, Target, headers, repeat::Spare, stamp};
 use crate::{
     admission::Permit,
-    config::{Span, Upstream},
+    config::{ConfigDuration, Upstream},
     server::LateUpload,
-    telemetry::CallRecord,
+    traffic::CallRecord,
     upstream::{
         DialError, Lease, OnWrite, SendError, SendOptions, Side, TimedOut, Timeouts, Upload,
         UploadProgress, Wanted,
@@ -219,7 +219,11 @@ fn gave_up_on_caller(status: StatusCode, upload: &UploadProgress) -> bool {
     (status == StatusCode::REQUEST_TIMEOUT || status.is_server_error()) && upload.is_caller_behind()
 }
 
-fn timeout_failure(which: TimedOut, response_timeout: Span, read_timeout: Span) -> Failure {
+fn timeout_failure(
+    which: TimedOut,
+    response_timeout: ConfigDuration,
+    read_timeout: ConfigDuration,
+) -> Failure {
     match which {
         TimedOut::Response => Failure::NoReplyIn(response_timeout),
         TimedOut::Upload(Side::Caller) => Failure::UploadStalled(read_timeout),

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use super::{Target, secrets::SecretError};
 use crate::{
     admission::{BadCost, Permit, Refusal},
-    config::Span,
+    config::ConfigDuration,
     ids::DrawError,
-    telemetry::Outcome,
+    metrics::Outcome,
     upstream::DialError,
 };
 
@@ -42,17 +42,17 @@ pub enum Failure {
     #[error("the call was written, but its body broke off")]
     UploadBroke,
     #[error("the call was begun, but the caller sent nothing of its body for {0}")]
-    UploadStalled(Span),
+    UploadStalled(ConfigDuration),
     #[error(
         "the call was begun, but the upstream closed the socket while the caller was slow to send its body"
     )]
     UploadTooSlow,
     #[error("the call was begun, but the upstream read nothing of its body for {0}")]
-    UploadUnread(Span),
+    UploadUnread(ConfigDuration),
     #[error("the call was written, but no reply came: {}", cause(.0))]
     NoReply(hyper::Error),
     #[error("the call was written, but no reply came in {0}")]
-    NoReplyIn(Span),
+    NoReplyIn(ConfigDuration),
     #[error("the call was written, and the upstream switched protocols unasked")]
     UnaskedUpgrade,
 }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::{Secrets, Target, secrets::SecretError};
 use crate::config::{
     HeaderSource, Upstream,
-    headers::{LOGIN_COOKIE, seldom, stays_behind},
+    headers::{LOGIN_COOKIE, linear_get, stays_behind},
 };
 
 /// The protocol that the caller wants to switch to, if the gateway passes it on.
@@ -14,7 +14,7 @@ use crate::config::{
 /// Java's client offers `h2c`, and Apache's offers TLS, on every plain connection. Later calls
 /// would travel inside the upgraded socket, unseen by any rule, so such offers are dropped.
 pub fn upgrade_wanted(headers: &HeaderMap) -> Option<HeaderValue> {
-    let protocols = seldom(headers, &header::UPGRADE)?;
+    let protocols = linear_get(headers, &header::UPGRADE)?;
     let carries_http = |protocol: &str| {
         let name = protocol.trim().split('/').next().unwrap_or_default();
         ["h2c", "h2", "http", "tls"].iter().any(|word| name.eq_ignore_ascii_case(word))
@@ -90,7 +90,7 @@ pub fn prepare_response<B>(response: &mut Response<B>) {
     let is_framing = |coding: &str| {
         coding.eq_ignore_ascii_case("chunked") || coding.eq_ignore_ascii_case("identity")
     };
-    if seldom(headers, &header::TRANSFER_ENCODING).is_some()
+    if linear_get(headers, &header::TRANSFER_ENCODING).is_some()
         && list_items(headers, header::TRANSFER_ENCODING).all(is_framing)
     {
         headers.remove(header::TRANSFER_ENCODING);
@@ -128,7 +128,7 @@ pub fn has_connection_option(headers: &HeaderMap, wanted: &str) -> bool {
 }
 
 fn accepts_trailers(headers: &HeaderMap) -> bool {
-    seldom(headers, &header::TE).is_some()
+    linear_get(headers, &header::TE).is_some()
         && list_items(headers, header::TE).any(|coding| coding.eq_ignore_ascii_case("trailers"))
 }
 
@@ -154,7 +154,7 @@ fn drop_hop_by_hop(headers: &mut HeaderMap) {
                 .filter(|name| name != header::TRANSFER_ENCODING),
         );
     }
-    if seldom(headers, &header::TRANSFER_ENCODING).is_some() {
+    if linear_get(headers, &header::TRANSFER_ENCODING).is_some() {
         dropped.push(header::CONTENT_LENGTH);
     }
     for name in dropped {
@@ -169,7 +169,7 @@ pub fn edit_values(
     name: HeaderName,
     edit: impl Fn(&HeaderValue) -> Option<HeaderValue>,
 ) {
-    if seldom(headers, &name).is_some() {
+    if linear_get(headers, &name).is_some() {
         let edited: Vec<_> = headers.get_all(&name).iter().filter_map(edit).collect();
         headers.remove(&name);
         headers.extend(edited.into_iter().map(|value| (name.clone(), value)));

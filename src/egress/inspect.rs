@@ -8,14 +8,14 @@ use hyper::body::{Body as _, Incoming};
 use super::{Egress, Failure, Target, read_ahead::ReadAhead};
 use crate::{
     admission::{Body, RequestValues},
-    config::{Span, Upstream, Vendor, VendorCall, headers::seldom},
+    config::{ConfigDuration, Upstream, Vendor, VendorCall, headers::linear_get},
     limiter::Nanos,
     upstream::Upload,
     vendors,
 };
 
 const MAX_WAIT: HeaderName = HeaderName::from_static("outweir-max-wait");
-const LONGEST_MAX_WAIT: Span = Span::minutes(60);
+const LONGEST_MAX_WAIT: ConfigDuration = ConfigDuration::minutes(60);
 /// Where clients say how long they will wait, with the nanoseconds in their unit.
 static DEADLINES: [(HeaderName, f64); 3] = [
     (HeaderName::from_static("x-stainless-read-timeout"), 1e9),
@@ -89,8 +89,8 @@ impl Egress {
     }
 }
 
-fn max_wait(headers: &HeaderMap) -> Result<Option<Span>, Failure> {
-    let Some(value) = seldom(headers, &MAX_WAIT).filter(|value| !value.is_empty()) else {
+fn max_wait(headers: &HeaderMap) -> Result<Option<ConfigDuration>, Failure> {
+    let Some(value) = linear_get(headers, &MAX_WAIT).filter(|value| !value.is_empty()) else {
         return Ok(None);
     };
     let wait = value.to_str().ok().and_then(|text| text.parse().ok());
@@ -111,7 +111,7 @@ impl<'a> Target<'a> {
         let values = RequestValues { headers, query: self.uri.query(), body };
         self.matched.read_keys(&mut self.call, &values);
         self.call.patience = DEADLINES.iter().find_map(|(name, unit)| {
-            let time = seldom(headers, name)?
+            let time = linear_get(headers, name)?
                 .to_str()
                 .ok()?
                 .parse::<f64>()
@@ -119,7 +119,7 @@ impl<'a> Target<'a> {
                 .filter(|time| *time > 0.0)?;
             Some((time * unit) as Nanos)
         });
-        self.call.max_wait = max_wait(headers)?.map(Span::nanos);
+        self.call.max_wait = max_wait(headers)?.map(ConfigDuration::nanos);
         Ok(self.matched.read_costs(&mut self.call, &values)?)
     }
 

@@ -33,7 +33,8 @@ use crate::{
     config::{Call, Identity, Scheme, Upstream},
     ids::Ids,
     limiter::Cause,
-    telemetry::{About, AlertKind, CallRecord, Labels, Outcome, Telemetry, UNROUTED},
+    metrics::Outcome,
+    traffic::{About, AlertKind, CallRecord, Labels, Telemetry, UNROUTED},
     upstream::{Pool, Wanted},
 };
 

@@ -1,6 +1,6 @@
 use tokio::time::Instant;
 
-use crate::telemetry::CallRecord;
+use crate::traffic::CallRecord;
 
 /// Records the wait of a call that is cancelled in a queue, and so is never told how long it was.
 pub struct Queued<'a> {

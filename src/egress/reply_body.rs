@@ -10,10 +10,7 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::{Instant, Sleep};
 
 use super::{early_reply, exchange::Exchange};
-use crate::{
-    telemetry::{CallRecord, Outcome},
-    upstream::SLOW_CALLER,
-};
+use crate::{metrics::Outcome, traffic::CallRecord, upstream::SLOW_CALLER};
 
 /// All that a call holds. Dropping it closes the socket, frees the slots and counts `aborted`.
 pub struct Held {

@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
 use crate::{
     admission::{Matched, Rules},
-    config::{Call, HeaderSource, Upstream, Vendor, headers::seldom, write_resource},
+    config::{Call, HeaderSource, Upstream, Vendor, headers::linear_get, write_resource},
     limiter::Nanos,
     server::Client,
 };
@@ -57,7 +57,7 @@ impl Target<'_> {
         });
         let is_anthropic = || {
             self.call.vendor.as_ref().is_some_and(|sent| sent.vendor == Vendor::Anthropic)
-                || seldom(headers, &ANTHROPIC_VERSION).is_some()
+                || linear_get(headers, &ANTHROPIC_VERSION).is_some()
         };
         if holds_key && is_anthropic() {
             for name in &ANTHROPIC_KEYS {

@@ -10,7 +10,7 @@ use super::{Egress, Failure, ReplyBody, Target, headers, reply_body::Held, splic
 use crate::{
     admission::Body,
     config::Upstream,
-    telemetry::Outcome,
+    metrics::Outcome,
     upstream::{DialError, Wanted},
 };
 

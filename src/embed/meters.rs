@@ -13,7 +13,7 @@ use crate::{
     admission::Refusal,
     config::{FlowRule, Policy, ResourceCounts, RuleCounts, Usage},
     limiter::BreakerState,
-    telemetry::{Bounded, Count, RuleCounters},
+    metrics::{Bounded, Count, RuleCounters},
 };
 
 pub struct Meters {

@@ -14,7 +14,7 @@ use crate::{
     auth::{Denial, Throttled},
     config::{Call, FlowRule, Name, Unusable},
     egress::Failure,
-    telemetry::Outcome,
+    metrics::Outcome,
     vendors,
 };
 

@@ -22,7 +22,8 @@ use super::{
 use crate::{
     admission::Rules,
     auth::CallerToken,
-    config::{Digest, Identity, Origin, Upstream, headers::is_credential, path, unix_ms},
+    clock::unix_ms,
+    config::{Digest, Identity, Origin, Upstream, headers::is_credential, path},
     egress::Target,
     server::Client,
 };

@@ -20,8 +20,8 @@ use tokio::runtime::Handle;
 
 use crate::{
     config::{Allocator, Config, Mark, Name},
+    metrics::{AllocatorGauges, Metrics},
     store::{Store, StoreError},
-    telemetry::{AllocatorReading, Telemetry},
 };
 
 pub struct Ids {
@@ -38,14 +38,14 @@ impl Ids {
         Ok(Self { issuers: ArcSwap::default(), marks, store, runtime: Handle::current() })
     }
 
-    pub fn install(&self, config: &Config, telemetry: &Telemetry) {
+    pub fn install(&self, config: &Config, metrics: &Metrics) {
         let mut old = HashMap::clone(&self.issuers.load());
         let mut marks = self.marks.lock();
         let issuers = config.allocators().map(|settings| {
             let name = &settings.name;
             let issuer = old.remove(name).unwrap_or_else(|| {
                 let (mark, issued) =
-                    (marks.remove(&**name).unwrap_or_default(), telemetry.ids_issued(name));
+                    (marks.remove(&**name).unwrap_or_default(), metrics.ids_issued(name));
                 Issuer::new(
                     settings.clone(),
                     mark,
@@ -77,10 +77,10 @@ impl Ids {
         }
     }
 
-    pub fn readings(&self) -> Vec<AllocatorReading> {
-        let reading = |(name, issuer): (&Name, &Arc<Issuer>)| {
+    pub fn gauges(&self) -> Vec<AllocatorGauges> {
+        let gauges = |(name, issuer): (&Name, &Arc<Issuer>)| {
             let state = issuer.state();
-            AllocatorReading {
+            AllocatorGauges {
                 name: name.clone(),
                 starts_over: state.then != Ending::RunsOut,
                 remaining: state.remaining,
@@ -91,7 +91,7 @@ impl Ids {
                 needs_advance: state.needs_advance,
             }
         };
-        self.issuers.load().iter().map(reading).collect()
+        self.issuers.load().iter().map(gauges).collect()
     }
 
     /// Each mark that has moved, with this node's IDs a second.

@@ -168,5 +168,5 @@ impl Store {
 
 /// As databases hold it.
 pub fn unix_ms() -> i64 {
-    crate::config::unix_ms() as i64
+    crate::clock::unix_ms() as i64
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{HeaderName, Response, Version};
 
-use crate::config::headers::seldom;
+use crate::config::headers::linear_get;
 
 static KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
 /// The upstream's timer starts before ours, and the next call takes time to reach it.
@@ -16,7 +16,7 @@ pub fn idle_limit<B>(reply: &Response<B>) -> Option<Duration> {
     if reply.version() == Version::HTTP_10 {
         return Some(Duration::ZERO);
     }
-    seldom(reply.headers(), &KEEP_ALIVE)?;
+    linear_get(reply.headers(), &KEEP_ALIVE)?;
     let values = reply.headers().get_all(&KEEP_ALIVE).into_iter();
     let parameters =
         values.filter_map(|value| value.to_str().ok()).flat_map(|it| it.split([',', ';']));

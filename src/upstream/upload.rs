@@ -14,7 +14,7 @@ use tokio::{
 
 use super::{UploadProgress, progress::CONTINUE_TIMEOUT};
 use crate::{
-    config::headers::seldom,
+    config::headers::linear_get,
     socket::{Rewrites, with_trailers},
 };
 
@@ -66,7 +66,7 @@ impl Upload {
     /// Hyper tells the caller to continue when the body is first read, so the caller waits too.
     pub fn honour_expect(&mut self, head: &mut Request<()>) {
         let Some(body) = &mut self.0 else { return };
-        let expectation = seldom(head.headers(), &header::EXPECT);
+        let expectation = linear_get(head.headers(), &header::EXPECT);
         if !expectation.is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"100-continue")) {
             return;
         }

@@ -19,8 +19,8 @@ use crate::{
         guard::{User, no_token},
     },
     config::{
-        Action, Allocator, Caller, Change, ConnectionRule, Document, FlowRule, Invalid, Item, Role,
-        Span, Upstream, lint::Finding,
+        Action, Allocator, Caller, Change, ConfigDuration, ConnectionRule, Document, FlowRule,
+        Invalid, Item, Role, Upstream, lint::Finding,
     },
     control::{Applied, Edit, Rejection, Snapshot},
     store::Revision,
@@ -78,11 +78,11 @@ pub struct LongPoll {
 }
 
 impl LongPoll {
-    const WAIT: Span = Span::seconds(30);
-    const MAX_WAIT: Span = Span::minutes(5);
+    const WAIT: ConfigDuration = ConfigDuration::seconds(30);
+    const MAX_WAIT: ConfigDuration = ConfigDuration::minutes(5);
 
     /// An empty `after` is that of a follower which has nothing yet.
-    fn read(&self) -> Result<(Option<Revision>, Span), Invalid> {
+    fn read(&self) -> Result<(Option<Revision>, ConfigDuration), Invalid> {
         let wait = self.wait.as_ref().map_or(Ok(Self::WAIT), |text| parameter("wait", text))?;
         if wait > Self::MAX_WAIT {
             return Err(Invalid::field("wait", format!("must be at most {}", Self::MAX_WAIT)));
@@ -111,7 +111,7 @@ pub async fn read(
         web.control.reach(&seen).await?;
     }
     if let Some(after) = &after
-        && wait > Span::ZERO
+        && wait > ConfigDuration::ZERO
         && *after == web.control.snapshot().revision
     {
         hold(&web, &user, after, wait).await?;
@@ -129,7 +129,12 @@ pub async fn read(
 }
 
 /// Until the revision changes, the wait is over, the token ends or the server stops.
-async fn hold(web: &Web, user: &User, after: &Revision, wait: Span) -> Result<(), Problem> {
+async fn hold(
+    web: &Web,
+    user: &User,
+    after: &Revision,
+    wait: ConfigDuration,
+) -> Result<(), Problem> {
     let _seat = web.seats.take(&web.telemetry, Transport::LongPoll)?;
     let has_ended = || web.auth.bearer(user.credential).is_none();
     let mut snapshots = web.control.subscribe();

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     admin::{Shared, Web, guard::User},
     config::{Kind, Scope},
-    telemetry::{About, Alert, AlertKind},
+    traffic::{About, Alert, AlertKind},
 };
 
 #[derive(Template)]

@@ -18,9 +18,9 @@ use crate::{
         guard::User,
     },
     config::{Config, Kind, Selector},
-    telemetry::{
-        MAX_RECENT, MAX_UNKNOWN, NO_UPSTREAM, Outcome, RecentCall, UNROUTED, origin_name,
-        resource_name,
+    metrics::Outcome,
+    traffic::{
+        MAX_RECENT, MAX_UNKNOWN, NO_UPSTREAM, RecentCall, UNROUTED, origin_name, resource_name,
     },
 };
 
@@ -52,8 +52,12 @@ impl CallTable {
             let (at_us, serial) = call.position();
             CallRow {
                 key: format!("{at_us:x}-{serial:x}"),
-                resource: resource_name(&call.subject.upstream, &call.subject.resource, config),
-                url: view.narrowed_to(call.counted_subject()).url(),
+                resource: resource_name(
+                    &call.series_key.upstream,
+                    &call.series_key.resource,
+                    config,
+                ),
+                url: view.narrowed_to(call.counted_series_key()).url(),
                 offer: limits.offer_for_call(view, &call),
                 rule_url: rule_url(&call, config),
                 why_url: why_url(&call),
@@ -72,14 +76,17 @@ fn rule_url(call: &RecentCall, config: &Config) -> Option<String> {
 }
 
 fn why_url(call: &RecentCall) -> Option<String> {
-    let subject = &call.subject;
-    let url = match (&*subject.resource, &*subject.upstream) {
+    let series_key = &call.series_key;
+    let url = match (&*series_key.resource, &*series_key.upstream) {
         _ if !matches!(call.outcome, Outcome::Refused | Outcome::NotSent) => return None,
         (UNROUTED, "") => return None,
         (UNROUTED, upstream) => format!("/{upstream}"),
         (resource, _) => resource.to_owned(),
     };
-    Some(link("/explain", [("url", &*url), ("caller", subject.caller_name().unwrap_or_default())]))
+    Some(link(
+        "/explain",
+        [("url", &*url), ("caller", series_key.caller_name().unwrap_or_default())],
+    ))
 }
 
 impl CallRow {

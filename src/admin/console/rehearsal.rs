@@ -7,7 +7,8 @@ use crate::{
     config::{
         Call, Config, FlowRule, Identity, Item, Key, Mode, Policy, Scope, Segment, looks_like_id,
     },
-    telemetry::{Outcome, RecentCall, Telemetry},
+    metrics::Outcome,
+    traffic::{RecentCall, Telemetry},
 };
 
 #[derive(Default)]
@@ -71,7 +72,7 @@ pub fn rehearse(telemetry: &Telemetry, config: &Config, draft: &FlowRule) -> Reh
     let (mut replay, mut judged) = (Replay::new(rules.clone()), Vec::new());
     for (recent, call) in calls.iter().filter_map(|recent| Some((recent, call_of(recent)?))) {
         judged.push(
-            (rules.matching(&call).flow_rules().count() > 0).then_some(&recent.subject.caller),
+            (rules.matching(&call).flow_rules().count() > 0).then_some(&recent.series_key.caller),
         );
         let (took, broke) =
             (recent.took_us.unwrap_or(usual_us) * 1000, recent.outcome.is_transport_failure());
@@ -107,7 +108,7 @@ pub fn rehearse(telemetry: &Telemetry, config: &Config, draft: &FlowRule) -> Reh
 }
 
 fn call_of(recent: &RecentCall) -> Option<Call> {
-    let caller = match recent.subject.caller_name() {
+    let caller = match recent.series_key.caller_name() {
         None => Identity::Unnamed,
         Some(name) => name
             .parse()
@@ -115,7 +116,7 @@ fn call_of(recent: &RecentCall) -> Option<Call> {
             .filter(|_| recent.is_known_caller)
             .map_or_else(|| Identity::Declared(name.into()), Identity::Known),
     };
-    Some(Call { caller, ..recent.subject.call()?.clone() })
+    Some(Call { caller, ..recent.series_key.call()?.clone() })
 }
 
 fn unknowns(draft: &FlowRule) -> Vec<&'static str> {

@@ -8,15 +8,16 @@ use super::{
 use crate::{
     admin::{Web, api::allocators, collection::Collection},
     admission::{LastMatches, RuleState},
+    clock::unix_ms,
     cluster::RuleNews,
     config::{
         Allocator, Caller, ConnectionRule, FlowRule, Grant, Item, Kind, Mode, Policy, Upstream,
-        lint::Lint, unix_ms,
+        lint::Lint,
     },
     control::Snapshot,
     ids::Ending,
     limiter::{BreakerState, Usage},
-    telemetry::RuleCounters,
+    metrics::RuleCounters,
 };
 
 const MOST_FLAGS: usize = 3;
@@ -173,7 +174,7 @@ fn connection_cells(rule: &ConnectionRule) -> Vec<Cell> {
 fn flow_cells(web: &Web, rule: &FlowRule) -> Vec<Cell> {
     let RuleNews { pass, block, shadow, .. } = web
         .peers
-        .rule(&rule.name, RuleNews::new(&web.telemetry.rule(&rule.name), Usage::default()));
+        .rule(&rule.name, RuleNews::new(&web.telemetry.metrics.rule(&rule.name), Usage::default()));
     let refused = if shadow == 0 {
         count(block)
     } else {

@@ -2,8 +2,8 @@
 
 use super::words::{capitalised, count, counted};
 use crate::config::{
-    Access, Algorithm, Breaker, Budget, FlowRule, Key, Mode, Policy, Rate, Scope, Selector, Span,
-    Trip,
+    Access, Algorithm, Breaker, Budget, ConfigDuration, FlowRule, Key, Mode, Policy, Rate, Scope,
+    Selector, Trip,
 };
 
 pub fn rule_in_words(rule: &FlowRule) -> String {
@@ -97,7 +97,7 @@ fn limited(calls: &str, limit: &str, budget: &Budget, exact: bool) -> String {
     if !budget.overrides.is_empty() {
         text += &format!(", with {}", counted(budget.overrides.len() as u64, "override"));
     }
-    if budget.max_wait != Span::ZERO {
+    if budget.max_wait != ConfigDuration::ZERO {
         text += &format!("; others wait up to {}", budget.max_wait);
     }
     text

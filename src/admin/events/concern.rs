@@ -2,7 +2,7 @@
 
 use crate::{
     config::{Change, Config, Item, Kind, Origin, Scope, Segment, Selector, Upstream},
-    telemetry::About,
+    traffic::About,
 };
 
 pub struct Concern<'a> {

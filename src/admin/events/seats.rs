@@ -7,7 +7,7 @@ use http::StatusCode;
 use prometheus::IntGauge;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{admin::Problem, telemetry::Telemetry};
+use crate::{admin::Problem, traffic::Telemetry};
 
 #[derive(Clone, Copy)]
 pub enum Transport {
@@ -22,7 +22,7 @@ impl Transport {
     }
 
     pub fn gauge(self, telemetry: &Telemetry) -> IntGauge {
-        telemetry.subscribers(match self {
+        telemetry.metrics.subscribers(match self {
             Self::Sse => "sse",
             Self::LongPoll => "long_poll",
         })

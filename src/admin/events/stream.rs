@@ -19,7 +19,7 @@ use crate::{
     auth::Credential,
     control::Snapshot,
     store::Revision,
-    telemetry::{Announced, Published},
+    traffic::{Announced, Published},
 };
 
 /// Well under the minute after which proxies close a silent connection.

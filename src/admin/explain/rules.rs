@@ -7,10 +7,11 @@ use crate::{
     admission::Matched,
     cluster::RuleNews,
     config::{
-        Access, Call, ConnectionRule, FlowRule, Identity, Key, Mode, Name, Policy, Scope, Span,
+        Access, Call, ConfigDuration, ConnectionRule, FlowRule, Identity, Key, Mode, Name, Policy,
+        Scope,
     },
     limiter::{Availability, BreakerState},
-    telemetry::RuleCounters,
+    metrics::RuleCounters,
 };
 
 /// Any call may name any resource, so only so many rules are listed that need more than was given.
@@ -166,7 +167,9 @@ impl Inquiry<'_> {
             let (cap, is_full) = (rule.max_connections, in_flight >= rule.max_connections);
             let now = match is_full {
                 false => Effect::Passes,
-                true if rule.max_wait == Span::ZERO || rule.max_queue == 0 => Effect::Refuses,
+                true if rule.max_wait == ConfigDuration::ZERO || rule.max_queue == 0 => {
+                    Effect::Refuses
+                }
                 true => Effect::Waits,
             };
             let condition = (is_full && rule.selector.has_path())
@@ -199,7 +202,7 @@ fn by_availability(rule: &FlowRule, availability: Availability) -> (Effect, Stri
             let now = if wait <= max_wait.nanos() { Effect::Waits } else { Effect::Refuses };
             (now, format!("its limit is reached, and it has room in {}", wait_in_words(wait)))
         }
-        Availability::Later if max_wait == Span::ZERO => {
+        Availability::Later if max_wait == ConfigDuration::ZERO => {
             (Effect::Refuses, "its limit is reached".into())
         }
         Availability::Later => {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     config::{Call, Mode, Origin, Policy, Quota, QuotaId},
     limiter::{Admission, Arrival, Claim, Claims, Hold, Nanos, Rank, Spent, Verdict},
-    telemetry::Count,
+    metrics::Count,
 };
 
 /// How often gates that nothing uses are forgotten.

@@ -1,7 +1,8 @@
 use std::collections::HashMap;
 
 use crate::{
-    config::{Quota, QuotaId, unix_ms},
+    clock::unix_ms,
+    config::{Quota, QuotaId},
     limiter::Nanos,
 };
 

@@ -9,18 +9,20 @@ use tokio::sync::mpsc;
 
 use crate::{
     admin::Transport,
-    app::Parts,
+    app::Services,
+    clock::unix_ms,
     cluster::{Channel, Cleared, Deed, FollowerNews, News, NodeInfo, RuleNews, Second},
-    config::{Name, unix_ms},
+    config::Name,
     control::Report,
-    telemetry::{About, Alert, AlertKind, OriginReading, Slice},
+    metrics::OriginGauges,
+    traffic::{About, Alert, AlertKind, TimeBucket},
 };
 
 /// How many of each kind of thing one node's news holds, and how many calls all nodes' together.
 const MOST_TOLD: usize = 300;
 
-impl Parts {
-    pub fn node_info(&self, slice: &Slice, origins: &[OriginReading]) -> NodeInfo {
+impl Services {
+    pub fn node_info(&self, bucket: &TimeBucket, origins: &[OriginGauges]) -> NodeInfo {
         let is_without_database =
             |alert: &Alert| alert.kind == AlertKind::DatabaseAway && alert.is_raised_here();
         let troubles = [
@@ -36,10 +38,10 @@ impl Parts {
             revision: self.control.snapshot().revision.to_string(),
             started_ms: self.telemetry.started_ms,
             heard_ms: unix_ms(),
-            calls_per_second: slice.calls(),
+            calls_per_second: bucket.calls(),
             in_flight: origins.iter().map(|origin| origin.in_flight).sum(),
             waiting: origins.iter().map(|origin| origin.waiting).sum(),
-            sockets: origins.iter().map(OriginReading::sockets).sum(),
+            sockets: origins.iter().map(OriginGauges::sockets).sum(),
             troubles: troubles
                 .into_iter()
                 .filter(|(has, _)| *has)
@@ -48,8 +50,8 @@ impl Parts {
         }
     }
 
-    pub fn tell_second(&self, slice: &Slice, origins: &[OriginReading]) {
-        let node = self.node_info(slice, origins);
+    pub fn tell_second(&self, bucket: &TimeBucket, origins: &[OriginGauges]) {
+        let node = self.node_info(bucket, origins);
         *self.node.info.lock() = node.clone();
         if self.node.news.is_none() {
             return;
@@ -75,7 +77,7 @@ impl Parts {
         };
 
         let config = self.control.snapshot().config;
-        let rules = config.flow_rules().map(|rule| (rule, self.telemetry.rule(&rule.name)));
+        let rules = config.flow_rules().map(|rule| (rule, self.telemetry.metrics.rule(&rule.name)));
         let rules = rules
             .filter(|(_, counters)| counters.pass.get() + counters.block.get() > 0)
             .map(|(rule, counters)| {
@@ -86,7 +88,7 @@ impl Parts {
             });
         self.node.tell(News::Second(Box::new(Second {
             node,
-            slice: slice.bounded(),
+            bucket: bucket.bounded(),
             origins: origins.iter().take(MOST_TOLD).cloned().collect(),
             calls: self.telemetry.recent.take_untold((MOST_TOLD / (peers.len() + 1)).max(10)),
             alerts: self.telemetry.alerts.all().into_iter().filter(Alert::is_raised_here).collect(),
@@ -104,7 +106,7 @@ impl Parts {
             News::Second(second) if second.node.id == self.node.id => {}
             News::Second(mut second) => {
                 self.telemetry.add_peer(
-                    std::mem::take(&mut second.slice),
+                    std::mem::take(&mut second.bucket),
                     std::mem::take(&mut second.origins),
                 );
                 second.calls.drain(..).for_each(|call| self.telemetry.recent.recall(call));

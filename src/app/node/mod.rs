@@ -18,10 +18,10 @@ use tokio::{
 };
 
 use self::sharing::Sharing;
-use super::{Parts, StartError};
+use super::{Services, StartError};
 use crate::{
+    clock::unix_ms,
     cluster::{Cleared, Deed, Deeds, News, NodeInfo, Redis},
-    config::unix_ms,
 };
 
 /// Who this server is.
@@ -73,7 +73,7 @@ impl Node {
 
 /// A node's place among the others. Dropping it is like dying.
 pub struct Membership {
-    parts: Arc<Parts>,
+    services: Arc<Services>,
     stop: oneshot::Sender<()>,
     /// These two end by themselves once the node has left.
     last_words: JoinSet<()>,
@@ -81,11 +81,11 @@ pub struct Membership {
 }
 
 impl Membership {
-    pub async fn join(parts: &Arc<Parts>, url: &str) -> Result<Self, StartError> {
+    pub async fn join(services: &Arc<Services>, url: &str) -> Result<Self, StartError> {
         let redis = Redis::new(
             url,
-            &parts.store.fact("identity").await?.unwrap_or_default(),
-            &parts.node.id,
+            &services.store.fact("identity").await?.unwrap_or_default(),
+            &services.node.id,
         )?;
         // Any other failure is the ledger's to report, in its own words.
         if let Err(error) = redis.channel().check().await
@@ -93,23 +93,23 @@ impl Membership {
         {
             return Err(StartError::RedisChannel(error));
         }
-        let sharing = Sharing::join(parts.clone(), redis.ledger()).await?;
+        let sharing = Sharing::join(services.clone(), redis.ledger()).await?;
         let (mut last_words, mut tasks, (stop, stopped)) =
             (JoinSet::new(), JoinSet::new(), oneshot::channel());
         tasks.spawn(sharing.keep_estate());
-        tasks.spawn(parts.clone().run_listener(redis.channel()));
+        tasks.spawn(services.clone().run_listener(redis.channel()));
         last_words.spawn(sharing.run(stopped));
-        if let Some(queue) = parts.node.untold.lock().take() {
+        if let Some(queue) = services.node.untold.lock().take() {
             last_words.spawn(gossip::run_teller(redis.channel(), queue));
         }
-        Ok(Self { parts: parts.clone(), stop, last_words, _tasks: tasks })
+        Ok(Self { services: services.clone(), stop, last_words, _tasks: tasks })
     }
 
     /// After the last call, and after spent quota is stored: the others read it when this one has gone.
     pub async fn leave(self) {
         // Vendors get as long to see the sockets close as they do at any other time.
         tokio::time::sleep(crate::upstream::LINGER).await;
-        self.parts.node.tell(News::Stopped(self.parts.node.id.clone()));
+        self.services.node.tell(News::Stopped(self.services.node.id.clone()));
         let _ = self.stop.send(());
         let _ = tokio::time::timeout(Duration::from_secs(2), self.last_words.join_all()).await;
     }

@@ -12,7 +12,7 @@ use tokio::{sync::watch, time::Instant};
 
 use super::{estate::Estate, stakes};
 use crate::{
-    app::{Parts, StartError},
+    app::{Services, StartError},
     cluster::{Entry, Ledger, Reply},
     limiter::{GateId, More, Nanos, ShareAnswer, ShareReport},
 };
@@ -29,7 +29,7 @@ const FIND_OTHERS: Duration = Duration::from_secs(8);
 const BATCH: usize = 500;
 
 pub struct Sharing {
-    parts: Arc<Parts>,
+    services: Arc<Services>,
     ledger: Ledger,
     /// The living nodes, as the ledger last named them.
     nodes: watch::Sender<Vec<String>>,
@@ -43,12 +43,12 @@ pub struct Sharing {
 
 impl Sharing {
     /// Returns once this node can be granted shares.
-    pub async fn join(parts: Arc<Parts>, mut ledger: Ledger) -> Result<Self, StartError> {
+    pub async fn join(services: Arc<Services>, mut ledger: Ledger) -> Result<Self, StartError> {
         let gives_up = Instant::now() + FIND_OTHERS;
         let nodes = loop {
             let reply = ledger.report(&[], &[], false).await?;
             // Two ledgers would each hand out the whole of every limit.
-            let is_apart = reply.nodes.len() < parts.store.seated_nodes().await?;
+            let is_apart = reply.nodes.len() < services.store.seated_nodes().await?;
             if is_apart && Instant::now() >= gives_up {
                 return Err(StartError::OtherRedis);
             } else if !is_apart && !reply.is_settling {
@@ -57,9 +57,9 @@ impl Sharing {
             tokio::time::sleep(TICK).await;
         };
         let mut estate = Estate::default();
-        estate.update(nodes.clone(), parts.store.load_quotas().await?);
+        estate.update(nodes.clone(), services.store.load_quotas().await?);
         Ok(Self {
-            parts,
+            services,
             ledger,
             nodes: watch::Sender::new(nodes),
             estate: Arc::new(estate.into()),
@@ -71,13 +71,13 @@ impl Sharing {
 
     /// Reads the estate again whenever a node comes or goes, or a rule may have started afresh.
     pub fn keep_estate(&self) -> impl Future<Output = ()> + use<> {
-        let (parts, estate, mut nodes) =
-            (self.parts.clone(), self.estate.clone(), self.nodes.subscribe());
+        let (services, estate, mut nodes) =
+            (self.services.clone(), self.estate.clone(), self.nodes.subscribe());
         async move {
-            let mut changes = parts.control.subscribe();
+            let mut changes = services.control.subscribe();
             while tokio::select! { changed = nodes.changed() => changed, changed = changes.changed() => changed }.is_ok() {
                 let living = nodes.borrow_and_update().clone();
-                match parts.store.load_quotas().await {
+                match services.store.load_quotas().await {
                     Ok(quotas) => estate.lock().update(living, quotas),
                     Err(_) => {
                         tokio::time::sleep(LOOK_AT_ALL).await;
@@ -90,7 +90,7 @@ impl Sharing {
 
     /// Runs until told to stop, then hands back all that is not in use.
     pub async fn run(mut self, mut stop: tokio::sync::oneshot::Receiver<()>) {
-        let (engine, mut next_look) = (self.parts.engine.clone(), Instant::now());
+        let (engine, mut next_look) = (self.services.engine.clone(), Instant::now());
         loop {
             tokio::select! {
                 _ = tokio::time::timeout(TICK, engine.until_ledger_needed()) => {}
@@ -114,7 +114,7 @@ impl Sharing {
     async fn exchange(&mut self, mut reports: Vec<ShareReport>, leaves: bool) {
         for report in &mut reports {
             if let Some(origin) = &report.shared.origin {
-                report.holding = self.parts.pool.set_share(origin, report.holding);
+                report.holding = self.services.pool.set_share(origin, report.holding);
             }
             match report.need.is_none() && report.holding == 0 {
                 true => self.gates.remove(&report.shared.name),
@@ -127,7 +127,7 @@ impl Sharing {
             let (mut entries, counted) = self.entries(reports);
             let unknown = self.unknown.drain(..).filter(|name| !self.gates.contains_key(&**name));
             entries.extend(unknown.map(|name| Entry::disowning(name.into())));
-            let sent = self.parts.engine.now();
+            let sent = self.services.engine.now();
             // While Redis is away, waiting calls are answered first: asking it may take long.
             if self.away_since.is_some() {
                 self.answer_alone(reports, &entries);
@@ -171,11 +171,11 @@ impl Sharing {
             tracing::info!("Redis is back");
             self.set_away(None);
         } else if reply.is_new {
-            self.parts.engine.ask_shares(None);
+            self.services.engine.ask_shares(None);
         }
         let asked: Vec<_> =
             reply.asks.iter().filter_map(|name| self.gates.get(&**name).copied()).collect();
-        self.parts.engine.ask_shares(Some(&asked));
+        self.services.engine.ask_shares(Some(&asked));
         self.unknown =
             reply.asks.into_iter().filter(|name| !self.gates.contains_key(&**name)).collect();
         // Until the estate has been read again, a newcomer's spending is the ledger's to count.
@@ -195,15 +195,15 @@ impl Sharing {
 
     fn set_away(&mut self, since: Option<Instant>) {
         self.away_since = since;
-        self.parts.node.is_without_redis.store(since.is_some(), Relaxed);
-        self.parts.engine.ask_shares(None);
+        self.services.node.is_without_redis.store(since.is_some(), Relaxed);
+        self.services.engine.ask_shares(None);
     }
 
     fn answer_alone(&self, reports: &[ShareReport], entries: &[Entry]) {
         let nodes = self.nodes.borrow().clone();
         let (count, place) = (
             nodes.len().max(1) as u64,
-            nodes.iter().position(|node| *node == self.parts.node.id).unwrap_or(0) as u64,
+            nodes.iter().position(|node| *node == self.services.node.id).unwrap_or(0) as u64,
         );
         let may_grow = self.away_since.is_some_and(|since| since.elapsed() >= GROW_AFTER);
         let answer = |(report, entry): (&ShareReport, &Entry)| {
@@ -226,7 +226,7 @@ impl Sharing {
         self.apply(
             reports,
             reports.iter().zip(entries).map(answer).collect(),
-            self.parts.engine.now(),
+            self.services.engine.now(),
         );
     }
 
@@ -236,10 +236,10 @@ impl Sharing {
             if let Some(origin) =
                 report.shared.origin.as_ref().filter(|_| answer.granted > report.granted)
             {
-                self.parts.pool.set_share(origin, answer.holding);
+                self.services.pool.set_share(origin, answer.holding);
             }
         }
-        self.parts.engine.receive_shares(
+        self.services.engine.receive_shares(
             reports.iter().map(|report| report.gate).zip(answers),
             sent,
             LEASE,

@@ -5,7 +5,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::config::{
-    Invalid, Name, Scope, Selector, Span,
+    ConfigDuration, Invalid, Name, Scope, Selector,
     reading::{Fields, values::*},
 };
 
@@ -21,16 +21,16 @@ pub struct ConnectionRule {
     #[schema(required = false, default = 1000)]
     pub max_queue: u64,
     #[schema(required = false, default = "5s")]
-    pub max_wait: Span,
+    pub max_wait: ConfigDuration,
     /// 5s by default. A rule with a path takes this and the next two from its origin's rule.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub connect_timeout: Option<Span>,
+    pub connect_timeout: Option<ConfigDuration>,
     /// 50s by default.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub idle_timeout: Option<Span>,
+    pub idle_timeout: Option<ConfigDuration>,
     /// 5m by default.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_lifetime: Option<Span>,
+    pub max_lifetime: Option<ConfigDuration>,
 }
 
 /// How long a socket may take to open, lie idle and live.
@@ -41,9 +41,9 @@ pub struct SocketTimes {
     pub lifetime: Duration,
 }
 
-const CONNECT_TIMEOUT: Span = Span::seconds(5);
-const IDLE_TIMEOUT: Span = Span::seconds(50);
-const MAX_LIFETIME: Span = Span::minutes(5);
+const CONNECT_TIMEOUT: ConfigDuration = ConfigDuration::seconds(5);
+const IDLE_TIMEOUT: ConfigDuration = ConfigDuration::seconds(50);
+const MAX_LIFETIME: ConfigDuration = ConfigDuration::minutes(5);
 
 impl Default for SocketTimes {
     fn default() -> Self {
@@ -57,7 +57,7 @@ impl Default for SocketTimes {
 
 impl ConnectionRule {
     pub const DEFAULT_QUEUE: u64 = 1000;
-    pub const DEFAULT_WAIT: Span = Span::seconds(5);
+    pub const DEFAULT_WAIT: ConfigDuration = ConfigDuration::seconds(5);
 
     pub fn read(value: &Value) -> Result<Self, Invalid> {
         let mut fields = Fields::of(value)?;
@@ -88,9 +88,9 @@ impl ConnectionRule {
     /// `times`, with those that this rule sets in their place.
     pub fn over(&self, times: SocketTimes) -> SocketTimes {
         SocketTimes {
-            connect: self.connect_timeout.map_or(times.connect, Span::duration),
-            idle: self.idle_timeout.map_or(times.idle, Span::duration),
-            lifetime: self.max_lifetime.map_or(times.lifetime, Span::duration),
+            connect: self.connect_timeout.map_or(times.connect, ConfigDuration::duration),
+            idle: self.idle_timeout.map_or(times.idle, ConfigDuration::duration),
+            lifetime: self.max_lifetime.map_or(times.lifetime, ConfigDuration::duration),
         }
     }
 }

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::BaseUrl;
 use crate::config::{
-    Identity, Invalid, Name, Scheme, Span, Template, headers,
+    ConfigDuration, Identity, Invalid, Name, Scheme, Template, headers,
     reading::{Fields, values::*},
 };
 
@@ -27,10 +27,10 @@ pub struct Upstream {
     pub anonymous: bool,
     /// How long to wait for the reply's headers.
     #[schema(required = false, default = "10m")]
-    pub response_timeout: Span,
+    pub response_timeout: ConfigDuration,
     /// How long the reply's body may be silent.
     #[schema(required = false, default = "10m")]
-    pub read_timeout: Span,
+    pub read_timeout: ConfigDuration,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls: Option<Tls>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,7 +40,7 @@ pub struct Upstream {
     pub vendor: Vendor,
     /// How long a call may wait for what the vendor says is left.
     #[schema(required = false, default = "5s")]
-    pub budget_wait: Span,
+    pub budget_wait: ConfigDuration,
     /// More headers that tell the vendor's accounts apart.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
@@ -120,9 +120,9 @@ pub enum Unusable {
 
 impl Upstream {
     /// The default for both timeouts, which forward-proxy calls and tunnels always have.
-    pub const DEFAULT_TIMEOUT: Span = Span::minutes(10);
+    pub const DEFAULT_TIMEOUT: ConfigDuration = ConfigDuration::minutes(10);
 
-    pub const DEFAULT_BUDGET_WAIT: Span = Span::seconds(5);
+    pub const DEFAULT_BUDGET_WAIT: ConfigDuration = ConfigDuration::seconds(5);
 
     pub const CREDENTIAL_AS_TEXT: &str = "is a credential, which is never stored: put it in a \
         secret and give the secret's name, as in {\"secret\": \"PAYMENTS_KEY\"}";

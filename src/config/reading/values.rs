@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, str::FromStr};
 use serde_json::Value;
 
 use super::Invalid;
-use crate::config::Span;
+use crate::config::ConfigDuration;
 
 pub fn text(value: &Value) -> Result<&str, Invalid> {
     value.as_str().ok_or_else(|| "must be text in quotes".into())
@@ -20,16 +20,16 @@ pub fn flag(value: &Value) -> Result<bool, Invalid> {
     value.as_bool().ok_or_else(|| "must be true or false, without quotes".into())
 }
 
-pub fn span(value: &Value) -> Result<Span, Invalid> {
+pub fn span(value: &Value) -> Result<ConfigDuration, Invalid> {
     if let Value::Number(number) = value {
         return Err(format!("needs a unit and quotes, such as \"{number}s\"").into());
     }
     parsed(value)
 }
 
-pub fn positive_span(value: &Value) -> Result<Span, Invalid> {
+pub fn positive_span(value: &Value) -> Result<ConfigDuration, Invalid> {
     match span(value)? {
-        Span::ZERO => Err("must be at least 1ms".into()),
+        ConfigDuration::ZERO => Err("must be at least 1ms".into()),
         span => Ok(span),
     }
 }

@@ -6,7 +6,7 @@ use super::{
     resource::Resource,
     saved::{Saved, Skip, require},
 };
-use crate::{config::Span, import::Options};
+use crate::{config::ConfigDuration, import::Options};
 
 #[derive(Default)]
 pub struct Rule {
@@ -35,7 +35,7 @@ impl Rule {
     pub fn set_span(&mut self, field: &str, ms: u64) {
         let text = format!("{ms}ms");
         // One that is too long stays as it is, for validation to report.
-        self.set(field, text.parse::<Span>().map_or(text, |span| span.to_string()));
+        self.set(field, text.parse::<ConfigDuration>().map_or(text, |span| span.to_string()));
     }
 
     pub fn note(&mut self, text: impl Into<String>) {

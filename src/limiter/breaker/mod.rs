@@ -4,15 +4,15 @@ mod tests;
 use std::sync::Arc;
 
 use super::{Nanos, Room};
-use crate::config::{self, Span, Trip};
+use crate::config::{self, ConfigDuration, Trip};
 
 /// An open breaker that no call probes is forgotten after another `open_for`, but no sooner than
 /// this. Otherwise a key that has left would keep its alert and its place in the table for good.
-const MIN_WAIT_FOR_PROBE: Span = Span::seconds(15);
+const MIN_WAIT_FOR_PROBE: ConfigDuration = ConfigDuration::seconds(15);
 /// A run of failures ends after this many windows with no call, but no sooner than the minimum.
 /// Failures that are further apart say nothing of one outage.
 const RUN_LAPSES_AFTER_WINDOWS: u64 = 10;
-const MIN_RUN_LAPSE: Span = Span::minutes(5);
+const MIN_RUN_LAPSE: ConfigDuration = ConfigDuration::minutes(5);
 
 /// What is known of how a call went.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -8,8 +8,8 @@ use super::*;
 const SECOND: Nanos = 1_000_000_000;
 
 fn breaker(trip: Trip, threshold: f64, min_calls: u64) -> Breaker {
-    let slow_after = (trip == Trip::SlowRatio).then_some(Span::seconds(1));
-    let (window, open_for) = (Span::seconds(10), Span::seconds(3));
+    let slow_after = (trip == Trip::SlowRatio).then_some(ConfigDuration::seconds(1));
+    let (window, open_for) = (ConfigDuration::seconds(10), ConfigDuration::seconds(3));
     Breaker::new(Arc::new(config::Breaker {
         trip,
         threshold,
@@ -143,7 +143,7 @@ fn an_open_breaker_waits_a_while_for_a_probe_and_is_then_forgotten() {
 #[test]
 fn a_long_opening_is_kept_for_as_long_again_and_an_edit_revives_none() {
     let settings = (*opened_at_zero().settings).clone();
-    let longer = Arc::new(config::Breaker { open_for: Span::minutes(1), ..settings });
+    let longer = Arc::new(config::Breaker { open_for: ConfigDuration::minutes(1), ..settings });
     let mut breaker = opened_at_zero();
     breaker.edit(longer.clone(), SECOND);
     let states = [119, 120].map(|at| breaker.state(at * SECOND));

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::listed;
-use crate::telemetry::RecentCall;
+use crate::traffic::RecentCall;
 
 const CSV_HEADER: &str = "at,id,outcome,status,caller,upstream,resource,rule,wait_ms,duration_ms";
 
@@ -46,10 +46,10 @@ pub fn for_replay(mut calls: Vec<RecentCall>) -> String {
 }
 
 fn replay_line(call: &RecentCall) -> Option<String> {
-    call.subject.call()?;
-    let mut line = json!({"at_ms": call.at_us / 1000, "resource": call.subject.resource});
+    call.series_key.call()?;
+    let mut line = json!({"at_ms": call.at_us / 1000, "resource": call.series_key.resource});
     let optional = [
-        ("caller", json!(call.subject.caller_name())),
+        ("caller", json!(call.series_key.caller_name())),
         ("declared", json!((!call.is_known_caller).then_some(true))),
         ("duration_ms", json!(call.took_us.map(|took| took as f64 / 1000.0))),
         ("status", json!(call.status.filter(|status| *status != 200))),

@@ -16,7 +16,7 @@ pub use self::search::{Found, Search, TO_RECONCILE};
 use crate::{
     admin::{Problem, Shared, extract::Params},
     config::{Invalid, Name},
-    telemetry::RecentCall,
+    traffic::RecentCall,
 };
 
 #[derive(Serialize, ToSchema)]
@@ -76,9 +76,9 @@ fn listed(call: &RecentCall) -> Listed<'_> {
         at: format!("{:.3}", Timestamp::from_microsecond(call.at_us as i64).unwrap_or_default()),
         at_ms: call.at_us / 1000,
         ended_ms: call.ended_ms(),
-        caller: &call.subject.caller,
-        upstream: Some(&*call.subject.upstream).filter(|name| !name.is_empty()),
-        resource: &call.subject.resource,
+        caller: &call.series_key.caller,
+        upstream: Some(&*call.series_key.upstream).filter(|name| !name.is_empty()),
+        resource: &call.series_key.resource,
         outcome: call.outcome.as_str(),
         status: call.status,
         rule: call.rule.as_ref(),

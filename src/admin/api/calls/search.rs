@@ -8,9 +8,8 @@ use utoipa::IntoParams;
 use crate::{
     admin::{Web, extract::parameter},
     config::{Config, Invalid, Name, Selector, reading::values::choice},
-    telemetry::{
-        Filter, MAX_RECENT, Outcome, Position, RecentCall, RecentCalls, Subject, resource_name,
-    },
+    metrics::Outcome,
+    traffic::{Filter, MAX_RECENT, Position, RecentCall, RecentCalls, SeriesKey, resource_name},
 };
 
 /// The `outcome` that takes unknown outcomes, and stamped calls whose caller left before the reply.
@@ -83,8 +82,8 @@ impl Search {
 
         let calls = web.telemetry.recent.calls();
         let names: [(&str, NameOf); 4] = [
-            (&self.upstream, |call| Some(&call.subject.upstream)),
-            (&self.caller, |call| Some(&call.subject.caller)),
+            (&self.upstream, |call| Some(&call.series_key.upstream)),
+            (&self.caller, |call| Some(&call.series_key.caller)),
             (&self.rule, |call| call.rule.as_deref()),
             (&self.id, |call| call.id.as_deref()),
         ];
@@ -94,33 +93,33 @@ impl Search {
             std::array::from_fn(|at| Spelling::of(names[at].0, exact >> at & 1 == 1));
         let selected = Filter::default().matching(selector.as_ref(), &config);
         let labelled = Filter::new([self.origin.trim(), "", self.resource.trim(), ""]);
-        let has_labels = |subject: &Subject| {
-            labelled.takes(subject)
-                && upstream.fits(Some(subject.upstream_label()))
-                && caller.fits(Some(&subject.caller))
+        let has_labels = |series_key: &SeriesKey| {
+            labelled.takes(series_key)
+                && upstream.fits(Some(series_key.upstream_label()))
+                && caller.fits(Some(&series_key.caller))
         };
         let text = self.q.trim().to_lowercase();
         let span_ms = self.from_ms.unwrap_or(0)..self.to_ms.unwrap_or(u64::MAX);
 
-        // Many calls share a subject, which is judged once.
-        let mut subjects = foldhash::HashMap::default();
+        // Many calls share a series key, which is judged once.
+        let mut series_keys = foldhash::HashMap::default();
         let fits = |call: &&RecentCall| {
             if !span_ms.contains(&call.ended_ms()) || !has_outcome(call) {
                 return false;
             }
-            let (own, counted) = (&call.subject, call.counted_subject());
+            let (own, counted) = (&call.series_key, call.counted_series_key());
             let judge = || {
                 let is_taken = selected.takes(own)
                     && route.as_ref().is_none_or(|name| **name == *own.upstream)
                     && (has_labels(own) || has_labels(counted));
-                (is_taken, is_taken && subject_shows(own, &text, &config))
+                (is_taken, is_taken && series_key_shows(own, &text, &config))
             };
             let key = (Arc::as_ptr(own), Arc::as_ptr(counted));
-            let (is_taken, subject_has_text) = *subjects.entry(key).or_insert_with(judge);
+            let (is_taken, series_key_has_text) = *series_keys.entry(key).or_insert_with(judge);
             is_taken
                 && id.fits(call.id.as_deref())
                 && rule.fits(call.rule.as_deref())
-                && (subject_has_text || call_shows(call, &text))
+                && (series_key_has_text || call_shows(call, &text))
         };
         let found = calls.iter().filter(fits);
         let found = found.map(|call| ((id_rank(call, &text), call.position()), call));
@@ -141,13 +140,13 @@ impl Search {
 }
 
 impl Found {
-    /// The newest of the very calls that a survey with this filter counts over this span.
+    /// The newest of the very calls that a query with this filter counts over this span.
     pub fn counted_by(web: &Web, filter: &Filter, span_ms: &Range<u64>, limit: usize) -> Self {
         let calls = web.telemetry.recent.calls();
         let found = calls
             .iter()
             .filter(|call| span_ms.contains(&call.ended_ms()))
-            .filter(|call| filter.takes(call.counted_subject()));
+            .filter(|call| filter.takes(call.counted_series_key()));
         Self::page(found.map(|call| ((0, call.position()), call)).collect(), None, limit, 0)
     }
 
@@ -256,10 +255,10 @@ fn holds(text: &str, part: &str) -> bool {
     text.to_lowercase().contains(part)
 }
 
-fn subject_shows(subject: &Subject, text: &str, config: &Config) -> bool {
+fn series_key_shows(series_key: &SeriesKey, text: &str, config: &Config) -> bool {
     text.is_empty()
-        || subject.labels().into_iter().any(|label| holds(label, text))
-        || holds(&resource_name(&subject.upstream, &subject.resource, config), text)
+        || series_key.labels().into_iter().any(|label| holds(label, text))
+        || holds(&resource_name(&series_key.upstream, &series_key.resource, config), text)
 }
 
 fn call_shows(call: &RecentCall, text: &str) -> bool {

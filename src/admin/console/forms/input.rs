@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::{header_lines, numbers};
-use crate::config::Span;
+use crate::config::ConfigDuration;
 
 pub enum Input {
     Text,
@@ -102,7 +102,7 @@ fn from_now(text: &str) -> Result<Timestamp, String> {
     if text.parse::<jiff::civil::DateTime>().is_ok() {
         return Err("needs a time of day and its zone, as in 2030-01-31T18:00Z".into());
     }
-    let duration = Span::parse_unbounded(text)
+    let duration = ConfigDuration::parse_unbounded(text)
         .map_err(|why| format!("{why}; or a time with its zone, such as 2030-01-31T18:00Z"))?;
     Timestamp::now().checked_add(duration).map_err(|_| "is too far ahead; leave it empty".into())
 }

@@ -3,7 +3,7 @@
 use serde_json::{Number, Value};
 
 use super::Typed;
-use crate::config::{Invalid, Span};
+use crate::config::{ConfigDuration, Invalid};
 
 /// What is no number stays text, for validation to say so.
 pub fn read(typed: &str) -> Result<Value, String> {
@@ -49,7 +49,7 @@ pub fn split_rate(typed: &Typed) -> Result<[String; 2], Invalid> {
         return Ok([limit.into(), per]);
     };
     let (limit, own) = (limit.trim(), span_text(own));
-    match own.parse::<Span>() {
+    match own.parse::<ConfigDuration>() {
         Ok(span) if per.is_empty() || per.parse() == Ok(span) => Ok([limit.into(), own]),
         Ok(span) => Err(Invalid::field(
             "limit",

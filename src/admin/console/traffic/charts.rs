@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use crate::{
     config::Config,
-    telemetry::{Outcome, SocketTally, Step, Survey, origin_name},
+    metrics::Outcome,
+    traffic::{RangeQuery, SocketStats, Step, origin_name},
 };
 
 pub const SERVED: &[Outcome] = &[Outcome::Success, Outcome::Redirect];
@@ -53,9 +54,9 @@ impl Chart {
         serde_json::to_string(self).unwrap_or_default()
     }
 
-    fn new(survey: &Survey, title: &str, unit: &'static str, series: Vec<Series>) -> Self {
-        let Survey { start_ms, end_ms, step_ms, .. } = *survey;
-        let undivided = survey.steps().filter(|step| width(survey, step) > 1);
+    fn new(query: &RangeQuery, title: &str, unit: &'static str, series: Vec<Series>) -> Self {
+        let RangeQuery { start_ms, end_ms, step_ms, .. } = *query;
+        let undivided = query.steps().filter(|step| width(query, step) > 1);
         let undivided = undivided.map(|step| [step.span_ms.start, step.span_ms.end]).collect();
         Self { title: title.into(), unit, start_ms, end_ms, step_ms, undivided, series }
     }
@@ -63,20 +64,20 @@ impl Chart {
 
 impl Series {
     fn new(
-        survey: &Survey,
+        query: &RangeQuery,
         name: &str,
         [tone, shape]: [&'static str; 2],
         value: impl Fn(&Step) -> Option<f64>,
     ) -> Self {
-        let values = |step| repeat_n(value(step).map(shortened), width(survey, step));
-        let values = survey.steps().flat_map(values).collect();
+        let values = |step| repeat_n(value(step).map(shortened), width(query, step));
+        let values = query.steps().flat_map(values).collect();
         Self { name: name.into(), tone, shape, values, calls: Vec::new() }
     }
 }
 
-/// How many of the chart's steps one of the survey's takes.
-fn width(survey: &Survey, step: &Step) -> usize {
-    ((step.span_ms.end - step.span_ms.start) / survey.step_ms) as usize
+/// How many of the chart's steps one of the query's takes.
+fn width(query: &RangeQuery, step: &Step) -> usize {
+    ((step.span_ms.end - step.span_ms.start) / query.step_ms) as usize
 }
 
 /// Four significant digits, so that one call in a long step does not become none.
@@ -84,17 +85,17 @@ fn shortened(value: f64) -> f64 {
     format!("{value:.3e}").parse().unwrap_or(value)
 }
 
-pub fn charts(survey: &Survey, limit: Option<RateLimit>, config: &Config) -> Vec<Chart> {
-    vec![outcomes(survey, limit), latency(survey), sockets(survey, config), under_way(survey)]
+pub fn charts(query: &RangeQuery, limit: Option<RateLimit>, config: &Config) -> Vec<Chart> {
+    vec![outcomes(query, limit), latency(query), sockets(query, config), under_way(query)]
 }
 
-fn outcomes(survey: &Survey, limit: Option<RateLimit>) -> Chart {
+fn outcomes(query: &RangeQuery, limit: Option<RateLimit>) -> Chart {
     let rate = |name, tone, outcomes| {
-        let calls = |step: &Step| step.tally.calls.of(outcomes);
+        let calls = |step: &Step| step.stats.calls.of(outcomes);
         let in_first = |step| [calls(step)].into_iter().chain([0].into_iter().cycle());
         Series {
-            calls: survey.steps().flat_map(|it| in_first(it).take(width(survey, it))).collect(),
-            ..Series::new(survey, name, [tone, "area"], |step| step.each_second(calls(step)))
+            calls: query.steps().flat_map(|it| in_first(it).take(width(query, it))).collect(),
+            ..Series::new(query, name, [tone, "area"], |step| step.each_second(calls(step)))
         }
     };
     let mut series = vec![
@@ -105,43 +106,43 @@ fn outcomes(survey: &Survey, limit: Option<RateLimit>) -> Chart {
     ];
     if let Some(RateLimit { rule, per_second, since_ms }) = limit {
         let in_force = |step: &Step| (step.span_ms.end > since_ms).then_some(per_second);
-        series.push(Series::new(survey, &format!("Limit of {rule}"), ["ink", "limit"], in_force));
+        series.push(Series::new(query, &format!("Limit of {rule}"), ["ink", "limit"], in_force));
     }
-    Chart::new(survey, "Calls by outcome", "calls/s", series)
+    Chart::new(query, "Calls by outcome", "calls/s", series)
 }
 
-fn latency(survey: &Survey) -> Chart {
+fn latency(query: &RangeQuery) -> Chart {
     let line = |name, tone, percent| {
-        Series::new(survey, name, [tone, "line"], |step| step.tally.latencies.percentile(percent))
+        Series::new(query, name, [tone, "line"], |step| step.stats.latencies.percentile(percent))
     };
     let series = vec![
         line("Median", "good", 50),
         line("90th percentile", "quiet", 90),
         line("99th percentile", "other", 99),
     ];
-    Chart::new(survey, "Latency", "ms", series)
+    Chart::new(query, "Latency", "ms", series)
 }
 
-fn sockets(survey: &Survey, config: &Config) -> Chart {
-    let origin = survey.most_pressed_origin();
+fn sockets(query: &RangeQuery, config: &Config) -> Chart {
+    let origin = query.most_pressed_origin();
     let sockets = |step: &Step| Some(step.sockets.get(origin?).copied().unwrap_or_default());
-    let open = |name, tone, count: fn(SocketTally) -> u64| {
-        Series::new(survey, name, [tone, "area"], |step| step.each_second(count(sockets(step)?)))
+    let open = |name, tone, count: fn(SocketStats) -> u64| {
+        Series::new(query, name, [tone, "area"], |step| step.each_second(count(sockets(step)?)))
     };
     let mut series =
         vec![open("In use", "good", |it| it.busy), open("Idle", "quiet", |it| it.idle)];
     let cap = |step: &Step| sockets(step).filter(|it| it.cap > 0).map(|it| it.cap as f64);
-    if survey.steps().any(|step| cap(step).is_some()) {
-        series.push(Series::new(survey, "Cap", ["ink", "limit"], cap));
+    if query.steps().any(|step| cap(step).is_some()) {
+        series.push(Series::new(query, "Cap", ["ink", "limit"], cap));
     }
     let title = origin.map(|origin| format!("Sockets to {}", origin_name(origin, config)));
-    Chart::new(survey, title.as_deref().unwrap_or("Sockets"), "sockets", series)
+    Chart::new(query, title.as_deref().unwrap_or("Sockets"), "sockets", series)
 }
 
-fn under_way(survey: &Survey) -> Chart {
+fn under_way(query: &RangeQuery) -> Chart {
     let series = vec![
-        Series::new(survey, "In flight", ["good", "area"], |it| it.each_second(it.tally.in_flight)),
-        Series::new(survey, "Waiting", ["warn", "area"], |it| it.each_second(it.tally.waiting)),
+        Series::new(query, "In flight", ["good", "area"], |it| it.each_second(it.stats.in_flight)),
+        Series::new(query, "Waiting", ["warn", "area"], |it| it.each_second(it.stats.waiting)),
     ];
-    Chart::new(survey, "In flight and waiting", "calls", series)
+    Chart::new(query, "In flight and waiting", "calls", series)
 }

@@ -13,7 +13,8 @@ use crate::{
     admin::{Shared, Web, console::link::link, extract::Params, guard::User},
     admission::Rules,
     config::{Call, Config, FlowRule, Identity, Key, Kind, Mode, Name, Policy, Scope, Selector},
-    telemetry::{OTHER, Outcome, RecentCall, Subject, Survey},
+    metrics::{OTHER, Outcome},
+    traffic::{RangeQuery, RecentCall, SeriesKey},
 };
 
 /// A link to a flow rule's form.
@@ -86,19 +87,19 @@ impl Limits {
         }
     }
 
-    /// For a view whose calls were sent at this mean rate. `subjects` hold at least the view's
+    /// For a view whose calls were sent at this mean rate. `series_keys` hold at least the view's
     /// own, and `back` is the page to return to. The rate of a moment is left to [`limit`].
     pub fn offer<'a>(
         &self,
         view: &View,
-        subjects: impl Iterator<Item = &'a Subject> + Clone,
+        series_keys: impl Iterator<Item = &'a SeriesKey> + Clone,
         sent_per_second: f64,
         back: &str,
     ) -> Option<Offer> {
         let can_be_named = ![OTHER, Identity::Unnamed.label()].contains(&&*view.caller);
         let selector = view.selector().filter(|_| self.may_change && can_be_named)?;
         let existing = self.rule_with_scope(view, selector);
-        Some(match existing.or_else(|| self.rule_of_caller(view, subjects)) {
+        Some(match existing.or_else(|| self.rule_of_caller(view, series_keys)) {
             Some(rule) => Offer::to_edit(&rule.name, back),
             None if view.moment.is_some() => Offer { url: view.url_at("/limit"), rule: None },
             None => {
@@ -112,7 +113,7 @@ impl Limits {
     /// other calls, so their links lead to [`limit`], which finds out. `list` is the view that lists it.
     pub fn offer_for_call(&self, list: &View, call: &RecentCall) -> Option<Offer> {
         // A rule on the folded path would limit every other value of it too.
-        let view = &View { moment: list.moment, ..list.narrowed_to(&call.subject) };
+        let view = &View { moment: list.moment, ..list.narrowed_to(&call.series_key) };
         let back = view.live().url();
         let refused_by = call.rule.as_ref().filter(|_| call.outcome == Outcome::Refused);
         if let Some(rule) = refused_by.and_then(|name| self.config.flow_rule(name))
@@ -121,7 +122,7 @@ impl Limits {
         {
             return self.may_change.then(|| Offer::to_edit(&rule.name, &back));
         }
-        let offer = self.offer(view, [&*call.subject].into_iter(), 0.0, &back)?;
+        let offer = self.offer(view, [&*call.series_key].into_iter(), 0.0, &back)?;
         Some(match offer.rule {
             Some(_) => offer,
             None => Offer { url: view.url_at("/limit"), rule: None },
@@ -144,10 +145,10 @@ impl Limits {
     fn rule_of_caller<'a>(
         &self,
         view: &View,
-        subjects: impl Iterator<Item = &'a Subject> + Clone,
+        series_keys: impl Iterator<Item = &'a SeriesKey> + Clone,
     ) -> Option<&Arc<FlowRule>> {
         let (rules, filter) = (self.by_caller.get(&view.caller)?, view.filter());
-        let calls = subjects.filter(|it| filter.takes(it)).filter_map(Subject::call);
+        let calls = series_keys.filter(|it| filter.takes(it)).filter_map(SeriesKey::call);
         calls.clone().next()?;
         let caller = Identity::Declared(view.caller.as_str().into());
         rules.iter().find(|rule| {
@@ -165,16 +166,16 @@ pub async fn limit(web: Shared, user: User, Params(mut view): Params<View>) -> R
     let (limits, back) = (Limits::new(&web, &user), view.live().url());
     let (mut offer, mut moment) = (None, view.moment.take());
     for range in RANGES.iter().skip_while(|range| range.name != view.range().name) {
-        let (survey, _) = source::survey(&web, &view, range).await;
-        let sent_in = |span_ms, counted| sent_in(&web, &view, &survey, span_ms, counted);
-        let step = moment.take().and_then(|at| survey.step_at(at));
+        let (query, _) = source::query(&web, &view, range).await;
+        let sent_in = |span_ms, counted| sent_in(&web, &view, &query, span_ms, counted);
+        let step = moment.take().and_then(|at| query.step_at(at));
         let of_step =
-            step.and_then(|it| it.each_second(sent_in(it.span_ms.clone(), it.tally.sent())));
+            step.and_then(|it| it.each_second(sent_in(it.span_ms.clone(), it.stats.sent())));
         let per_second = of_step.filter(|rate| *rate > 0.0).unwrap_or_else(|| {
-            survey.each_second(sent_in(survey.start_ms..survey.end_ms, survey.total().sent()))
+            query.each_second(sent_in(query.start_ms..query.end_ms, query.total().sent()))
         });
-        let subjects = survey.subjects().map(|(subject, _)| subject);
-        offer = limits.offer(&view, subjects, per_second, &back);
+        let series_keys = query.series_keys().map(|(series_key, _)| series_key);
+        offer = limits.offer(&view, series_keys, per_second, &back);
         if per_second > 0.0 || offer.is_none() {
             break;
         }
@@ -182,16 +183,16 @@ pub async fn limit(web: Shared, user: User, Params(mut view): Params<View>) -> R
     Redirect::to(&offer.map_or(back, |offer| offer.url)).into_response()
 }
 
-/// How many of the view's calls were sent in a span in which the survey has `counted`. Where some
+/// How many of the view's calls were sent in a span in which the query has `counted`. Where some
 /// were counted under other labels, the remembered calls may tell of more.
-fn sent_in(web: &Web, view: &View, survey: &Survey, span_ms: Range<u64>, counted: u64) -> u64 {
-    if survey.uncertain == 0 {
+fn sent_in(web: &Web, view: &View, query: &RangeQuery, span_ms: Range<u64>, counted: u64) -> u64 {
+    if query.uncertain == 0 {
         return counted;
     }
     let (calls, filter) = (web.telemetry.recent.calls(), view.filter());
-    let span_ms = span_ms.start..span_ms.end.min(survey.end_ms);
+    let span_ms = span_ms.start..span_ms.end.min(query.end_ms);
     let sent = calls.iter().filter(|call| call.was_sent() && span_ms.contains(&call.ended_ms()));
-    counted.max(sent.filter(|call| filter.takes(&call.subject)).count() as u64)
+    counted.max(sent.filter(|call| filter.takes(&call.series_key)).count() as u64)
 }
 
 /// The form for a rule that would halve these calls for an hour.

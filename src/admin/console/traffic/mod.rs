@@ -36,8 +36,9 @@ use super::{
 use crate::{
     admin::{Shared, Web, api::calls::Found, extract::Params, guard::User},
     config::{Config, Kind, Name, Selector},
+    metrics::OTHER,
     store::Revised,
-    telemetry::{OTHER, Survey, Tally},
+    traffic::{RangeQuery, Stats},
 };
 
 const LATEST_CALLS: usize = 8;
@@ -53,11 +54,11 @@ struct TrafficPage<'a> {
     first_step: Option<FirstStep>,
     may_limit: bool,
     offer: Option<Offer>,
-    survey: &'a Survey,
+    query: &'a RangeQuery,
     /// False if stored traffic could not be read.
     is_whole: bool,
-    total: Tally,
-    last_second: Option<Tally>,
+    total: Stats,
+    last_second: Option<Stats>,
     charts: Vec<Chart>,
     /// JSON pairs of Unix milliseconds and what changed then.
     marks: String,
@@ -91,13 +92,13 @@ pub async fn show(web: Shared, user: User, Params(mut view): Params<View>) -> Re
     if view.at.is_some() || view.moment.is_some() {
         view.at = Some(source::end_ms(&web, &view));
     }
-    let (survey, is_whole) = source::survey(&web, &view, view.range()).await;
-    view.moment = view.moment.and_then(|at| survey.step_at(at)).map(|step| step.span_ms.start);
-    let last_second = source::last_second(&web, &view, survey.end_ms);
+    let (query, is_whole) = source::query(&web, &view, view.range()).await;
+    view.moment = view.moment.and_then(|at| query.step_at(at)).map(|step| step.span_ms.start);
+    let last_second = source::last_second(&web, &view, query.end_ms);
     let (config, limits) = (web.control.snapshot().config, Limits::new(&web, &user));
     let tables = Tables {
         view: &view,
-        survey: &survey,
+        query: &query,
         last_second: last_second.as_ref(),
         origins: &web.telemetry.feed.latest().origins,
         limits: &limits,
@@ -105,7 +106,7 @@ pub async fn show(web: Shared, user: User, Params(mut view): Params<View>) -> Re
     };
 
     let revisions = web.control.recent_revisions();
-    let governing = Governing::of(&web, &survey);
+    let governing = Governing::of(&web, &query);
     let changed_ms = |rule: &Name| {
         let last = revisions.iter().rfind(|revised| {
             revised.changes.iter().any(|c| (c.kind, &c.name) == (Kind::FlowRule, rule))
@@ -113,11 +114,12 @@ pub async fn show(web: Shared, user: User, Params(mut view): Params<View>) -> Re
         last.map_or(0, |revised| revised.at_ms as u64)
     };
 
-    let (total, is_overview) = (survey.total(), view.filter().takes_all());
+    let (total, is_overview) = (query.total(), view.filter().takes_all());
     let is_unused = is_overview && !web.telemetry.has_had_calls.load(Relaxed);
-    let subjects = survey.subjects().map(|(subject, _)| subject);
-    let offer = limits.offer(&view, subjects, survey.each_second(total.sent()), &view.live().url());
-    let (listing, found) = listing(&web, &view, &survey);
+    let series_keys = query.series_keys().map(|(series_key, _)| series_key);
+    let offer =
+        limits.offer(&view, series_keys, query.each_second(total.sent()), &view.live().url());
+    let (listing, found) = listing(&web, &view, &query);
     let page = TrafficPage {
         chrome: Chrome::new(&web, &user, Some("")),
         view: &view,
@@ -125,12 +127,12 @@ pub async fn show(web: Shared, user: User, Params(mut view): Params<View>) -> Re
         first_step: is_unused.then(|| first_step(&web, &user, &config)),
         may_limit: limits.may_change,
         offer: offer.filter(|_| !is_overview),
-        survey: &survey,
+        query: &query,
         is_whole,
         total,
-        last_second: last_second.as_ref().map(Survey::total),
-        charts: charts::charts(&survey, governing.tightest_rate(&view.caller, changed_ms), &config),
-        marks: marks(&revisions, survey.start_ms..survey.end_ms),
+        last_second: last_second.as_ref().map(RangeQuery::total),
+        charts: charts::charts(&query, governing.tightest_rate(&view.caller, changed_ms), &config),
+        marks: marks(&revisions, query.start_ms..query.end_ms),
         tables: tables.all(),
         rules: governing.rows(&web, &config),
         listing,
@@ -139,20 +141,20 @@ pub async fn show(web: Shared, user: User, Params(mut view): Params<View>) -> Re
     render(StatusCode::OK, &page)
 }
 
-fn listing(web: &Web, view: &View, survey: &Survey) -> (Listing, Found) {
-    let (span_ms, counted, most) = match view.moment.and_then(|at| survey.step_at(at)) {
+fn listing(web: &Web, view: &View, query: &RangeQuery) -> (Listing, Found) {
+    let (span_ms, counted, most) = match view.moment.and_then(|at| query.step_at(at)) {
         Some(step) => {
-            let span_ms = step.span_ms.start..step.span_ms.end.min(survey.end_ms);
-            (span_ms, step.tally.calls.all(), CALLS_OF_A_MOMENT)
+            let span_ms = step.span_ms.start..step.span_ms.end.min(query.end_ms);
+            (span_ms, step.stats.calls.all(), CALLS_OF_A_MOMENT)
         }
-        None => (survey.start_ms..survey.end_ms, survey.total().calls.all(), LATEST_CALLS),
+        None => (query.start_ms..query.end_ms, query.total().calls.all(), LATEST_CALLS),
     };
     let found = Found::counted_by(web, &view.filter(), &span_ms, most);
     let from_ms = span_ms.start.to_string();
     let to_ms = view.at.map(|_| span_ms.end.to_string()).unwrap_or_default();
-    let filters = view.subject().into_iter().chain([("from_ms", &*from_ms), ("to_ms", &to_ms)]);
+    let filters = view.series_key().into_iter().chain([("from_ms", &*from_ms), ("to_ms", &to_ms)]);
     let (url, remembered) = (link("/calls", filters.clone()), found.total as u64);
-    let is_other = view.subject().iter().any(|(_, label)| *label == OTHER);
+    let is_other = view.series_key().iter().any(|(_, label)| *label == OTHER);
     // Calls whose origin was given up lost their upstream with it.
     let is_kept = |(name, label): &(&str, &str)| {
         *label != OTHER && (*name != "upstream" || view.origin != OTHER)
@@ -196,7 +198,7 @@ fn first_step(web: &Web, user: &User, config: &Config) -> FirstStep {
 impl TrafficPage<'_> {
     /// The mean rate of so many calls, in the shortest unit of time that has one.
     fn rate(&self, calls: u64) -> String {
-        let per_second = self.survey.each_second(calls);
+        let per_second = self.query.each_second(calls);
         let units = [(1.0, "a second"), (60.0, "a minute"), (3600.0, "an hour")];
         let unit = units.into_iter().find(|(seconds, _)| calls == 0 || per_second * seconds >= 1.0);
         let (seconds, words) = unit.unwrap_or((86_400.0, "a day"));
@@ -240,7 +242,7 @@ impl TrafficPage<'_> {
 
     /// When the figures of the range's last second were true. A page is fetched once a step.
     fn last_second_is(&self) -> &'static str {
-        if self.view.at.is_none() && self.survey.step_ms == 1000 { "now" } else { "at the end" }
+        if self.view.at.is_none() && self.query.step_ms == 1000 { "now" } else { "at the end" }
     }
 
     fn range_url(&self, range: &str) -> String {
@@ -248,12 +250,12 @@ impl TrafficPage<'_> {
     }
 
     fn frozen_url(&self) -> String {
-        let at = self.view.at.or(Some(self.survey.end_ms));
+        let at = self.view.at.or(Some(self.query.end_ms));
         View { at, moment: None, ..self.view.clone() }.url()
     }
 
     fn last_step_ms(&self) -> u64 {
-        self.survey.end_ms.saturating_sub(1) / self.survey.step_ms * self.survey.step_ms
+        self.query.end_ms.saturating_sub(1) / self.query.step_ms * self.query.step_ms
     }
 
     /// The selector whose events the page listens to.

@@ -15,7 +15,7 @@ use crate::{
     config::{
         Call, Config, ConnectionRule, FlowRule, Identity, Key, Mode, Name, Policy, Scope, Selector,
     },
-    telemetry::{Survey, origin_name},
+    traffic::{RangeQuery, origin_name},
 };
 
 /// Of each kind.
@@ -26,19 +26,19 @@ pub type RuleRow = (String, Name, String, Cell);
 
 #[derive(Default)]
 pub struct Governing {
-    /// Each with the number of the view's subjects that it judges.
+    /// Each with the number of the view's series keys that it judges.
     pub flow: BTreeMap<Name, (Arc<FlowRule>, usize)>,
     pub connection: BTreeMap<Name, Arc<ConnectionRule>>,
-    subjects: usize,
+    series_keys: usize,
 }
 
 impl Governing {
-    pub fn of(web: &Web, survey: &Survey) -> Self {
+    pub fn of(web: &Web, query: &RangeQuery) -> Self {
         let (rules, mut governing) = (Arc::clone(&web.engine.rules()), Self::default());
-        for (subject, call) in
-            survey.subjects().filter_map(|(subject, _)| Some((subject, subject.call()?)))
+        for (series_key, call) in
+            query.series_keys().filter_map(|(series_key, _)| Some((series_key, series_key.call()?)))
         {
-            let caller = subject
+            let caller = series_key
                 .caller_name()
                 .map_or(Identity::Unnamed, |name| Identity::Declared(name.into()));
             let matched = rules.matching(&Call { caller, ..call.clone() });
@@ -47,7 +47,7 @@ impl Governing {
             }
             let caps = matched.origin_rule.into_iter().chain(matched.path_rule);
             governing.connection.extend(caps.map(|rule| (rule.name.clone(), rule)));
-            governing.subjects += 1;
+            governing.series_keys += 1;
         }
         governing
     }
@@ -74,7 +74,7 @@ impl Governing {
         caller: &str,
         changed_ms: impl Fn(&Name) -> u64,
     ) -> Option<RateLimit> {
-        let rates = self.flow.values().filter_map(|(rule, subjects)| {
+        let rates = self.flow.values().filter_map(|(rule, series_keys)| {
             let Policy::Rate(rate) = &rule.policy else { return None };
             let limit = match &rule.key {
                 None => rate.budget.limit,
@@ -83,7 +83,7 @@ impl Governing {
                 }
                 Some(_) => return None,
             };
-            let holds_all = *subjects == self.subjects
+            let holds_all = *series_keys == self.series_keys
                 && rule.mode == Mode::Enforce
                 && rate.budget.counts.is_none();
             holds_all.then(|| (&rule.name, limit as f64 / rate.per.duration().as_secs_f64()))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::view::{Range, View};
 use crate::{
     admin::Web,
-    telemetry::{Alert, AlertKind, Survey},
+    traffic::{Alert, AlertKind, RangeQuery},
 };
 
 /// How long a page waits for each day of stored minutes, before it shows what memory has.
@@ -13,25 +13,25 @@ const TIMEOUT_PER_DAY: Duration = Duration::from_secs(5);
 const DAY_MS: u64 = 86_400_000;
 
 /// Gives whether it is whole too, which it is not if the database could not be read.
-pub async fn survey(web: &Web, view: &View, range: &Range) -> (Survey, bool) {
-    let survey = Survey::new(view.filter(), end_ms(web, view), range.step_ms, range.steps);
-    let mut query = web.telemetry.query(survey);
-    let is_whole = match query.stored_span.clone() {
+pub async fn query(web: &Web, view: &View, range: &Range) -> (RangeQuery, bool) {
+    let query = RangeQuery::new(view.filter(), end_ms(web, view), range.step_ms, range.steps);
+    let mut pending = web.telemetry.begin_query(query);
+    let is_whole = match pending.stored_span.clone() {
         None => true,
         Some(_) if is_database_away(web) => false,
         Some(span_ms) => {
             let days = (span_ms.end - span_ms.start).div_ceil(DAY_MS).max(1);
-            let read = web.store.read_minutes(span_ms, |bytes| query.add_stored(bytes));
+            let read = web.store.read_minutes(span_ms, |bytes| pending.add_stored(bytes));
             matches!(tokio::time::timeout(TIMEOUT_PER_DAY * days as u32, read).await, Ok(Ok(())))
         }
     };
-    (query.finish(), is_whole)
+    (pending.finish(), is_whole)
 }
 
 /// The view's calls in the second before `end_ms`, if memory still has it.
-pub fn last_second(web: &Web, view: &View, end_ms: u64) -> Option<Survey> {
-    let survey = web.telemetry.survey_seconds(Survey::new(view.filter(), end_ms, 1000, 1));
-    (survey.seconds() > 0).then_some(survey)
+pub fn last_second(web: &Web, view: &View, end_ms: u64) -> Option<RangeQuery> {
+    let query = web.telemetry.query_seconds(RangeQuery::new(view.filter(), end_ms, 1000, 1));
+    (query.seconds() > 0).then_some(query)
 }
 
 /// A view ends with a second that is over.

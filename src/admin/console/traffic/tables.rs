@@ -9,7 +9,8 @@ use super::{
 use crate::{
     admin::console::words::count,
     config::{Config, Item, Kind},
-    telemetry::{OriginReading, Subject, Survey, Tally, place_name, resource_name},
+    metrics::OriginGauges,
+    traffic::{RangeQuery, SeriesKey, Stats, destination_name, resource_name},
 };
 
 const USUAL_ROWS: u64 = 50;
@@ -34,9 +35,9 @@ pub struct Row {
     pub url: Option<String>,
     pub offer: Option<Offer>,
     /// Over the whole range.
-    pub tally: Tally,
+    pub stats: Stats,
     /// In the range's last second.
-    pub last: Option<Tally>,
+    pub last: Option<Stats>,
     /// Open, and the cap if there is one.
     pub sockets: Option<(u64, Option<u64>)>,
 }
@@ -44,14 +45,14 @@ pub struct Row {
 /// What the tables are made from.
 pub struct Tables<'a> {
     pub view: &'a View,
-    pub survey: &'a Survey,
-    pub last_second: Option<&'a Survey>,
-    pub origins: &'a [OriginReading],
+    pub query: &'a RangeQuery,
+    pub last_second: Option<&'a RangeQuery>,
+    pub origins: &'a [OriginGauges],
     pub limits: &'a Limits,
     pub config: &'a Config,
 }
 
-/// The labels that a row's calls share, in the order of [`Subject::labels`]. The others are empty.
+/// The labels that a row's calls share, in the order of [`SeriesKey::labels`]. The others are empty.
 type Key<'a> = [&'a str; 4];
 
 impl Tables<'_> {
@@ -69,9 +70,9 @@ impl Tables<'_> {
             tables.push(self.table("callers", "Callers", "Caller", |it| ["", "", "", &it.caller]));
         }
         if resource.is_empty() {
-            tables.push(self.table("resources", "Resources", "Resource", |subject| {
-                let [origin, upstream, ..] = place(subject);
-                [origin, upstream, &subject.resource, ""]
+            tables.push(self.table("resources", "Resources", "Resource", |series_key| {
+                let [origin, upstream, ..] = place(series_key);
+                [origin, upstream, &series_key.resource, ""]
             }));
         }
         tables
@@ -82,24 +83,24 @@ impl Tables<'_> {
         id: &'static str,
         title: &'static str,
         noun: &'static str,
-        key_of: fn(&Subject) -> Key<'_>,
+        key_of: fn(&SeriesKey) -> Key<'_>,
     ) -> Table {
         let most = self.view.rows.unwrap_or(USUAL_ROWS).clamp(1, MOST_ROWS);
-        let mut sums = Vec::from_iter(self.survey.by(key_of));
-        sums.sort_by_key(|(_, tally)| Reverse(tally.calls.all()));
+        let mut sums = Vec::from_iter(self.query.by(key_of));
+        sums.sort_by_key(|(_, stats)| Reverse(stats.calls.all()));
         let hidden = sums.split_off(sums.len().min(most as usize));
         let last_sums = self.last_second.map(|second| second.by(key_of));
         let last_of =
             |key: &Key<'_>| Some(last_sums.as_ref()?.get(key).cloned().unwrap_or_default());
 
-        let row = |(key, tally)| Row { last: last_of(&key), ..self.row(key, tally) };
+        let row = |(key, stats)| Row { last: last_of(&key), ..self.row(key, stats) };
         let mut rows: Vec<_> = sums.into_iter().map(row).collect();
         if !hidden.is_empty() {
             let label = format!("{} more", count(hidden.len()));
-            let last = last_sums.as_ref().map(|_| Tally::default());
+            let last = last_sums.as_ref().map(|_| Stats::default());
             let mut rest = Row { key: "more".into(), label, last, ..Row::default() };
-            for (key, tally) in &hidden {
-                rest.tally.add(tally);
+            for (key, stats) in &hidden {
+                rest.stats.add(stats);
                 if let (Some(sum), Some(last)) = (&mut rest.last, last_of(key)) {
                     sum.add(&last);
                 }
@@ -113,7 +114,7 @@ impl Tables<'_> {
         Table { id, title, noun, rows, more_url }
     }
 
-    fn row(&self, key: Key<'_>, tally: Tally) -> Row {
+    fn row(&self, key: Key<'_>, stats: Stats) -> Row {
         let [origin, upstream, resource, caller] = key;
         let mut below = self.view.changed(|view| view.rows = None);
         let mut sockets = None;
@@ -127,16 +128,16 @@ impl Tables<'_> {
         } else {
             below.set_place(origin, upstream);
             sockets = self.sockets(origin, upstream);
-            place_name(origin, upstream)
+            destination_name(origin, upstream)
         };
-        let subjects = self.survey.subjects().map(|(subject, _)| subject);
-        let sent_per_second = self.survey.each_second(tally.sent());
+        let series_keys = self.query.series_keys().map(|(series_key, _)| series_key);
+        let sent_per_second = self.query.each_second(stats.sent());
         Row {
             key: key.join(" "),
             label,
             url: Some(below.url()),
-            offer: self.limits.offer(&below, subjects, sent_per_second, &self.view.live().url()),
-            tally,
+            offer: self.limits.offer(&below, series_keys, sent_per_second, &self.view.live().url()),
+            stats,
             last: None,
             sockets,
         }
@@ -148,12 +149,17 @@ impl Tables<'_> {
             Some(Item::Upstream(upstream)) => upstream.url.origin().as_str(),
             _ => origin,
         };
-        let reading = self.origins.iter().find(|reading| reading.origin == origin)?;
-        self.view.at.is_none().then(|| (reading.sockets(), reading.cap()))
+        let gauges = self.origins.iter().find(|gauges| gauges.origin == origin)?;
+        self.view.at.is_none().then(|| (gauges.sockets(), gauges.cap()))
     }
 }
 
 /// An upstream is one row, even if its `url` has changed.
-fn place(subject: &Subject) -> Key<'_> {
-    [if subject.upstream.is_empty() { &subject.origin } else { "" }, &subject.upstream, "", ""]
+fn place(series_key: &SeriesKey) -> Key<'_> {
+    [
+        if series_key.upstream.is_empty() { &series_key.origin } else { "" },
+        &series_key.upstream,
+        "",
+        "",
+    ]
 }

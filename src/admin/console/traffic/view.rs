@@ -3,8 +3,9 @@ use serde::Deserialize;
 use crate::{
     admin::console::link::link,
     config::Config,
-    telemetry::{
-        Filter, NO_UPSTREAM, OTHER, Subject, UNROUTED, origin_name, place_name, resource_name,
+    metrics::OTHER,
+    traffic::{
+        Filter, NO_UPSTREAM, SeriesKey, UNROUTED, destination_name, origin_name, resource_name,
     },
 };
 
@@ -45,7 +46,7 @@ impl View {
         RANGES.iter().find(|range| range.name == self.range).unwrap_or(&RANGES[0])
     }
 
-    pub fn subject(&self) -> [(&'static str, &str); 4] {
+    pub fn series_key(&self) -> [(&'static str, &str); 4] {
         [
             ("origin", &self.origin),
             ("upstream", &self.upstream),
@@ -60,7 +61,7 @@ impl View {
     }
 
     pub fn filter(&self) -> Filter {
-        Filter::new(self.subject().map(|(_, label)| label))
+        Filter::new(self.series_key().map(|(_, label)| label))
     }
 
     pub fn url(&self) -> String {
@@ -71,7 +72,7 @@ impl View {
         let [at, moment, rows] = [self.at, self.moment, self.rows]
             .map(|number| number.map(|number| number.to_string()).unwrap_or_default());
         let rest = [("range", &*self.range), ("at", &at), ("moment", &moment), ("rows", &rows)];
-        link(path, self.subject().into_iter().chain(rest))
+        link(path, self.series_key().into_iter().chain(rest))
     }
 
     pub fn changed(&self, change: impl FnOnce(&mut Self)) -> Self {
@@ -95,16 +96,16 @@ impl View {
         }
     }
 
-    /// The view of one subject over the same time.
-    pub fn narrowed_to(&self, subject: &Subject) -> Self {
+    /// The view of one series key over the same time.
+    pub fn narrowed_to(&self, series_key: &SeriesKey) -> Self {
         let mut view = Self {
-            resource: subject.resource.to_string(),
-            caller: subject.caller.to_string(),
+            resource: series_key.resource.to_string(),
+            caller: series_key.caller.to_string(),
             range: self.range.clone(),
             at: self.at,
             ..Self::default()
         };
-        view.set_place(&subject.origin, &subject.upstream);
+        view.set_place(&series_key.origin, &series_key.upstream);
         view
     }
 
@@ -133,7 +134,9 @@ impl View {
             ("", "") => {}
             ("", NO_UPSTREAM) => trail.push(("No upstream".into(), above.url())),
             (origin, "") => trail.push((origin_name(origin, config), above.url())),
-            (origin, _) => trail.push((place_name(origin, self.upstream_name()), above.url())),
+            (origin, _) => {
+                trail.push((destination_name(origin, self.upstream_name()), above.url()))
+            }
         }
         if !self.resource.is_empty() {
             above.resource.clone_from(&self.resource);

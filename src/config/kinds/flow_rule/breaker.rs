@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use crate::config::{
-    Invalid, Span,
+    ConfigDuration, Invalid,
     reading::{Fields, values::*},
 };
 
@@ -18,13 +18,13 @@ pub struct Breaker {
     pub threshold: f64,
     /// For `slow_ratio`: a call whose headers take longer is slow.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub slow_after: Option<Span>,
+    pub slow_after: Option<ConfigDuration>,
     #[schema(required = false, default = 5)]
     pub min_calls: u64,
     #[schema(required = false, default = "10s")]
-    pub window: Span,
+    pub window: ConfigDuration,
     #[schema(required = false, default = "10s")]
-    pub open_for: Span,
+    pub open_for: ConfigDuration,
     /// Statuses, and ranges of them such as `"500-599"`, which is the default.
     #[serde(serialize_with = "with_ranges")]
     #[schema(required = false, value_type = Vec<Value>)]
@@ -67,7 +67,7 @@ impl Breaker {
         };
         let min_calls = fields.optional("min_calls", whole(1..=1 << 40)).unwrap_or(5);
         let [window, open_for] = ["window", "open_for"]
-            .map(|key| fields.optional(key, positive_span).unwrap_or(Span::seconds(10)));
+            .map(|key| fields.optional(key, positive_span).unwrap_or(ConfigDuration::seconds(10)));
         let statuses =
             fields.optional("error_statuses", list(500, read_statuses)).unwrap_or(vec![500..=599]);
         let error_statuses = statuses.into_iter().flatten().collect();

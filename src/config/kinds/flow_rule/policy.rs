@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::{Breaker, Key, caller_names};
 use crate::config::{
-    Identity, Invalid, Origin, Selector, Span,
+    ConfigDuration, Identity, Invalid, Origin, Selector,
     reading::{Fields, values::*},
 };
 
@@ -27,7 +27,7 @@ pub enum Policy {
 pub struct Budget {
     pub limit: u64,
     #[schema(required = false, default = "0s")]
-    pub max_wait: Span,
+    pub max_wait: ConfigDuration,
     /// Other limits, for some values of the rule's `key`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schema(required = false)]
@@ -43,7 +43,7 @@ pub struct Rate {
     #[serde(flatten)]
     pub budget: Budget,
     #[schema(required = false, default = "1s")]
-    pub per: Span,
+    pub per: ConfigDuration,
     #[schema(required = false)]
     pub algorithm: Algorithm,
     /// For `bucket`: how many calls it holds, `limit` by default.
@@ -51,7 +51,7 @@ pub struct Rate {
     pub burst: Option<u64>,
     /// After a quiet time, the limit climbs from a third over this long.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub warm_up: Option<Span>,
+    pub warm_up: Option<ConfigDuration>,
     /// `header:NAME`, which says how many calls this one counts as.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<Key>,
@@ -135,7 +135,7 @@ fn read_budget(
     read_limit: impl Fn(&Value) -> Result<u64, Invalid>,
 ) -> Option<Budget> {
     let limit = fields.required("limit", "100", read_limit);
-    let max_wait = fields.optional("max_wait", span).unwrap_or(Span::ZERO);
+    let max_wait = fields.optional("max_wait", span).unwrap_or(ConfigDuration::ZERO);
     let has_key = fields.has("key");
     let overrides =
         fields.optional("overrides", |value| match value.as_object() {
@@ -172,7 +172,7 @@ fn key_value(key: Option<&Key>, text: &str) -> Result<String, Invalid> {
 }
 
 fn read_rate(fields: &mut Fields<'_>, key: Option<&Key>) -> Option<Policy> {
-    let per = fields.optional("per", positive_span).unwrap_or(Span::seconds(1));
+    let per = fields.optional("per", positive_span).unwrap_or(ConfigDuration::seconds(1));
     let budget = read_budget(fields, key, |value| read_rate_limit(value, per));
     let algorithms =
         [("window", Algorithm::Window), ("pace", Algorithm::Pace), ("bucket", Algorithm::Bucket)];
@@ -183,7 +183,7 @@ fn read_rate(fields: &mut Fields<'_>, key: Option<&Key>) -> Option<Policy> {
         _ => Err("goes only with `algorithm` bucket".into()),
     });
     let warm_up = fields.optional("warm_up", |value| match span(value)? {
-        warm_up if warm_up != Span::ZERO && warm_up < per => {
+        warm_up if warm_up != ConfigDuration::ZERO && warm_up < per => {
             Err(format!("must be at least `per`, which is {per}").into())
         }
         warm_up => Ok(warm_up),
@@ -199,12 +199,12 @@ fn read_rate(fields: &mut Fields<'_>, key: Option<&Key>) -> Option<Policy> {
         algorithm,
         burst,
         cost,
-        warm_up: warm_up.filter(|span| *span != Span::ZERO),
+        warm_up: warm_up.filter(|span| *span != ConfigDuration::ZERO),
     }))
 }
 
 /// A fractional rate is told its whole equal.
-fn read_rate_limit(value: &Value, per: Span) -> Result<u64, Invalid> {
+fn read_rate_limit(value: &Value, per: ConfigDuration) -> Result<u64, Invalid> {
     whole(0..=MAX_LIMIT)(value).map_err(|invalid| {
         let fraction = value.as_f64().filter(|n| (0.001..1e9).contains(n));
         let equal = fraction.and_then(|rate| {

@@ -9,11 +9,14 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{
-    Filter, OriginReading, Slice, SocketTally, Telemetry, UNROUTED,
+    Filter, SocketStats, Telemetry, TimeBucket, UNROUTED,
+    bucket::{Bounds, Sum},
     frame::frame,
-    slice::{Bounds, Sum},
 };
-use crate::config::{Config, Selector};
+use crate::{
+    config::{Config, Selector},
+    metrics::OriginGauges,
+};
 
 /// How many rows a second tells apart once it is past, and when it is told to other nodes.
 const SECOND_BOUNDS: Bounds = Bounds { resources: 250, callers: 1000 };
@@ -22,15 +25,15 @@ const ORIGINS_WITH_SOCKETS: usize = 64;
 /// The last second, in full.
 #[derive(Default)]
 pub struct Published {
-    slice: Slice,
+    bucket: TimeBucket,
     /// The busiest first.
-    pub origins: Vec<OriginReading>,
+    pub origins: Vec<OriginGauges>,
     events: Mutex<HashMap<Option<String>, Bytes>>,
 }
 
 impl Published {
     pub fn end_ms(&self) -> u64 {
-        self.slice.start_ms + 1000
+        self.bucket.start_ms + 1000
     }
 
     /// The `metrics` event, serialised once for all who share a filter.
@@ -38,7 +41,7 @@ impl Published {
         let serialise = || {
             format!(
                 "event: metrics\ndata: {}\n\n",
-                frame(&self.slice, &self.origins, Filter::default().matching(selector, config))
+                frame(&self.bucket, &self.origins, Filter::default().matching(selector, config))
             )
             .into()
         };
@@ -62,7 +65,7 @@ pub struct Feed {
 struct Heard {
     calls: Sum,
     /// Each node's latest.
-    origins: HashMap<u64, Vec<OriginReading>>,
+    origins: HashMap<u64, Vec<OriginGauges>>,
 }
 
 impl Feed {
@@ -75,34 +78,34 @@ impl Feed {
     }
 
     /// Shows this node's second, with what the others have told of theirs.
-    pub fn publish(&self, mut slice: Slice, mut origins: Vec<OriginReading>) {
+    pub fn publish(&self, mut bucket: TimeBucket, mut origins: Vec<OriginGauges>) {
         let mut heard = std::mem::take(&mut *self.heard.lock());
         if !heard.origins.is_empty() {
-            heard.calls.add(&slice);
-            slice = heard.calls.into_slice(slice.node, slice.start_ms);
+            heard.calls.add(&bucket);
+            bucket = heard.calls.into_bucket(bucket.node, bucket.start_ms);
         }
-        for reading in heard.origins.into_values().flatten() {
-            match origins.iter_mut().find(|own| own.origin == reading.origin) {
-                Some(own) => own.add(&reading),
-                None => origins.push(reading),
+        for gauges in heard.origins.into_values().flatten() {
+            match origins.iter_mut().find(|own| own.origin == gauges.origin) {
+                Some(own) => own.add(&gauges),
+                None => origins.push(gauges),
             }
         }
-        self.latest.send_replace(Arc::new(Published { slice, origins, events: Mutex::default() }));
+        self.latest.send_replace(Arc::new(Published { bucket, origins, events: Mutex::default() }));
     }
 }
 
 impl Telemetry {
     /// Closes this node's open second, and opens the one that starts at `next_ms`.
-    pub fn close_second(&self, next_ms: u64, origins: &mut [OriginReading]) -> Slice {
-        origins.sort_by_cached_key(|reading| {
-            (Reverse(reading.waiting + reading.sockets()), reading.origin.clone())
+    pub fn close_second(&self, next_ms: u64, origins: &mut [OriginGauges]) -> TimeBucket {
+        origins.sort_by_cached_key(|gauges| {
+            (Reverse(gauges.waiting + gauges.sockets()), gauges.origin.clone())
         });
-        let sockets = origins.iter().take(ORIGINS_WITH_SOCKETS).map(|reading| {
-            let origin = self.meters.origin_label(&reading.origin, reading.configured);
-            (origin, SocketTally::of(reading))
+        let sockets = origins.iter().take(ORIGINS_WITH_SOCKETS).map(|gauges| {
+            let origin = self.metrics.calls.origin_label(&gauges.origin, gauges.configured);
+            (origin, SocketStats::of(gauges))
         });
         let (start_ms, rows) = self.take_rows(next_ms);
-        let slice = Slice {
+        let bucket = TimeBucket {
             start_ms,
             seconds: 1,
             ran: 0,
@@ -110,33 +113,33 @@ impl Telemetry {
             rows,
             sockets: sockets.collect(),
         };
-        self.note_calls_in(&slice);
-        self.seconds.add(slice.bounded());
+        self.note_calls_in(&bucket);
+        self.seconds.add(bucket.bounded());
         self.seconds.trim(next_ms);
-        self.minutes.add(&slice);
-        slice
+        self.minutes.add(&bucket);
+        bucket
     }
 
     /// Takes in another node's second.
-    pub fn add_peer(&self, slice: Slice, origins: Vec<OriginReading>) {
-        self.note_calls_in(&slice);
+    pub fn add_peer(&self, bucket: TimeBucket, origins: Vec<OriginGauges>) {
+        self.note_calls_in(&bucket);
         {
             let mut heard = self.feed.heard.lock();
-            heard.calls.add(&slice);
-            heard.origins.insert(slice.node, origins);
+            heard.calls.add(&bucket);
+            heard.origins.insert(bucket.node, origins);
         }
-        self.seconds.add(slice);
+        self.seconds.add(bucket);
     }
 
-    /// Sets [`Self::has_had_calls`] if the slice shows a call that had somewhere to go.
-    pub fn note_calls_in(&self, slice: &Slice) {
-        if slice.rows.iter().any(|(subject, _)| &*subject.resource != UNROUTED) {
+    /// Sets [`Self::has_had_calls`] if the time bucket shows a call that had somewhere to go.
+    pub fn note_calls_in(&self, bucket: &TimeBucket) {
+        if bucket.rows.iter().any(|(series_key, _)| &*series_key.resource != UNROUTED) {
             self.has_had_calls.store(true, Relaxed);
         }
     }
 }
 
-impl Slice {
+impl TimeBucket {
     /// A copy of a second that is small enough to keep, or to send to other nodes.
     pub fn bounded(&self) -> Self {
         let mut copy = self.clone();

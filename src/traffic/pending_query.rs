@@ -1,49 +1,49 @@
-//! Fills a survey from the seconds in memory and the minutes in the database, and counts no call
+//! Fills a query from the seconds in memory and the minutes in the database, and counts no call
 //! twice: each minute of each node comes from one of the two.
 //!
-//! Call [`Telemetry::query`], then [`Query::add_stored`] for each row in [`Query::stored_span`],
-//! then [`Query::finish`].
+//! Call [`Telemetry::begin_query`], then [`PendingQuery::add_stored`] for each row in [`PendingQuery::stored_span`],
+//! then [`PendingQuery::finish`].
 
 use std::{ops::Range, sync::Arc};
 
 use foldhash::HashMap;
 
 use super::{
-    Slice, Survey, Telemetry,
+    RangeQuery, Telemetry, TimeBucket,
     minutes::{Key, MINUTE_MS, Minute, minute_of},
 };
 
-pub struct Query {
-    survey: Survey,
-    /// What the survey was asked for, before any minute widened it.
+pub struct PendingQuery {
+    query: RangeQuery,
+    /// What the query was asked for, before any minute widened it.
     asked_ms: Range<u64>,
     /// The end of the last second that is over.
     latest_ms: u64,
-    seconds: HashMap<Key, Vec<Arc<Slice>>>,
+    seconds: HashMap<Key, Vec<Arc<TimeBucket>>>,
     unsaved: Vec<Minute>,
     /// When a lone server started, if memory still has every second since.
     restarted_ms: Option<u64>,
-    /// The rows that the database must be asked for, unless memory holds all of the survey.
+    /// The rows that the database must be asked for, unless memory holds all of the query.
     pub stored_span: Option<Range<u64>>,
 }
 
 impl Telemetry {
-    /// Fills a survey from the seconds in memory alone.
-    pub fn survey_seconds(&self, mut survey: Survey) -> Survey {
-        let (seconds, _) = self.seconds.within(&(survey.start_ms..survey.end_ms));
+    /// Fills a query from the seconds in memory alone.
+    pub fn query_seconds(&self, mut query: RangeQuery) -> RangeQuery {
+        let (seconds, _) = self.seconds.within(&(query.start_ms..query.end_ms));
         for second in seconds {
-            survey.add(&second);
+            query.add(&second);
         }
-        survey
+        query
     }
 
-    pub fn query(&self, survey: Survey) -> Query {
-        let asked_ms = survey.start_ms..survey.end_ms;
+    pub fn begin_query(&self, query: RangeQuery) -> PendingQuery {
+        let asked_ms = query.start_ms..query.end_ms;
         let minutes_ms = minute_of(asked_ms.start)..asked_ms.end.next_multiple_of(MINUTE_MS);
         // Memory is read before the database, or a minute stored in between would be in neither.
-        let (slices, kept_since_ms) = self.seconds.within(&minutes_ms);
+        let (buckets, kept_since_ms) = self.seconds.within(&minutes_ms);
         let mut seconds = HashMap::<_, Vec<_>>::default();
-        for second in slices {
+        for second in buckets {
             seconds.entry(self.minutes.key_of(&second)).or_default().push(second);
         }
         // One of several nodes cannot know that it has heard every second of the others.
@@ -51,8 +51,8 @@ impl Telemetry {
         let is_in_memory = is_alone && asked_ms.start > kept_since_ms.max(self.started_ms);
         let mut unsaved = if is_in_memory { Vec::new() } else { self.minutes.unsaved() };
         unsaved.retain(|minute| minutes_ms.contains(&minute.start_ms));
-        Query {
-            survey,
+        PendingQuery {
+            query,
             asked_ms,
             latest_ms: self.feed.latest().end_ms(),
             seconds,
@@ -63,16 +63,16 @@ impl Telemetry {
     }
 }
 
-impl Query {
+impl PendingQuery {
     pub fn add_stored(&mut self, bytes: &[u8]) {
         self.unsaved.retain(|minute| minute.bytes != bytes);
-        let Some(minute) = Slice::from_stored(bytes) else { return };
+        let Some(minute) = TimeBucket::from_stored(bytes) else { return };
         let (key, span_ms) = ((minute.node, minute.start_ms), self.span_of(&minute));
         if span_ms.end <= self.asked_ms.start || span_ms.start >= self.asked_ms.end {
             return;
         }
-        let wants_seconds = self.survey.step_ms < MINUTE_MS || span_ms.end > self.asked_ms.end;
-        let is_whole = |seconds: &Vec<Arc<Slice>>| {
+        let wants_seconds = self.query.step_ms < MINUTE_MS || span_ms.end > self.asked_ms.end;
+        let is_whole = |seconds: &Vec<Arc<TimeBucket>>| {
             seconds.iter().map(|second| second.calls()).sum::<u64>() >= minute.calls()
         };
         if wants_seconds && self.seconds.get(&key).is_some_and(is_whole) {
@@ -80,11 +80,11 @@ impl Query {
         }
         self.seconds.remove(&key);
         let end_ms = span_ms.end.min(self.latest_ms.max(self.asked_ms.end));
-        self.survey.add_undivided(&minute, span_ms.start..end_ms);
+        self.query.add_undivided(&minute, span_ms.start..end_ms);
     }
 
     /// The time in which a stored minute's calls may have ended.
-    fn span_of(&self, minute: &Slice) -> Range<u64> {
+    fn span_of(&self, minute: &TimeBucket) -> Range<u64> {
         let start_ms = minute_of(minute.start_ms);
         let cut_by_restart = self
             .restarted_ms
@@ -93,13 +93,13 @@ impl Query {
         start_ms..end_ms.min(start_ms.saturating_add(MINUTE_MS))
     }
 
-    pub fn finish(mut self) -> Survey {
+    pub fn finish(mut self) -> RangeQuery {
         for minute in std::mem::take(&mut self.unsaved) {
             self.add_stored(&minute.bytes);
         }
         for second in self.seconds.values().flatten() {
-            self.survey.add(second);
+            self.query.add(second);
         }
-        self.survey
+        self.query
     }
 }

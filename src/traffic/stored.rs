@@ -8,7 +8,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Counts, Latencies, Slice, SocketTally, Subject, Tally, slice::Bounds};
+use super::{Latencies, SeriesKey, SocketStats, Stats, TimeBucket, bucket::Bounds};
+use crate::metrics::Counts;
 
 const VERSION: u8 = 2;
 /// Resources are given up until a minute has this size, as long as a few remain.
@@ -29,14 +30,14 @@ struct Minute {
     /// Each label once.
     texts: Vec<String>,
     rows: Vec<Row>,
-    sockets: Vec<(Arc<str>, SocketTally)>,
+    sockets: Vec<(Arc<str>, SocketStats)>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Row {
-    /// Places in [`Minute::texts`], in the order of [`Subject::labels`].
+    /// Indexes into [`Minute::texts`], in the order of [`SeriesKey::labels`].
     labels: [usize; 4],
-    /// The lowest bit is [`Subject::is_proxied`], and the next is [`Subject::is_folded`].
+    /// The lowest bit is [`SeriesKey::is_proxied`], and the next is [`SeriesKey::is_folded`].
     flags: u8,
     /// Each outcome that occurred, by its number, so that a new outcome needs no new version.
     calls: Vec<(usize, u64)>,
@@ -52,7 +53,7 @@ struct UnversionedMinute {
     seconds: u64,
     node: u64,
     rows: Vec<UnversionedRow>,
-    sockets: Vec<(Arc<str>, SocketTally)>,
+    sockets: Vec<(Arc<str>, SocketStats)>,
 }
 
 #[derive(Deserialize)]
@@ -64,7 +65,7 @@ struct UnversionedRow {
     waiting: u64,
 }
 
-impl Slice {
+impl TimeBucket {
     pub fn into_stored(mut self) -> Vec<u8> {
         let mut bounds = Bounds { resources: 1000, callers: 3000 };
         self.bound_text(USUAL_BYTES);
@@ -94,9 +95,9 @@ impl Slice {
         match bytes {
             [VERSION, rest @ ..] => {
                 let (ran, minute) = postcard::from_bytes::<(u64, Minute)>(rest).ok()?;
-                Some(Self { ran, ..minute.into_slice()? })
+                Some(Self { ran, ..minute.into_bucket()? })
             }
-            [128..=255, ..] => postcard::from_bytes(bytes).ok().map(UnversionedMinute::into_slice),
+            [128..=255, ..] => postcard::from_bytes(bytes).ok().map(UnversionedMinute::into_bucket),
             _ => None,
         }
     }
@@ -109,19 +110,19 @@ impl Slice {
                 texts.len() - 1
             })
         };
-        let row = |(subject, tally): &(Arc<Subject>, Tally)| {
-            let [origin, upstream, resource, caller] = subject.labels();
+        let row = |(series_key, stats): &(Arc<SeriesKey>, Stats)| {
+            let [origin, upstream, resource, caller] = series_key.labels();
             let resource = resource.replacen(origin, ORIGIN, 1);
-            let calls = tally.calls.0.into_iter().enumerate();
+            let calls = stats.calls.0.into_iter().enumerate();
             Row {
                 labels: [origin.into(), upstream.into(), resource, caller.into()]
                     .map(&mut place_of),
-                flags: u8::from(subject.is_proxied) | u8::from(subject.is_folded) << 1,
+                flags: u8::from(series_key.is_proxied) | u8::from(series_key.is_folded) << 1,
                 calls: calls.filter(|(_, calls)| *calls > 0).collect(),
-                aborted_unsent: tally.aborted_unsent,
-                latencies: tally.latencies.clone(),
-                in_flight: tally.in_flight,
-                waiting: tally.waiting,
+                aborted_unsent: stats.aborted_unsent,
+                latencies: stats.latencies.clone(),
+                in_flight: stats.in_flight,
+                waiting: stats.waiting,
             }
         };
         let rows = self.rows.iter().map(row).collect();
@@ -131,14 +132,14 @@ impl Slice {
 }
 
 impl Minute {
-    fn into_slice(self) -> Option<Slice> {
+    fn into_bucket(self) -> Option<TimeBucket> {
         let Self { start_ms, seconds, node, texts, rows, sockets } = self;
         let row = |row: Row| {
             let [origin, upstream, resource, caller] = row.labels.map(|place| texts.get(place));
             let resource = resource?.replacen(ORIGIN, origin?, 1);
-            let mut subject = Subject::new(origin?, upstream?, &resource, caller?);
-            subject.is_proxied = row.flags & 1 != 0;
-            subject.is_folded = row.flags & 2 != 0;
+            let mut series_key = SeriesKey::new(origin?, upstream?, &resource, caller?);
+            series_key.is_proxied = row.flags & 1 != 0;
+            series_key.is_folded = row.flags & 2 != 0;
             let mut calls = Counts::default();
             for (outcome, count) in row.calls {
                 if let Some(slot) = calls.0.get_mut(outcome) {
@@ -146,23 +147,26 @@ impl Minute {
                 }
             }
             let Row { aborted_unsent, latencies, in_flight, waiting, .. } = row;
-            Some((subject.into(), Tally { calls, aborted_unsent, latencies, in_flight, waiting }))
+            Some((
+                series_key.into(),
+                Stats { calls, aborted_unsent, latencies, in_flight, waiting },
+            ))
         };
         let rows = rows.into_iter().map(row).collect::<Option<_>>()?;
-        Some(Slice { start_ms, seconds, ran: 0, node, rows, sockets })
+        Some(TimeBucket { start_ms, seconds, ran: 0, node, rows, sockets })
     }
 }
 
 impl UnversionedMinute {
-    fn into_slice(self) -> Slice {
+    fn into_bucket(self) -> TimeBucket {
         let Self { start_ms, seconds, node, rows, sockets } = self;
         let row = |UnversionedRow { labels, calls, latencies, in_flight, waiting }| {
             let [origin, upstream, resource, caller] = &labels;
-            let tally =
-                Tally { calls: Counts(calls), aborted_unsent: 0, latencies, in_flight, waiting };
-            (Subject::new(origin, upstream, resource, caller).into(), tally)
+            let stats =
+                Stats { calls: Counts(calls), aborted_unsent: 0, latencies, in_flight, waiting };
+            (SeriesKey::new(origin, upstream, resource, caller).into(), stats)
         };
-        Slice {
+        TimeBucket {
             start_ms,
             seconds,
             ran: 0,
@@ -178,19 +182,22 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::telemetry::OTHER;
+    use crate::metrics::OTHER;
 
-    fn row(upstream: &str, path: &str, caller: &str, calls: u64) -> (Arc<Subject>, Tally) {
+    fn row(upstream: &str, path: &str, caller: &str, calls: u64) -> (Arc<SeriesKey>, Stats) {
         let origin = format!("https://{upstream}.test");
-        let subject = Subject::new(&origin, upstream, &format!("GET:{origin}{path}"), caller);
-        (subject.into(), Tally { calls: Counts([calls; 8]), ..Tally::default() })
+        let series_key = SeriesKey::new(&origin, upstream, &format!("GET:{origin}{path}"), caller);
+        (series_key.into(), Stats { calls: Counts([calls; 8]), ..Stats::default() })
     }
 
-    fn totals<const N: usize>(slice: &Slice, labels: [usize; N]) -> BTreeMap<[String; N], u64> {
+    fn totals<const N: usize>(
+        bucket: &TimeBucket,
+        labels: [usize; N],
+    ) -> BTreeMap<[String; N], u64> {
         let mut totals = BTreeMap::new();
-        for (subject, tally) in &slice.rows {
-            let key = labels.map(|label| subject.labels()[label].to_owned());
-            *totals.entry(key).or_default() += tally.calls.all();
+        for (series_key, stats) in &bucket.rows {
+            let key = labels.map(|label| series_key.labels()[label].to_owned());
+            *totals.entry(key).or_default() += stats.calls.all();
         }
         totals
     }
@@ -198,7 +205,7 @@ mod tests {
     #[test]
     fn a_minute_that_0_1_0_stored_is_read() {
         let stored = include_bytes!("../../tests/data/folder-0.1.0/minute.bin");
-        let minute = Slice::from_stored(stored).unwrap();
+        let minute = TimeBucket::from_stored(stored).unwrap();
         let resource = |path| ([format!("POST:http://127.0.0.1:17555/{path}")], 1);
         assert_eq!(totals(&minute, [2]), [resource("lost"), resource("pay")].into());
         assert_eq!(totals(&minute, [1, 3]), [(["up".into(), "anonymous".into()], 2)].into());
@@ -206,26 +213,29 @@ mod tests {
 
     #[test]
     fn a_minute_is_read_as_it_was_stored_and_a_damaged_or_later_one_is_skipped() {
-        let mut proxied = Subject::new("https://a.test", "a", "CONNECT:https://a.test", "b c");
+        let mut proxied = SeriesKey::new("https://a.test", "a", "CONNECT:https://a.test", "b c");
         proxied.is_proxied = true;
-        let mut folded = Subject::new("https://a.test", "a", "GET:https://a.test/{id}", "b");
+        let mut folded = SeriesKey::new("https://a.test", "a", "GET:https://a.test/{id}", "b");
         folded.is_folded = true;
-        let mut tally = Tally { aborted_unsent: 1, in_flight: 2, waiting: 3, ..Tally::default() };
-        tally.latencies.observe(std::time::Duration::from_millis(4));
+        let mut stats = Stats { aborted_unsent: 1, in_flight: 2, waiting: 3, ..Stats::default() };
+        stats.latencies.observe(std::time::Duration::from_millis(4));
         let rows = vec![
             row("a", "/x", "b", 5),
-            (proxied.into(), tally.clone()),
-            (folded.into(), tally.clone()),
-            (Subject::other().into(), tally),
+            (proxied.into(), stats.clone()),
+            (folded.into(), stats.clone()),
+            (SeriesKey::other().into(), stats),
         ];
-        let sockets = vec![("https://a.test".into(), SocketTally { busy: 6, idle: 7, cap: 8 })];
+        let sockets = vec![("https://a.test".into(), SocketStats { busy: 6, idle: 7, cap: 8 })];
         let minute =
-            Slice { start_ms: 1_800_000_000_000, seconds: 2, ran: 5, node: 9, rows, sockets };
+            TimeBucket { start_ms: 1_800_000_000_000, seconds: 2, ran: 5, node: 9, rows, sockets };
         let mut bytes = minute.clone().into_stored();
-        assert_eq!(format!("{:?}", Slice::from_stored(&bytes).unwrap()), format!("{minute:?}"));
-        assert!((0..bytes.len()).all(|length| Slice::from_stored(&bytes[..length]).is_none()));
+        assert_eq!(
+            format!("{:?}", TimeBucket::from_stored(&bytes).unwrap()),
+            format!("{minute:?}")
+        );
+        assert!((0..bytes.len()).all(|length| TimeBucket::from_stored(&bytes[..length]).is_none()));
         bytes[0] = VERSION + 1;
-        assert!(Slice::from_stored(&bytes).is_none());
+        assert!(TimeBucket::from_stored(&bytes).is_none());
     }
 
     #[test]
@@ -234,9 +244,9 @@ mod tests {
         let crowd =
             (0..3000).map(|n| row("a", &format!("/{n}{long}"), &format!("c{}", n % 300), 9));
         let rows = crowd.chain([row("b", "/quiet", "d", 1)]).collect();
-        let minute = Slice { rows, ..Slice::default() };
+        let minute = TimeBucket { rows, ..TimeBucket::default() };
         let bytes = minute.clone().into_stored();
-        let stored = Slice::from_stored(&bytes).unwrap();
+        let stored = TimeBucket::from_stored(&bytes).unwrap();
         assert!(bytes.len() <= MAX_BYTES);
         assert_eq!(totals(&stored, [0, 1, 3]), totals(&minute, [0, 1, 3]));
         assert_eq!(totals(&stored, [2])[&["GET:https://b.test/quiet".to_owned()]], 8);
@@ -247,12 +257,12 @@ mod tests {
         for callers in [900, 5000] {
             let crowd = (0..callers).map(|n| row("one", "/send", &format!("tenant-{n}"), 1));
             let quiet = (0..40).map(|n| row("quiet", &format!("/path{n}"), "web", 1));
-            let slice = Slice { rows: crowd.chain(quiet).collect(), ..Slice::default() };
-            let (second, bytes) = (slice.bounded(), slice.clone().into_stored());
+            let bucket = TimeBucket { rows: crowd.chain(quiet).collect(), ..TimeBucket::default() };
+            let (second, bytes) = (bucket.bounded(), bucket.clone().into_stored());
             assert!(second.rows.len() <= 1250 && bytes.len() <= MAX_BYTES);
-            for kept in [second, Slice::from_stored(&bytes).unwrap()] {
-                assert_eq!(totals(&kept, [2]), totals(&slice, [2]));
-                assert_eq!(totals(&kept, [3]) == totals(&slice, [3]), callers == 900);
+            for kept in [second, TimeBucket::from_stored(&bytes).unwrap()] {
+                assert_eq!(totals(&kept, [2]), totals(&bucket, [2]));
+                assert_eq!(totals(&kept, [3]) == totals(&bucket, [3]), callers == 900);
             }
         }
     }
@@ -261,17 +271,17 @@ mod tests {
     fn callers_that_each_have_a_long_path_of_their_own_outlast_those_paths() {
         let long = "x".repeat(400);
         let rows = (0..900).map(|n| row("a", &format!("/{n}{long}"), &format!("c{n}"), 1));
-        let minute = Slice { rows: rows.collect(), ..Slice::default() };
-        let stored = Slice::from_stored(&minute.clone().into_stored()).unwrap();
+        let minute = TimeBucket { rows: rows.collect(), ..TimeBucket::default() };
+        let stored = TimeBucket::from_stored(&minute.clone().into_stored()).unwrap();
         assert_eq!(totals(&stored, [3]), totals(&minute, [3]));
     }
 
     #[test]
     fn a_minute_with_too_many_callers_keeps_within_its_size_and_keeps_each_upstream_whole() {
         let rows = (0..20_000).map(|n| row(["a", "b"][n % 2], "/", &format!("{n:064}"), 1));
-        let minute = Slice { rows: rows.collect(), ..Slice::default() };
+        let minute = TimeBucket { rows: rows.collect(), ..TimeBucket::default() };
         let bytes = minute.clone().into_stored();
-        let stored = Slice::from_stored(&bytes).unwrap();
+        let stored = TimeBucket::from_stored(&bytes).unwrap();
         assert!(bytes.len() <= MAX_BYTES && totals(&stored, [3]).contains_key(&[OTHER.to_owned()]));
         assert_eq!(totals(&stored, [0, 1]), totals(&minute, [0, 1]));
     }

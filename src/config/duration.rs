@@ -7,9 +7,9 @@ const DAY: u64 = 24 * HOUR;
 
 /// A duration of up to 31 days in whole milliseconds, such as `250ms`, `10s` or `1h`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Span(u64);
+pub struct ConfigDuration(u64);
 
-impl Span {
+impl ConfigDuration {
     pub const ZERO: Self = Self(0);
     pub const MAX: Self = Self(31 * DAY);
 
@@ -21,7 +21,7 @@ impl Span {
         Self(count * MINUTE)
     }
 
-    /// Reads what a span would, however long it is.
+    /// Reads the same text as `from_str`, with no upper bound.
     pub fn parse_unbounded(text: &str) -> Result<Duration, String> {
         if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
             return Err("M could be minutes or months: write m for minutes, or days as 30d".into());
@@ -43,7 +43,7 @@ impl Span {
     }
 }
 
-impl FromStr for Span {
+impl FromStr for ConfigDuration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -58,7 +58,7 @@ impl FromStr for Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for ConfigDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.0 == 0 {
             return f.write_str("0s");
@@ -71,7 +71,7 @@ impl fmt::Display for Span {
     }
 }
 
-crate::config::written_as_text!(Span, "10s");
+crate::config::written_as_text!(ConfigDuration, "10s", "Span");
 
 #[cfg(test)]
 mod tests {
@@ -88,14 +88,14 @@ mod tests {
             ("0s", "0s"),
             ("31d", "31d"),
         ] {
-            assert_eq!(typed.parse::<Span>().unwrap().to_string(), shown);
+            assert_eq!(typed.parse::<ConfigDuration>().unwrap().to_string(), shown);
         }
     }
 
     #[test]
     fn refuses_what_is_ambiguous_or_out_of_range() {
         for typed in ["1M", "10", "-1s", "32d", "1us", "", "99999999999999999999h"] {
-            assert!(typed.parse::<Span>().is_err(), "{typed}");
+            assert!(typed.parse::<ConfigDuration>().is_err(), "{typed}");
         }
     }
 }

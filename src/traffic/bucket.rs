@@ -3,16 +3,17 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
-use super::{Counts, Latencies, OTHER, OriginReading, Outcome, Subject, subject::ByLabels};
+use super::{Latencies, SeriesKey, series_key::ByLabels};
+use crate::metrics::{Counts, OTHER, OriginGauges, Outcome};
 
-/// A slice tells the sockets of this many origins.
+/// A time bucket tells the sockets of this many origins.
 const MAX_SOCKET_ROWS: usize = 25;
 
-type Row = (Arc<Subject>, Tally);
+type Row = (Arc<SeriesKey>, Stats);
 
 /// One node's traffic in a second, or in a minute.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Slice {
+pub struct TimeBucket {
     /// Unix time.
     pub start_ms: u64,
     pub seconds: u64,
@@ -20,13 +21,13 @@ pub struct Slice {
     #[serde(skip)]
     pub ran: u64,
     pub node: u64,
-    pub rows: Vec<(Arc<Subject>, Tally)>,
-    pub sockets: Vec<(Arc<str>, SocketTally)>,
+    pub rows: Vec<(Arc<SeriesKey>, Stats)>,
+    pub sockets: Vec<(Arc<str>, SocketStats)>,
 }
 
 /// Calls that ended, and gauges summed over the seconds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Tally {
+pub struct Stats {
     pub calls: Counts,
     /// Those of the aborted calls whose caller left before they were written.
     #[serde(default)]
@@ -38,14 +39,14 @@ pub struct Tally {
 
 /// An origin's sockets, summed over the seconds.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct SocketTally {
+pub struct SocketStats {
     pub busy: u64,
     pub idle: u64,
     /// The highest that it was, or zero if there was none.
     pub cap: u64,
 }
 
-/// How many rows a slice may tell apart. Calls past a bound are kept, under less exact labels.
+/// How many rows a time bucket may tell apart. Calls past a bound are kept, under less exact labels.
 #[derive(Clone, Copy)]
 pub struct Bounds {
     /// Rows that would merge with another if they gave up their resource.
@@ -54,16 +55,16 @@ pub struct Bounds {
     pub callers: usize,
 }
 
-/// Adds slices up, one at a time.
+/// Adds time buckets up, one at a time.
 #[derive(Default)]
 pub struct Sum {
     seconds: u64,
     ran: u64,
-    rows: HashMap<ByLabels, Tally>,
-    sockets: BTreeMap<Arc<str>, SocketTally>,
+    rows: HashMap<ByLabels, Stats>,
+    sockets: BTreeMap<Arc<str>, SocketStats>,
 }
 
-impl Tally {
+impl Stats {
     pub fn add(&mut self, other: &Self) {
         for (own, theirs) in self.calls.0.iter_mut().zip(other.calls.0) {
             *own += theirs;
@@ -90,9 +91,9 @@ impl Tally {
     }
 }
 
-impl SocketTally {
-    pub fn of(reading: &OriginReading) -> Self {
-        Self { busy: reading.sockets() - reading.idle, idle: reading.idle, cap: reading.limit }
+impl SocketStats {
+    pub fn of(gauges: &OriginGauges) -> Self {
+        Self { busy: gauges.sockets() - gauges.idle, idle: gauges.idle, cap: gauges.limit }
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -103,36 +104,36 @@ impl SocketTally {
 }
 
 impl Sum {
-    pub fn add(&mut self, slice: &Slice) {
-        self.seconds += slice.seconds;
-        self.ran |= slice.running_seconds();
-        for (subject, tally) in &slice.rows {
-            self.add_row(subject.clone(), tally);
+    pub fn add(&mut self, bucket: &TimeBucket) {
+        self.seconds += bucket.seconds;
+        self.ran |= bucket.running_seconds();
+        for (series_key, stats) in &bucket.rows {
+            self.add_row(series_key.clone(), stats);
         }
-        for (origin, tally) in &slice.sockets {
-            self.sockets.entry(origin.clone()).or_default().add(tally);
+        for (origin, stats) in &bucket.sockets {
+            self.sockets.entry(origin.clone()).or_default().add(stats);
         }
     }
 
-    fn add_row(&mut self, subject: Arc<Subject>, tally: &Tally) {
-        self.rows.entry(ByLabels(subject)).or_default().add(tally);
+    fn add_row(&mut self, series_key: Arc<SeriesKey>, stats: &Stats) {
+        self.rows.entry(ByLabels(series_key)).or_default().add(stats);
     }
 
-    pub fn into_slice(self, node: u64, start_ms: u64) -> Slice {
-        Slice {
+    pub fn into_bucket(self, node: u64, start_ms: u64) -> TimeBucket {
+        TimeBucket {
             start_ms,
             seconds: self.seconds,
             ran: self.ran,
             node,
-            rows: self.rows.into_iter().map(|(subject, tally)| (subject.0, tally)).collect(),
+            rows: self.rows.into_iter().map(|(series_key, stats)| (series_key.0, stats)).collect(),
             sockets: self.sockets.into_iter().collect(),
         }
     }
 }
 
-impl Slice {
+impl TimeBucket {
     pub fn calls(&self) -> u64 {
-        self.rows.iter().map(|(_, tally)| tally.calls.all()).sum()
+        self.rows.iter().map(|(_, stats)| stats.calls.all()).sum()
     }
 
     /// A bit for each second of its minute in which the node ran. Where only their number is
@@ -150,36 +151,36 @@ impl Slice {
     pub fn bound(&mut self, bounds: Bounds) {
         if self.rows.len() > bounds.resources.min(bounds.callers) {
             let mut kept = self.take_resources(bounds.resources);
-            self.fold(|it| &*it.caller != OTHER, bounds.callers, Subject::without_caller);
+            self.fold(|it| &*it.caller != OTHER, bounds.callers, SeriesKey::without_caller);
             kept.extend(self.take_resources(bounds.resources - kept.len()));
-            self.fold(|it| &*it.caller == OTHER, bounds.callers, |_| Subject::other());
+            self.fold(|it| &*it.caller == OTHER, bounds.callers, |_| SeriesKey::other());
             self.rows.append(&mut kept);
         }
-        self.sockets.sort_by_key(|(_, tally)| Reverse((tally.busy, tally.idle)));
+        self.sockets.sort_by_key(|(_, stats)| Reverse((stats.busy, stats.idle)));
         self.sockets.truncate(MAX_SOCKET_ROWS);
         self.rows.shrink_to_fit();
         self.sockets.shrink_to_fit();
     }
 
     /// Takes out `most` of the rows that differ from another only by their resource, and merges the
-    /// rest. That leaves one row for each caller of a place, with its resource if it had only one.
+    /// rest. That leaves one row for each caller of a destination, with its resource if it had only one.
     fn take_resources(&mut self, most: usize) -> Vec<Row> {
         let shared = self.take_mergeable();
         let mut kept = in_order_of_keeping(shared);
         self.rows.extend(kept.drain(most.min(kept.len())..));
         let merged = self.take_mergeable();
-        self.merge(merged, Subject::without_resource);
+        self.merge(merged, SeriesKey::without_resource);
         kept
     }
 
-    /// Takes out the rows that name a resource, and share their place and caller with another row.
+    /// Takes out the rows that name a resource, and share their destination and caller with another row.
     fn take_mergeable(&mut self) -> Vec<Row> {
-        fn key(it: &Subject) -> (&str, &str, &str, bool) {
+        fn key(it: &SeriesKey) -> (&str, &str, &str, bool) {
             (&it.origin, &it.upstream, &it.caller, it.is_proxied)
         }
         let mut rows_of = HashMap::<_, usize>::default();
-        for (subject, _) in &self.rows {
-            *rows_of.entry(key(subject)).or_default() += 1;
+        for (series_key, _) in &self.rows {
+            *rows_of.entry(key(series_key)).or_default() += 1;
         }
         let is_mergeable = |(it, _): &Row| &*it.resource != OTHER && rows_of[&key(it)] > 1;
         let mut verdicts = Vec::from_iter(self.rows.iter().map(is_mergeable)).into_iter();
@@ -202,30 +203,30 @@ impl Slice {
         });
         let surplus = surplus.collect();
         self.rows = rows;
-        self.merge(surplus, Subject::without_resource);
+        self.merge(surplus, SeriesKey::without_resource);
     }
 
     /// Adds rows under other labels.
-    fn merge(&mut self, rows: Vec<Row>, relabel: impl Fn(&Subject) -> Subject) {
+    fn merge(&mut self, rows: Vec<Row>, relabel: impl Fn(&SeriesKey) -> SeriesKey) {
         if rows.is_empty() {
             return;
         }
         let mut sum = Sum::default();
-        for (subject, tally) in self.rows.drain(..) {
-            sum.add_row(subject, &tally);
+        for (series_key, stats) in self.rows.drain(..) {
+            sum.add_row(series_key, &stats);
         }
-        for (subject, tally) in rows {
-            sum.add_row(relabel(&subject).into(), &tally);
+        for (series_key, stats) in rows {
+            sum.add_row(relabel(&series_key).into(), &stats);
         }
-        self.rows = sum.into_slice(self.node, self.start_ms).rows;
+        self.rows = sum.into_bucket(self.node, self.start_ms).rows;
     }
 
     /// Keeps `most` of the rows that `is_of_kind` takes, and relabels the others.
     fn fold(
         &mut self,
-        is_of_kind: impl Fn(&Subject) -> bool,
+        is_of_kind: impl Fn(&SeriesKey) -> bool,
         most: usize,
-        relabel: impl Fn(&Subject) -> Subject,
+        relabel: impl Fn(&SeriesKey) -> SeriesKey,
     ) {
         let mut rows: Vec<_> = self.rows.extract_if(.., |(it, _)| is_of_kind(it)).collect();
         if rows.len() > most {
@@ -239,12 +240,12 @@ impl Slice {
 /// Alternates between the busiest rows of all and the busiest of each upstream or origin in turn,
 /// so that one with thousands of rows costs a quiet one none of its own.
 fn in_order_of_keeping(mut rows: Vec<Row>) -> Vec<Row> {
-    rows.sort_by_key(|(_, tally)| Reverse(tally.weight()));
+    rows.sort_by_key(|(_, stats)| Reverse(stats.weight()));
     let mut seen = HashMap::<_, usize>::default();
     let mut in_turn = Vec::with_capacity(rows.len());
-    for (by_weight, (subject, _)) in rows.iter().enumerate() {
-        let turn = seen.entry((&subject.origin, &subject.upstream)).or_default();
-        in_turn.push((subject.upstream.is_empty(), *turn, by_weight));
+    for (by_weight, (series_key, _)) in rows.iter().enumerate() {
+        let turn = seen.entry((&series_key.origin, &series_key.upstream)).or_default();
+        in_turn.push((series_key.upstream.is_empty(), *turn, by_weight));
         *turn += 1;
     }
     in_turn.sort_unstable();

@@ -7,17 +7,17 @@ use crate::{
 
 /// What the other parts hold at one instant.
 #[derive(Debug, Default)]
-pub struct Readings {
-    pub origins: Vec<OriginReading>,
+pub struct Gauges {
+    pub origins: Vec<OriginGauges>,
     /// The most sockets that this node holds to an origin that no rule caps.
     pub socket_bound: u64,
-    pub allocators: Vec<AllocatorReading>,
-    pub breakers: Vec<BreakerReading>,
-    pub budgets: Vec<BudgetReading>,
+    pub allocators: Vec<AllocatorGauges>,
+    pub breakers: Vec<BreakerGauges>,
+    pub budgets: Vec<BudgetGauges>,
 }
 
 #[derive(Debug)]
-pub struct BudgetReading {
+pub struct BudgetGauges {
     pub id: String,
     pub origin: String,
     /// A fingerprint.
@@ -29,14 +29,14 @@ pub struct BudgetReading {
 }
 
 #[derive(Debug)]
-pub struct BreakerReading {
+pub struct BreakerGauges {
     pub rule: Name,
     /// The worst of its keys'.
     pub state: BreakerState,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct OriginReading {
+pub struct OriginGauges {
     pub origin: String,
     /// Whether the configuration names it.
     #[serde(skip)]
@@ -51,8 +51,8 @@ pub struct OriginReading {
     pub closing: u64,
 }
 
-impl OriginReading {
-    /// Takes in another node's reading of the same origin.
+impl OriginGauges {
+    /// Takes in another node's gauges of the same origin.
     pub fn add(&mut self, other: &Self) {
         let own = [
             &mut self.in_flight,
@@ -84,7 +84,7 @@ impl OriginReading {
 }
 
 #[derive(Clone, Debug)]
-pub struct AllocatorReading {
+pub struct AllocatorGauges {
     pub name: Name,
     pub starts_over: bool,
     pub remaining: u64,

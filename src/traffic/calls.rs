@@ -6,9 +6,13 @@ use std::{
 };
 
 use super::{
-    Outcome, Recent, RecentCall, Subject, Tally, Telemetry, named_paths::NamedPaths, series::Series,
+    Recent, RecentCall, SeriesKey, Stats, Telemetry, named_paths::NamedPaths, series::Series,
 };
-use crate::config::{Config, Name, Upstream, unix_ms};
+use crate::{
+    clock::unix_ms,
+    config::{Config, Name, Upstream},
+    metrics::Outcome,
+};
 
 /// Past this many handles of calls that count under less exact labels than their own, another such
 /// call looks its series up anew each time. The other handles are as few as the series are.
@@ -44,9 +48,9 @@ impl<'a> Labels<'a> {
 
 /// All that calls with the same labels need, found with one look-up.
 pub(super) struct Handle {
-    subject: Arc<Subject>,
-    /// The series' subject, where that is less exact.
-    counted_as: Option<Arc<Subject>>,
+    series_key: Arc<SeriesKey>,
+    /// The key of the series, where that is less exact.
+    counted_as: Option<Arc<SeriesKey>>,
     series: Arc<Series>,
     recent: Arc<Recent>,
 }
@@ -75,7 +79,7 @@ impl Telemetry {
 
     /// `at` is its arrival, in Unix nanoseconds.
     pub fn begin_call(&self, labels: &Labels<'_>, at: u64) -> CallRecord {
-        // No resource or upstream has a space or a tab in it, so no two subjects share a key.
+        // No resource or upstream has a space or a tab in it, so no two sets of labels share a key.
         let separator = if labels.is_proxied { "\t" } else { " " };
         let mut key = smallvec::SmallVec::<[u8; 192]>::new();
         for part in [labels.resource, separator, labels.upstream_name(), " ", labels.caller] {
@@ -100,14 +104,15 @@ impl Telemetry {
     }
 
     fn new_handle(&self, key: &[u8], labels: &Labels<'_>) -> Arc<Handle> {
-        let series = self.series.lock().find(labels, &self.meters);
+        let series = self.series.lock().find(labels, &self.metrics.calls);
         let exact = [labels.origin, labels.upstream_name(), labels.resource, labels.caller];
-        let (subject, counted_as) = if series.subject.labels() == exact {
-            (series.subject.clone(), None)
+        let (series_key, counted_as) = if series.series_key.labels() == exact {
+            (series.series_key.clone(), None)
         } else {
-            (series.subject.relabelled(exact).into(), Some(series.subject.clone()))
+            (series.series_key.relabelled(exact).into(), Some(series.series_key.clone()))
         };
-        let handle = Arc::new(Handle { subject, counted_as, series, recent: self.recent.clone() });
+        let handle =
+            Arc::new(Handle { series_key, counted_as, series, recent: self.recent.clone() });
         let is_inexact = handle.counted_as.is_some();
         if !is_inexact || self.handles.read().inexact < MAX_INEXACT_HANDLES {
             let mut handles = self.handles.write();
@@ -118,12 +123,12 @@ impl Telemetry {
     }
 
     /// Closes the open second and opens the one at `next_ms`. Gives the closed second's start,
-    /// and the subjects that had calls in it.
-    pub(super) fn take_rows(&self, next_ms: u64) -> (u64, Vec<(Arc<Subject>, Tally)>) {
+    /// and the series keys that had calls in it.
+    pub(super) fn take_rows(&self, next_ms: u64) -> (u64, Vec<(Arc<SeriesKey>, Stats)>) {
         let (start_ms, series) = self.series.lock().advance(next_ms);
         let rows = series.into_iter().filter_map(|series| {
-            let tally = series.close_second(next_ms);
-            (tally.weight() > 0).then(|| (series.subject.clone(), tally))
+            let stats = series.close_second(next_ms);
+            (stats.weight() > 0).then(|| (series.series_key.clone(), stats))
         });
         let rows = rows.collect();
 
@@ -131,7 +136,7 @@ impl Telemetry {
         if is_sweep_due {
             let expired = self.series.lock().expire(next_ms.saturating_sub(IDLE_MS));
             drop(expired);
-            self.meters.expire();
+            self.metrics.calls.expire();
         }
         // Busy values are looked for here, so that no call pays for it.
         let folded = self.recent.folded_in(start_ms, MAX_SAMPLED);
@@ -183,7 +188,7 @@ impl CallRecord {
 
 impl Drop for CallRecord {
     fn drop(&mut self) {
-        let Handle { subject, counted_as, series, recent } = &*self.handle;
+        let Handle { series_key, counted_as, series, recent } = &*self.handle;
         let (outcome, waited) = (self.outcome, self.waited.unwrap_or_default());
         series.resource.calls.count(outcome);
         series.caller.calls.count(outcome);
@@ -200,10 +205,10 @@ impl Drop for CallRecord {
         let is_sent = self.is_sent || self.status.is_some();
         let second_ms = {
             let mut open = series.open.lock();
-            open.tally.calls.0[outcome as usize] += 1;
-            open.tally.aborted_unsent += u64::from(is_aborted && !is_sent);
+            open.stats.calls.0[outcome as usize] += 1;
+            open.stats.aborted_unsent += u64::from(is_aborted && !is_sent);
             if let Some(took) = answered_in {
-                open.tally.latencies.observe(took);
+                open.stats.latencies.observe(took);
             }
             open.ever_ended += 1;
             open.start_ms
@@ -219,7 +224,7 @@ impl Drop for CallRecord {
             at_us,
             serial: 0,
             counted_ms: ended_ms.clamp(second_ms, second_ms + 999),
-            subject: subject.clone(),
+            series_key: series_key.clone(),
             counted_as: counted_as.clone(),
             is_known_caller: self.is_known_caller,
             outcome,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Slice, slice::Sum};
+use super::{TimeBucket, bucket::Sum};
 
 pub const MINUTE_MS: u64 = 60_000;
 /// While the database is away, this many minutes wait for it.
@@ -41,14 +41,14 @@ impl Minutes {
     }
 
     /// The key of the minute that a second belongs to.
-    pub(super) fn key_of(&self, second: &Slice) -> Key {
+    pub(super) fn key_of(&self, second: &TimeBucket) -> Key {
         let minute_ms = minute_of(second.start_ms);
         // Every run of a lone server is node 0, so its start tells two runs in one minute apart.
         let is_first_alone = second.node == 0 && minute_ms == minute_of(self.started_ms);
         (second.node, if is_first_alone { self.started_ms } else { minute_ms })
     }
 
-    pub(super) fn add(&self, second: &Slice) {
+    pub(super) fn add(&self, second: &TimeBucket) {
         let key = self.key_of(second);
         if self.state.lock().open.as_ref().is_some_and(|(open, _)| *open != key) {
             self.close();
@@ -59,7 +59,7 @@ impl Minutes {
     /// Ends the open minute.
     pub fn close(&self) {
         let Some(((node, start_ms), sum)) = self.state.lock().open.take() else { return };
-        let bytes = sum.into_slice(node, start_ms).into_stored().into();
+        let bytes = sum.into_bucket(node, start_ms).into_stored().into();
         let unsaved = &mut self.state.lock().unsaved;
         if unsaved.len() == MAX_UNSAVED {
             tracing::warn!("dropped the oldest minute of traffic that waited for the database");

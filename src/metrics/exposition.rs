@@ -1,14 +1,12 @@
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 
-use super::{
-    AllocatorReading, BreakerReading, BudgetReading, Readings, Telemetry, gauge, register,
-};
+use super::{AllocatorGauges, BreakerGauges, BudgetGauges, Gauges, Metrics, gauge, register};
 use crate::limiter::BreakerState;
 
 /// A gauge's name, its help, and its value if it has one.
 type Gauge<R> = (&'static str, &'static str, fn(&R) -> Option<f64>);
 
-const ALLOCATOR_GAUGES: [Gauge<AllocatorReading>; 6] = [
+const ALLOCATOR_GAUGES: [Gauge<AllocatorGauges>; 6] = [
     ("outweir_ids_remaining", "IDs left in the range.", |a| Some(a.remaining as f64)),
     ("outweir_ids_used_ratio", "The share of the range that is used.", |a| Some(a.used)),
     ("outweir_ids_in_hand", "IDs reserved and not yet issued.", |a| Some(a.ids_in_hand as f64)),
@@ -23,9 +21,9 @@ const ALLOCATOR_GAUGES: [Gauge<AllocatorReading>; 6] = [
     }),
 ];
 
-impl Telemetry {
+impl Metrics {
     /// Prometheus text. Gauges are read at the scrape, so calls pay nothing for them.
-    pub fn exposition(&self, readings: &Readings) -> prometheus::Result<String> {
+    pub fn exposition(&self, gauges: &Gauges) -> prometheus::Result<String> {
         let now = Registry::new();
         let by_origin = |name, help| gauge(&now, name, help, &["origin"]);
         let in_flight = by_origin("outweir_calls_in_flight", "Calls admitted and not yet ended.")?;
@@ -37,38 +35,39 @@ impl Telemetry {
         let sockets =
             gauge(&now, "outweir_connections", "Sockets to upstreams.", &["origin", "state"])?;
 
-        for reading in &readings.origins {
-            let origin = &*self.meters.origin_label(&reading.origin, reading.configured);
-            in_flight.with_label_values(&[origin]).add(reading.in_flight as i64);
-            waiting.with_label_values(&[origin]).add(reading.waiting as i64);
-            let most = reading.cap().unwrap_or(readings.socket_bound);
+        for at_origin in &gauges.origins {
+            let origin = &*self.calls.origin_label(&at_origin.origin, at_origin.configured);
+            in_flight.with_label_values(&[origin]).add(at_origin.in_flight as i64);
+            waiting.with_label_values(&[origin]).add(at_origin.waiting as i64);
+            let most = at_origin.cap().unwrap_or(gauges.socket_bound);
             limit.with_label_values(&[origin]).add(most as i64);
             for (state, count) in [
-                ("dialling", reading.dialling),
-                ("active", reading.active),
-                ("idle", reading.idle),
-                ("closing", reading.closing),
+                ("dialling", at_origin.dialling),
+                ("active", at_origin.active),
+                ("idle", at_origin.idle),
+                ("closing", at_origin.closing),
             ] {
                 sockets.with_label_values(&[origin, state]).add(count as i64);
             }
         }
         for (name, help, value) in ALLOCATOR_GAUGES {
             let family = register(&now, GaugeVec::new(Opts::new(name, help), &["allocator"])?)?;
-            for reading in &readings.allocators {
-                value(reading)
-                    .inspect(|value| family.with_label_values(&[&*reading.name]).set(*value));
+            for allocator in &gauges.allocators {
+                if let Some(value) = value(allocator) {
+                    family.with_label_values(&[&*allocator.name]).set(value);
+                }
             }
         }
         let breakers =
             gauge(&now, "outweir_breaker_state", "0 closed, 1 open, 2 half-open.", &["rule"])?;
-        for BreakerReading { rule, state } in &readings.breakers {
+        for BreakerGauges { rule, state } in &gauges.breakers {
             breakers.with_label_values(&[&**rule]).set(match state {
                 BreakerState::Closed => 0,
                 BreakerState::Open => 1,
                 BreakerState::HalfOpen => 2,
             });
         }
-        budget_gauges(&now, &readings.budgets)?;
+        budget_gauges(&now, &gauges.budgets)?;
         let options = Opts::new("outweir_rule_decisions_total", "What flow rules decided.");
         let decisions = register(&now, IntCounterVec::new(options, &["rule", "decision"])?)?;
         for (rule, counters) in self.rules.labelled() {
@@ -82,7 +81,7 @@ impl Telemetry {
     }
 }
 
-fn budget_gauges(registry: &Registry, budgets: &[BudgetReading]) -> prometheus::Result<()> {
+fn budget_gauges(registry: &Registry, budgets: &[BudgetGauges]) -> prometheus::Result<()> {
     const MOST_EXPORTED: usize = 1000;
     let labels = ["budget", "origin", "credential", "bucket", "limit"];
     let family =
@@ -96,7 +95,7 @@ fn budget_gauges(registry: &Registry, budgets: &[BudgetReading]) -> prometheus::
         family("outweir_budget_remaining", "What a vendor's budget has left.", &labels)?;
     let limit =
         family("outweir_budget_limit", "What a vendor's budget holds when whole.", &labels)?;
-    for BudgetReading { id, origin, credential, bucket, paused_seconds, limits, .. } in
+    for BudgetGauges { id, origin, credential, bucket, paused_seconds, limits, .. } in
         budgets.iter().take(MOST_EXPORTED)
     {
         paused.with_label_values(&[id, origin, credential, bucket]).set(*paused_seconds);

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
-use super::{Outcome, Subject};
-use crate::config::Name;
+use super::SeriesKey;
+use crate::{config::Name, metrics::Outcome};
 
 const CHUNK: usize = 500;
 pub const MAX_RECENT: usize = 50_000;
@@ -30,10 +30,11 @@ pub struct RecentCall {
     /// Its end, moved into the second that counted it. Release 0.1.0 gave none.
     #[serde(default)]
     pub(super) counted_ms: u64,
-    pub subject: Arc<Subject>,
-    /// The subject that counted it, where that is less exact than its own.
+    #[serde(rename = "subject")]
+    pub series_key: Arc<SeriesKey>,
+    /// The series key that counted it, where that is less exact than its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) counted_as: Option<Arc<Subject>>,
+    pub(super) counted_as: Option<Arc<SeriesKey>>,
     pub is_known_caller: bool,
     pub outcome: Outcome,
     pub status: Option<u16>,
@@ -64,9 +65,9 @@ impl RecentCall {
         }
     }
 
-    /// The subject under which tables count it.
-    pub fn counted_subject(&self) -> &Arc<Subject> {
-        self.counted_as.as_ref().unwrap_or(&self.subject)
+    /// The series key under which tables count it.
+    pub fn counted_series_key(&self) -> &Arc<SeriesKey> {
+        self.counted_as.as_ref().unwrap_or(&self.series_key)
     }
 
     /// Whether it was written to the upstream.
@@ -88,7 +89,7 @@ impl RecentCall {
     /// A serial number that every node derives alike from what the call holds.
     fn derived_serial(&self) -> u64 {
         let mut hasher = SipHasher13::new();
-        (self.subject.labels(), &self.id, self.waited_us, self.took_us).hash(&mut hasher);
+        (self.series_key.labels(), &self.id, self.waited_us, self.took_us).hash(&mut hasher);
         hasher.finish()
     }
 }
@@ -228,17 +229,17 @@ impl Recent {
         calls
     }
 
-    /// The own subjects of this node's calls that a second counted under a folded path, as far as
+    /// The own series keys of this node's calls that a second counted under a folded path, as far as
     /// they are among the last `most` calls.
-    pub(super) fn folded_in(&self, second_ms: u64, most: usize) -> Vec<Arc<Subject>> {
+    pub(super) fn folded_in(&self, second_ms: u64, most: usize) -> Vec<Arc<SeriesKey>> {
         let ring = self.ordinary.lock();
         let calls = ring.full.iter().flat_map(|chunk| chunk.iter()).chain(&ring.filling);
         let folded = calls.rev().take(most).filter(|call| {
             call.is_own
                 && (second_ms..second_ms + 1000).contains(&call.counted_ms)
-                && call.counted_as.as_ref().is_some_and(|subject| subject.is_folded)
+                && call.counted_as.as_ref().is_some_and(|series_key| series_key.is_folded)
         });
-        folded.map(|call| call.subject.clone()).collect()
+        folded.map(|call| call.series_key.clone()).collect()
     }
 
     pub async fn until_unsaved(&self) {

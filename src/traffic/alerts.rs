@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
-use crate::config::{Name, unix_ms};
+use crate::{clock::unix_ms, config::Name};
 
 /// An alert that is not raised again for this long has ended.
 const LINGER_MS: u64 = 10_000;

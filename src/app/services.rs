@@ -15,12 +15,12 @@ use crate::{
     gateway::{Gateway, PublicAddress, RedirectKey},
     ids::Ids,
     store::{DataFolder, Store},
-    telemetry::Telemetry,
+    traffic::Telemetry,
     upstream::{Dialler, Pool},
 };
 
 /// What both ports share.
-pub struct Parts {
+pub struct Services {
     pub auth: Arc<Auth>,
     pub engine: Arc<Engine>,
     pub pool: Arc<Pool>,
@@ -34,7 +34,7 @@ pub struct Parts {
     pub telemetry: Arc<Telemetry>,
 }
 
-impl Parts {
+impl Services {
     pub async fn open(
         settings: &Settings,
         folder: &DataFolder,
@@ -70,7 +70,7 @@ impl Parts {
         let address = GatewayAddress { listener: gateway, public };
         let control = Arc::new(Control::open(store.clone(), address, enforce).await?);
         let secrets = Arc::new(Secrets::new(settings.secrets_dir.clone()));
-        let parts = Self {
+        let services = Self {
             auth,
             engine,
             pool,
@@ -83,12 +83,12 @@ impl Parts {
             salt,
             telemetry,
         };
-        parts.load_saved().await?;
+        services.load_saved().await?;
         if let Some((file, document)) = &settings.config {
-            let applied = parts.apply_if_changed(file, document).await;
+            let applied = services.apply_if_changed(file, document).await;
             applied.map_err(|source| StartError::Config { file: file.clone(), source })?;
         }
-        Ok(parts)
+        Ok(services)
     }
 
     /// An unchanged file is left alone, so that a restart does not undo edits made since.
@@ -133,7 +133,7 @@ impl Parts {
         gateway: SocketAddr,
         stage: watch::Receiver<Stage>,
     ) -> Web {
-        let [parts, of_node, teller] = [self, self, self].map(Arc::clone);
+        let [services, of_node, teller] = [self, self, self].map(Arc::clone);
         Web {
             auth: self.auth.clone(),
             control: self.control.clone(),
@@ -141,7 +141,7 @@ impl Parts {
             ids: self.ids.clone(),
             secrets: self.secrets.clone(),
             telemetry: self.telemetry.clone(),
-            readings: Box::new(move || parts.readings()),
+            gauges: Box::new(move || services.gauges()),
             store: self.store.clone(),
             peers: self.peers.clone(),
             own_node: Box::new(move || of_node.node.info.lock().clone()),
@@ -181,7 +181,7 @@ fn admin_token(settings: &Settings, folder: &DataFolder) -> Result<String, Start
     }
 }
 
-/// Hands each snapshot to the parts that act on it.
+/// Hands each snapshot to the services that act on it.
 fn enforcer(
     auth: Arc<Auth>,
     engine: Arc<Engine>,
@@ -197,10 +197,11 @@ fn enforcer(
         if in_force.lock().replace(snapshot.revision.clone()).as_ref() == Some(&snapshot.revision) {
             return;
         }
-        let mut rules = Rules::compile(&snapshot.config, fingerprints, |rule| telemetry.rule(rule));
+        let mut rules =
+            Rules::compile(&snapshot.config, fingerprints, |rule| telemetry.metrics.rule(rule));
         rules.socket_bound = socket_bound;
         let rules = Arc::new(rules);
-        ids.install(&snapshot.config, &telemetry);
+        ids.install(&snapshot.config, &telemetry.metrics);
         telemetry.install(&snapshot.config);
         // The pool first: under a lowered cap nothing more is dialled, whoever was admitted.
         let caps = rules.clone();

@@ -9,7 +9,7 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry,
 };
 
-use super::{Bounded, Labels, OTHER, Outcome, Subject, register};
+use super::{Bounded, OTHER, Outcome, register};
 
 const SECONDS: [f64; 17] = [
     0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0,
@@ -17,7 +17,7 @@ const SECONDS: [f64; 17] = [
 ];
 
 /// A counter for each outcome, made when first needed so that unused series are not exported.
-pub(super) struct ByOutcome {
+pub struct ByOutcome {
     family: IntCounterVec,
     labels: Vec<String>,
     counters: [OnceLock<IntCounter>; Outcome::ALL.len()],
@@ -51,13 +51,13 @@ impl ByOutcome {
     }
 }
 
-pub(super) struct ResourceMeters {
+pub struct ResourceMetrics {
     pub calls: ByOutcome,
     durations: HistogramVec,
     duration: OnceLock<Histogram>,
 }
 
-impl ResourceMeters {
+impl ResourceMetrics {
     pub fn took(&self, time: Duration) {
         self.duration
             .get_or_init(|| self.durations.with_label_values(&self.calls.labels))
@@ -65,7 +65,7 @@ impl ResourceMeters {
     }
 }
 
-pub(super) struct CallerMeters {
+pub struct CallerMetrics {
     pub calls: ByOutcome,
     pub wait: Histogram,
     /// Holding it keeps the origin's label, and so `wait`, from expiring.
@@ -73,19 +73,19 @@ pub(super) struct CallerMeters {
 }
 
 /// The families that calls move, and the bounds on their labels.
-pub(super) struct Meters {
+pub struct CallMetrics {
     calls: IntCounterVec,
     caller_calls: IntCounterVec,
     durations: HistogramVec,
     waits: HistogramVec,
-    resources: Bounded<ResourceMeters>,
+    resources: Bounded<ResourceMetrics>,
     origins: Bounded<str>,
-    callers: Bounded<CallerMeters>,
+    callers: Bounded<CallerMetrics>,
     /// For each origin's label, the callers that `callers` has no room for.
-    other_callers: Bounded<CallerMeters>,
+    other_callers: Bounded<CallerMetrics>,
 }
 
-impl Meters {
+impl CallMetrics {
     pub fn new(registry: &Registry) -> prometheus::Result<Self> {
         let counter = |name, help, labels: &[&str]| {
             register(registry, IntCounterVec::new(Opts::new(name, help), labels)?)
@@ -126,29 +126,33 @@ impl Meters {
         self.origins.get(origin, configured, |label| label.into())
     }
 
-    pub fn of_resource(&self, resource: &str, configured: bool) -> Arc<ResourceMeters> {
+    pub fn of_resource(&self, resource: &str, configured: bool) -> Arc<ResourceMetrics> {
         self.resources.get(resource, configured, |label| {
             let calls = ByOutcome::new(&self.calls, &[label]);
             // Prometheus sees no increase in a counter that starts at 1, and a single one matters.
             calls.counter(Outcome::Unknown);
             let durations = self.durations.clone();
-            Arc::new(ResourceMeters { calls, durations, duration: OnceLock::new() })
+            Arc::new(ResourceMetrics { calls, durations, duration: OnceLock::new() })
         })
     }
 
-    pub fn of_caller(&self, subject: &Subject, labels: &Labels<'_>) -> Arc<CallerMeters> {
-        let origin = self.origin_label(&subject.origin, labels.known_origin);
+    /// `origin` is from [`Self::origin_label`].
+    pub fn of_caller(
+        &self,
+        origin: Arc<str>,
+        caller: &str,
+        configured: bool,
+    ) -> Arc<CallerMetrics> {
         let make = |caller: &str| {
-            Arc::new(CallerMeters {
+            Arc::new(CallerMetrics {
                 calls: ByOutcome::new(&self.caller_calls, &[caller, &origin]),
                 wait: self.waits.with_label_values(&[&*origin]),
                 _origin: origin.clone(),
             })
         };
-        let key = [&origin, " ", &subject.caller].concat();
-        let configured = labels.known_origin && labels.known_caller;
-        if &*subject.caller != OTHER && self.callers.has_room(&key, configured) {
-            self.callers.get(&key, configured, |_| make(&subject.caller))
+        let key = [&origin, " ", caller].concat();
+        if caller != OTHER && self.callers.has_room(&key, configured) {
+            self.callers.get(&key, configured, |_| make(caller))
         } else {
             self.other_callers.get(&origin, true, |_| make(OTHER))
         }
@@ -156,16 +160,16 @@ impl Meters {
 
     /// Stops exporting the labels that no series uses any more, where room is running short.
     pub fn expire(&self) {
-        self.resources.expire(|meters| {
-            meters.calls.remove();
-            let _ = self.durations.remove_label_values(&meters.calls.labels);
+        self.resources.expire(|metrics| {
+            metrics.calls.remove();
+            let _ = self.durations.remove_label_values(&metrics.calls.labels);
         });
         if self.origins.is_crowded() {
             // An origin's label is in use for as long as one of its callers' is.
-            self.callers.remove_unused(|meters| meters.calls.remove());
-            self.other_callers.remove_unused(|meters| meters.calls.remove());
+            self.callers.remove_unused(|metrics| metrics.calls.remove());
+            self.other_callers.remove_unused(|metrics| metrics.calls.remove());
         } else {
-            self.callers.expire(|meters| meters.calls.remove());
+            self.callers.expire(|metrics| metrics.calls.remove());
         }
         self.origins.expire(|origin| {
             let _ = self.waits.remove_label_values(&[origin]);

@@ -5,7 +5,7 @@ use parking_lot::RwLock;
 /// The label that all values past a bound share.
 pub const OTHER: &str = "other";
 
-/// Label values and their meters, first come first served.
+/// Label values and their metrics, first come first served.
 pub struct Bounded<T: ?Sized> {
     entries: RwLock<HashMap<Box<str>, Arc<T>>>,
     for_anything: usize,

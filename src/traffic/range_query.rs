@@ -4,22 +4,23 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::{
-    Filter, OTHER, Slice, SocketTally, Subject, Tally, minutes::minute_of, subject::ByLabels,
+    Filter, SeriesKey, SocketStats, Stats, TimeBucket, minutes::minute_of, series_key::ByLabels,
 };
+use crate::metrics::OTHER;
 
-/// Past this many subjects a survey gives up resources, and past twice as many callers too.
-const MAX_SUBJECTS: usize = 50_000;
+/// Past this many series keys a query gives up resources, and past twice as many callers too.
+const MAX_SERIES_KEYS: usize = 50_000;
 const MAX_ORIGINS_OF_A_STEP: usize = 100;
 
-/// The traffic that a filter takes over a span of time: in steps, and by subject.
-pub struct Survey {
+/// The traffic that a filter takes over a span of time: in steps, and by series key.
+pub struct RangeQuery {
     filter: Filter,
     pub start_ms: u64,
     pub end_ms: u64,
     pub step_ms: u64,
     /// By their start. They leave no gap, and each is a whole number of `step_ms` long.
     steps: BTreeMap<u64, Step>,
-    subjects: HashMap<ByLabels, Tally>,
+    series_keys: HashMap<ByLabels, Stats>,
     /// Calls that may be the filter's, but whose resource was folded or whose labels were not kept.
     pub uncertain: u64,
 }
@@ -27,8 +28,8 @@ pub struct Survey {
 #[derive(Clone, Default)]
 pub struct Step {
     pub span_ms: Range<u64>,
-    pub tally: Tally,
-    pub sockets: HashMap<Arc<str>, SocketTally>,
+    pub stats: Stats,
+    pub sockets: HashMap<Arc<str>, SocketStats>,
     /// The start of each minute, and a bit for each of its seconds in which some node ran.
     ran: SmallVec<[(u64, u64); 1]>,
 }
@@ -46,7 +47,7 @@ impl Step {
     }
 }
 
-impl Survey {
+impl RangeQuery {
     /// Its steps are aligned to the epoch, and the last one holds the instant before `end_ms`.
     pub fn new(filter: Filter, end_ms: u64, step_ms: u64, steps: usize) -> Self {
         let start_ms = end_ms.next_multiple_of(step_ms).saturating_sub(step_ms * steps as u64);
@@ -57,22 +58,22 @@ impl Survey {
             end_ms,
             step_ms,
             steps: (start_ms..end_ms).step_by(step_ms as usize).map(step).collect(),
-            subjects: HashMap::default(),
+            series_keys: HashMap::default(),
             uncertain: 0,
         }
     }
 
-    /// Adds a second, if it starts within the survey.
-    pub fn add(&mut self, second: &Slice) {
+    /// Adds a second, if it starts within the query.
+    pub fn add(&mut self, second: &TimeBucket) {
         if (self.start_ms..self.end_ms).contains(&second.start_ms) {
             self.add_at(second.start_ms, second);
         }
     }
 
-    /// Adds a slice whose calls ended at unknown times in a span that overlaps the survey. The
-    /// steps in the span become one, and the survey grows to hold all of it. All such slices must
+    /// Adds a time bucket whose calls ended at unknown times in a span that overlaps the query. The
+    /// steps in the span become one, and the query grows to hold all of it. All such time buckets must
     /// be added before any second is.
-    pub(super) fn add_undivided(&mut self, slice: &Slice, span_ms: Range<u64>) {
+    pub(super) fn add_undivided(&mut self, bucket: &TimeBucket, span_ms: Range<u64>) {
         let start_ms = span_ms.start / self.step_ms * self.step_ms;
         let end_ms = span_ms.end.next_multiple_of(self.step_ms);
         self.start_ms = self.start_ms.min(start_ms);
@@ -82,38 +83,40 @@ impl Survey {
         }
         let step = self.steps.entry(start_ms).or_default();
         step.span_ms = start_ms..end_ms.max(step.span_ms.end);
-        self.add_at(start_ms, slice);
+        self.add_at(start_ms, bucket);
     }
 
-    fn add_at(&mut self, at_ms: u64, slice: &Slice) {
+    fn add_at(&mut self, at_ms: u64, bucket: &TimeBucket) {
         let Some((_, step)) = self.steps.range_mut(..=at_ms).next_back() else { return };
-        let minute_ms = minute_of(slice.start_ms);
+        let minute_ms = minute_of(bucket.start_ms);
         match step.ran.iter_mut().find(|(start_ms, _)| *start_ms == minute_ms) {
-            Some((_, seconds)) => *seconds |= slice.running_seconds(),
-            None => step.ran.push((minute_ms, slice.running_seconds())),
+            Some((_, seconds)) => *seconds |= bucket.running_seconds(),
+            None => step.ran.push((minute_ms, bucket.running_seconds())),
         }
-        for (subject, tally) in &slice.rows {
-            if !self.filter.takes(subject) {
-                if self.filter.may_take(subject) {
-                    self.uncertain += tally.calls.all();
+        for (series_key, stats) in &bucket.rows {
+            if !self.filter.takes(series_key) {
+                if self.filter.may_take(series_key) {
+                    self.uncertain += stats.calls.all();
                 }
                 continue;
             }
-            step.tally.add(tally);
-            let mut key = ByLabels(subject.clone());
-            let known = self.subjects.len();
-            if known >= MAX_SUBJECTS && !self.subjects.contains_key(&key) {
-                key = ByLabels(subject.without_resource().into());
-                if known >= 2 * MAX_SUBJECTS && !self.subjects.contains_key(&key) {
-                    let origin = if subject.upstream.is_empty() { OTHER } else { &subject.origin };
-                    key = ByLabels(Subject::new(origin, &subject.upstream, OTHER, OTHER).into());
+            step.stats.add(stats);
+            let mut key = ByLabels(series_key.clone());
+            let known = self.series_keys.len();
+            if known >= MAX_SERIES_KEYS && !self.series_keys.contains_key(&key) {
+                key = ByLabels(series_key.without_resource().into());
+                if known >= 2 * MAX_SERIES_KEYS && !self.series_keys.contains_key(&key) {
+                    let origin =
+                        if series_key.upstream.is_empty() { OTHER } else { &series_key.origin };
+                    key =
+                        ByLabels(SeriesKey::new(origin, &series_key.upstream, OTHER, OTHER).into());
                 }
             }
-            self.subjects.entry(key).or_default().add(tally);
+            self.series_keys.entry(key).or_default().add(stats);
         }
-        for (origin, tally) in &slice.sockets {
+        for (origin, stats) in &bucket.sockets {
             if step.sockets.len() < MAX_ORIGINS_OF_A_STEP || step.sockets.contains_key(origin) {
-                step.sockets.entry(origin.clone()).or_default().add(tally);
+                step.sockets.entry(origin.clone()).or_default().add(stats);
             }
         }
     }
@@ -129,23 +132,23 @@ impl Survey {
         before.or_else(|| self.steps.first_key_value()).map(|(_, step)| step)
     }
 
-    pub fn subjects(&self) -> impl Iterator<Item = (&Subject, &Tally)> + Clone {
-        self.subjects.iter().map(|(subject, tally)| (&*subject.0, tally))
+    pub fn series_keys(&self) -> impl Iterator<Item = (&SeriesKey, &Stats)> + Clone {
+        self.series_keys.iter().map(|(series_key, stats)| (&*series_key.0, stats))
     }
 
     /// The sums for each value of a label.
-    pub fn by<'a, K: Ord>(&'a self, label: impl Fn(&'a Subject) -> K) -> BTreeMap<K, Tally> {
-        let mut sums = BTreeMap::<_, Tally>::new();
-        for (subject, tally) in self.subjects() {
-            sums.entry(label(subject)).or_default().add(tally);
+    pub fn by<'a, K: Ord>(&'a self, label: impl Fn(&'a SeriesKey) -> K) -> BTreeMap<K, Stats> {
+        let mut sums = BTreeMap::<_, Stats>::new();
+        for (series_key, stats) in self.series_keys() {
+            sums.entry(label(series_key)).or_default().add(stats);
         }
         sums
     }
 
-    pub fn total(&self) -> Tally {
-        let mut total = Tally::default();
+    pub fn total(&self) -> Stats {
+        let mut total = Stats::default();
         for step in self.steps() {
-            total.add(&step.tally);
+            total.add(&step.stats);
         }
         total
     }
@@ -168,7 +171,7 @@ impl Survey {
             *of_cap += (1000 * sockets.busy).checked_div(sockets.cap).unwrap_or(0);
             *busy += sockets.busy;
         }
-        let called = self.subjects().map(|(subject, _)| &*subject.origin);
+        let called = self.series_keys().map(|(series_key, _)| &*series_key.origin);
         called.filter_map(|origin| Some((pressures.get(origin)?, origin))).max().map(|it| it.1)
     }
 }

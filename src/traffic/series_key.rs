@@ -5,14 +5,18 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{OTHER, path_tree::PLACEHOLDER};
-use crate::config::{
-    BaseUrl, Call, Config, Identity, Item, Kind, Origin, Scope, Segment, Selector, SelectorIndex,
+use super::path_tree::PLACEHOLDER;
+use crate::{
+    config::{
+        BaseUrl, Call, Config, Identity, Item, Kind, Origin, Scope, Segment, Selector,
+        SelectorIndex,
+    },
+    metrics::OTHER,
 };
 
-/// What calls are counted under. Every view of the traffic is a sum over some subjects.
+/// What calls are counted under. Every view of the traffic is a sum over some series keys.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Subject {
+pub struct SeriesKey {
     pub origin: Box<str>,
     /// Empty for proxy requests and tunnels that lie under no upstream's `url`.
     pub upstream: Box<str>,
@@ -33,10 +37,10 @@ pub const UNROUTED: &str = "none";
 /// As a filter's upstream, it takes the calls that have none. It is not a valid name.
 pub const NO_UPSTREAM: &str = "(none)";
 
-/// A subject as the key of a map.
-pub(super) struct ByLabels(pub Arc<Subject>);
+/// A series key as the key of a map.
+pub(super) struct ByLabels(pub Arc<SeriesKey>);
 
-impl Subject {
+impl SeriesKey {
     pub fn new(origin: &str, upstream: &str, resource: &str, caller: &str) -> Self {
         let [origin, upstream, resource, caller] =
             [origin, upstream, resource, caller].map(Into::into);
@@ -60,8 +64,8 @@ impl Subject {
     }
 
     pub(super) fn without_caller(&self) -> Self {
-        let subject = self.relabelled([&self.origin, &self.upstream, &self.resource, OTHER]);
-        Self { is_folded: self.is_folded, ..subject }
+        let series_key = self.relabelled([&self.origin, &self.upstream, &self.resource, OTHER]);
+        Self { is_folded: self.is_folded, ..series_key }
     }
 
     /// Where what is too small or too various to keep apart is counted.
@@ -129,7 +133,7 @@ impl Hash for ByLabels {
     }
 }
 
-/// Which subjects a view is about. An empty label takes any.
+/// Which series keys a view is about. An empty label takes any.
 #[derive(Default)]
 pub struct Filter {
     labels: [String; 4],
@@ -142,7 +146,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// The labels are in the order of [`Subject::labels`].
+    /// The labels are in the order of [`SeriesKey::labels`].
     pub fn new(labels: [&str; 4]) -> Self {
         Self { labels: labels.map(Into::into), ..Self::default() }
     }
@@ -163,9 +167,9 @@ impl Filter {
         self
     }
 
-    pub fn takes(&self, subject: &Subject) -> bool {
-        self.labels.iter().zip(subject.labels()).all(|(wanted, label)| fits(wanted, label))
-            && (self.selector.is_none() || subject.request().is_some_and(|it| self.selects(it)))
+    pub fn takes(&self, series_key: &SeriesKey) -> bool {
+        self.labels.iter().zip(series_key.labels()).all(|(wanted, label)| fits(wanted, label))
+            && (self.selector.is_none() || series_key.request().is_some_and(|it| self.selects(it)))
     }
 
     fn selects(&self, call: &Call) -> bool {
@@ -176,33 +180,37 @@ impl Filter {
         found
     }
 
-    /// Whether it would take the subject, if each label that was given up and each segment that
+    /// Whether it would take the series key, if each label that was given up and each segment that
     /// was folded were the wanted one.
-    pub(super) fn may_take(&self, subject: &Subject) -> bool {
+    pub(super) fn may_take(&self, series_key: &SeriesKey) -> bool {
         let may_fit = |(wanted, label): (&String, &str)| {
-            label == OTHER || fits(wanted, label) || (subject.is_folded && folds_to(wanted, label))
+            label == OTHER
+                || fits(wanted, label)
+                || (series_key.is_folded && folds_to(wanted, label))
         };
-        (subject.is_folded || subject.labels().contains(&OTHER))
-            && self.labels.iter().zip(subject.labels()).all(may_fit)
-            && (self.selector.is_none() || self.may_select(subject))
+        (series_key.is_folded || series_key.labels().contains(&OTHER))
+            && self.labels.iter().zip(series_key.labels()).all(may_fit)
+            && (self.selector.is_none() || self.may_select(series_key))
     }
 
-    fn may_select(&self, subject: &Subject) -> bool {
-        let Some(call) = subject.request() else { return &*subject.origin == OTHER };
+    fn may_select(&self, series_key: &SeriesKey) -> bool {
+        let Some(call) = series_key.request() else { return &*series_key.origin == OTHER };
         let wanted = |position| match self.selected_path.get(position) {
             Some(Segment::Literal(text)) => text,
             _ => PLACEHOLDER,
         };
         let segments: Vec<_> = match &call.path {
-            _ if &*subject.resource == OTHER => (0..self.selected_path.len()).map(wanted).collect(),
-            Some(path) if subject.is_folded => {
+            _ if &*series_key.resource == OTHER => {
+                (0..self.selected_path.len()).map(wanted).collect()
+            }
+            Some(path) if series_key.is_folded => {
                 let unfolded = |(at, own)| if own == PLACEHOLDER { wanted(at) } else { own };
                 path.split('/').skip(1).enumerate().map(unfolded).collect()
             }
             _ => return self.selects(call),
         };
         let path = segments.into_iter().flat_map(|segment| ["/", segment]).collect();
-        let method = self.selected_method.clone().filter(|_| &*subject.resource == OTHER);
+        let method = self.selected_method.clone().filter(|_| &*series_key.resource == OTHER);
         let method = method.unwrap_or_else(|| call.method.clone());
         self.selects(&Call { method, path: Some(path), ..call.clone() })
     }

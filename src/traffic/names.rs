@@ -1,7 +1,10 @@
 //! What pages call origins and resources: by their upstream, wherever there is one.
 
-use super::{OTHER, UNROUTED, subject::split_resource};
-use crate::config::{Config, Item, Kind};
+use super::{UNROUTED, series_key::split_resource};
+use crate::{
+    config::{Config, Item, Kind},
+    metrics::OTHER,
+};
 
 const UNROUTED_NAME: &str = "No such upstream, or caller turned away";
 
@@ -11,14 +14,14 @@ pub fn origin_name(origin: &str, config: &Config) -> String {
     let upstreams = config.upstreams().filter(|it| it.url.origin().as_str() == origin);
     let names: Vec<&str> = upstreams.map(|upstream| &*upstream.name).collect();
     match names.len() {
-        0 => place_name(origin, ""),
+        0 => destination_name(origin, ""),
         1..=MOST_NAMED => names.join(", "),
         all => format!("{} and {} more", names[..MOST_NAMED].join(", "), all - MOST_NAMED),
     }
 }
 
 /// The upstream's name or, for calls that have none, their origin.
-pub fn place_name(origin: &str, upstream: &str) -> String {
+pub fn destination_name(origin: &str, upstream: &str) -> String {
     match (origin, upstream) {
         (UNROUTED, "") => UNROUTED_NAME,
         (OTHER, "") => "Other origins",

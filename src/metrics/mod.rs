@@ -1,0 +1,82 @@
+//! Counters and gauges, and their text for Prometheus.
+
+mod calls;
+mod exposition;
+mod gauges;
+mod labels;
+mod outcome;
+mod rule_counters;
+
+use std::sync::Arc;
+
+pub use calls::{CallMetrics, CallerMetrics, ResourceMetrics};
+pub use gauges::{AllocatorGauges, BreakerGauges, BudgetGauges, Gauges, OriginGauges};
+pub use labels::{Bounded, OTHER};
+pub use outcome::{Counts, Outcome};
+use prometheus::{
+    IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, core::Collector,
+};
+pub use rule_counters::{Count, RuleCounters};
+
+/// A node's Prometheus registry. No counter falls when the configuration changes; each label set
+/// is bounded instead.
+pub struct Metrics {
+    registry: Registry,
+    pub calls: CallMetrics,
+    ids_issued: IntCounterVec,
+    subscribers: IntGaugeVec,
+    rules: Bounded<RuleCounters>,
+    allocators: Bounded<IntCounter>,
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        let ids_issued = Opts::new("outweir_ids_issued_total", "IDs issued.");
+        Ok(Self {
+            calls: CallMetrics::new(&registry)?,
+            ids_issued: register(&registry, IntCounterVec::new(ids_issued, &["allocator"])?)?,
+            subscribers: gauge(
+                &registry,
+                "outweir_subscribers",
+                "Open event streams and long polls.",
+                &["transport"],
+            )?,
+            rules: Bounded::new(0, 50_000),
+            allocators: Bounded::new(0, 50_000),
+            registry,
+        })
+    }
+
+    pub fn rule(&self, name: &str) -> Arc<RuleCounters> {
+        self.rules.get(name, true, |_| Arc::default())
+    }
+
+    pub fn ids_issued(&self, allocator: &str) -> Arc<IntCounter> {
+        self.allocators
+            .get(allocator, true, |name| self.ids_issued.with_label_values(&[name]).into())
+    }
+
+    pub fn subscribers(&self, transport: &'static str) -> IntGauge {
+        self.subscribers.with_label_values(&[transport])
+    }
+}
+
+fn gauge(
+    registry: &Registry,
+    name: &str,
+    help: &str,
+    labels: &[&str],
+) -> prometheus::Result<IntGaugeVec> {
+    register(registry, IntGaugeVec::new(Opts::new(name, help), labels)?)
+}
+
+fn register<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    collector: C,
+) -> prometheus::Result<C> {
+    registry.register(Box::new(collector.clone()))?;
+    Ok(collector)
+}
