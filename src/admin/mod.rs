@@ -12,6 +12,7 @@ mod guard;
 mod newcomers;
 mod probes;
 mod problem;
+mod workers;
 
 use std::sync::Arc;
 
@@ -67,6 +68,7 @@ pub struct Web {
     pub channels: Channels,
     pub submissions: console::Submissions,
     pub document: DocumentCache,
+    pub workers: workers::Workers,
     pub flagged: findings::FlaggedCache,
     pub gateway_url: String,
     pub upstreams_only: bool,

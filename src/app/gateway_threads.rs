@@ -33,9 +33,14 @@ impl GatewayThreads {
         let (services, gateway) = (services.clone(), Arc::new(services.gateway(settings)));
         let clients = Clients::new(settings.gateway_clients).with_tls(tls).on(&threads);
         let drain_timeout = settings.drain_timeout;
+        let supervisor = services.supervisor.clone();
         let serve = async move {
-            tokio::spawn(services.engine.clone().run_timers());
-            tokio::spawn(services.pool.clone().run_sweeper());
+            tokio::spawn(
+                services.supervisor.essential("timers", services.engine.clone().run_timers()),
+            );
+            tokio::spawn(
+                services.supervisor.essential("idle sockets", services.pool.clone().run_sweeper()),
+            );
             let asked = tokio::select! {
                 () = clients.accept(listener, gateway) => false,
                 asked = stopped => asked.is_ok(),
@@ -48,7 +53,7 @@ impl GatewayThreads {
             }
         };
         std::thread::Builder::new().name("gateway".into()).spawn(move || {
-            threads.first.block_on(serve);
+            threads.first.block_on(supervisor.essential("gateway port", serve));
             threads.stop();
             let _ = end.send(());
         })?;

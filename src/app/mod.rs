@@ -5,10 +5,12 @@ mod database;
 mod gateway_threads;
 mod last_matches;
 mod node;
+mod priority_thread;
 mod sampler;
 mod saving;
 mod services;
 mod settings;
+mod supervisor;
 mod traffic;
 
 use std::{
@@ -32,7 +34,8 @@ use tokio::{
 };
 
 use self::{
-    database::Tenure, gateway_threads::GatewayThreads, node::Membership, services::Services,
+    database::Tenure, gateway_threads::GatewayThreads, node::Membership,
+    priority_thread::PriorityThread, services::Services, supervisor::restarting,
 };
 use crate::{
     admin::{self, Stage},
@@ -66,6 +69,8 @@ pub enum StartError {
     RedisChannel(redis::RedisError),
     #[error("cannot start the gateway's threads: {0}")]
     Threads(#[from] io::Error),
+    #[error("cannot start the thread for commits: {0}")]
+    PriorityThread(io::Error),
     #[error("cannot set up metrics: {0}")]
     Metrics(#[from] prometheus::Error),
 }
@@ -82,6 +87,7 @@ pub struct App {
     tasks: JoinSet<()>,
     membership: Option<Membership>,
     tenure: Tenure,
+    _priority_thread: PriorityThread,
     _folder: DataFolder,
 }
 
@@ -92,7 +98,9 @@ impl App {
         let (gateway_listener, gateway) = listen("--gateway", settings.gateway)?;
         let (admin_listener, admin) = listen("--admin", settings.admin)?;
         let (store, tenure) = database::open(&settings, &folder).await?;
-        let services = Arc::new(Services::open(&settings, &folder, store, gateway, admin).await?);
+        let priority_thread = PriorityThread::start().await.map_err(StartError::PriorityThread)?;
+        let services = Services::open(&settings, &folder, store, &priority_thread, gateway, admin);
+        let services = Arc::new(services.await?);
         let membership = match &settings.redis {
             Some(url) => Some(Membership::join(&services, url).await?),
             None => None,
@@ -106,26 +114,14 @@ impl App {
         let admin_port =
             Arc::new(admin::AdminPort::new(services.web(&settings, gateway, stage.subscribe())));
         let admin_clients = Arc::new(Clients::new(settings.admin_clients).with_tls(tls.clone()));
-        let mut tasks = JoinSet::new();
+        let mut tasks = background_tasks(&services, &tenure);
         let clients = admin_clients.clone();
-        tasks.spawn(async move { clients.accept(admin_listener, admin_port).await });
+        let accept = async move { clients.accept(admin_listener, admin_port).await };
+        tasks.spawn(services.supervisor.essential("admin port", accept));
         if let Some(certificate) = tls {
-            tasks.spawn(certificate.run_reloader());
-        }
-        tasks.spawn(services.clone().run_sampler());
-        tasks.spawn(services.clone().run_grants());
-        tasks.spawn(services.clone().run_pause_saver());
-        tasks.spawn(services.clone().run_match_saver());
-        tasks.spawn(services.clone().run_minute_saver());
-        tasks.spawn(services.clone().run_unknown_saver());
-        if !services.node.is_alone() {
-            tasks.spawn(services.clone().run_unknown_loader());
-        }
-        tasks.spawn(services.control.clone().run_expiry());
-        if services.store.is_shared() {
-            tasks.spawn(services.clone().run_database_watch(tenure.standing.clone()));
-        } else {
-            tasks.spawn(services.clone().run_disk_watch());
+            tasks.spawn(restarting("certificate reloader", move || {
+                certificate.clone().run_reloader()
+            }));
         }
         Ok(Self {
             gateway,
@@ -138,6 +134,7 @@ impl App {
             tasks,
             membership,
             tenure,
+            _priority_thread: priority_thread,
             _folder: folder,
         })
     }
@@ -157,6 +154,12 @@ impl App {
         database::until_displaced(self.tenure.standing.clone()).await
     }
 
+    /// Returns the name of a task that has died, and that the node cannot do without. The node
+    /// should then be stopped.
+    pub async fn failed(&self) -> &'static str {
+        self.services.supervisor.failed().await
+    }
+
     /// Reports not ready, serves on for the drain delay, finishes calls, and saves what is in memory.
     pub async fn stop(mut self) -> Result<(), StoreError> {
         self.stage.send_replace(Stage::Draining);
@@ -166,9 +169,11 @@ impl App {
         self.stage.send_replace(Stage::Stopping);
         self.tasks.shutdown().await;
         self.admin_clients.drain(Duration::from_secs(2)).await;
-        if *self.tenure.standing.borrow() == Standing::Displaced {
-            // What it would save is stale, and would overwrite the other node's.
-            self.services.store.close().await;
+        if *self.tenure.standing.borrow() == Standing::Displaced
+            || self.services.supervisor.has_failed()
+        {
+            // What is in memory may be stale or half changed. What is on disk is safe, as after a crash.
+            self.services.close_stores().await;
             return Ok(());
         }
         let closed = self.services.close().await;
@@ -178,6 +183,39 @@ impl App {
         self.tenure.leave().await;
         closed
     }
+}
+
+fn background_tasks(services: &Arc<Services>, tenure: &Tenure) -> JoinSet<()> {
+    fn restartable<F: Future<Output = ()>>(
+        services: &Arc<Services>,
+        name: &'static str,
+        run: fn(Arc<Services>) -> F,
+    ) -> impl Future<Output = ()> + use<F> {
+        let services = services.clone();
+        restarting(name, move || run(services.clone()))
+    }
+
+    let mut tasks = JoinSet::new();
+    let Services { supervisor, priority_runtime, .. } = &**services;
+    tasks.spawn_on(supervisor.essential("grants", services.clone().run_grants()), priority_runtime);
+    tasks.spawn(restartable(services, "sampler", Services::run_sampler));
+    tasks.spawn(restartable(services, "pause saver", Services::run_pause_saver));
+    tasks.spawn(restartable(services, "match saver", Services::run_match_saver));
+    tasks.spawn(restartable(services, "minute saver", Services::run_minute_saver));
+    tasks.spawn(restartable(services, "unknown saver", Services::run_unknown_saver));
+    tasks.spawn(restartable(services, "rule expiry", |services| {
+        services.control.clone().run_expiry()
+    }));
+    if !services.node.is_alone() {
+        tasks.spawn(restartable(services, "unknown loader", Services::run_unknown_loader));
+    }
+    if services.store.is_shared() {
+        let watch = services.clone().run_database_watch(tenure.standing.clone());
+        tasks.spawn(supervisor.essential("database watch", watch));
+    } else {
+        tasks.spawn(restartable(services, "disk watch", Services::run_disk_watch));
+    }
+    tasks
 }
 
 fn listen(

@@ -72,7 +72,7 @@ impl Services {
                 continue;
             }
             let committed = self
-                .store
+                .priority_store
                 .put_quotas(&Vec::from_iter(grants.iter().map(|grant| &grant.quota)))
                 .await;
             self.engine.receive_grants(&grants, committed.is_ok());
@@ -116,7 +116,7 @@ impl Services {
         if let Err(error) = self.sync_last_matches(0).await {
             tracing::warn!(%error, "could not store when rules last matched");
         }
-        self.store.close().await;
+        self.close_stores().await;
         quotas.and(pauses).and(ids)
     }
 }

@@ -1,9 +1,11 @@
 use std::{net::SocketAddr, path::Path, sync::Arc};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::{runtime::Handle, sync::watch};
 
-use super::{Settings, StartError, node::Node};
+use super::{
+    Settings, StartError, node::Node, priority_thread::PriorityThread, supervisor::Supervisor,
+};
 use crate::{
     admin::{Seats, Stage, Web},
     admission::{Engine, Fingerprints, Host, Rules},
@@ -27,6 +29,11 @@ pub struct Services {
     pub node: Node,
     pub peers: Arc<Peers>,
     pub store: Store,
+    /// Connections for the commits that calls wait for. The admin port's pages never use them.
+    pub priority_store: Store,
+    /// The [`PriorityThread`]'s, for the tasks that calls wait for.
+    pub priority_runtime: Handle,
+    pub supervisor: Supervisor,
     pub control: Arc<Control>,
     pub ids: Arc<Ids>,
     pub secrets: Arc<Secrets>,
@@ -39,6 +46,7 @@ impl Services {
         settings: &Settings,
         folder: &DataFolder,
         store: Store,
+        priority_thread: &PriorityThread,
         gateway: SocketAddr,
         admin: SocketAddr,
     ) -> Result<Self, StartError> {
@@ -53,7 +61,9 @@ impl Services {
         let engine =
             Arc::new(Engine::new(if is_one_of_several { Host::Node } else { Host::Server }));
         let telemetry = Arc::new(Telemetry::new(u64::from_str_radix(&node.id, 16).ok())?);
-        let ids = Arc::new(Ids::open(store.clone()).await?);
+        let priority_runtime = priority_thread.runtime.clone();
+        let priority_store = store.with_own_connections(priority_runtime.clone()).await?;
+        let ids = Arc::new(Ids::open(priority_store.clone(), priority_runtime.clone()).await?);
 
         let salt = store.salt().await?;
         let fingerprints = Fingerprints::new(&salt);
@@ -77,6 +87,9 @@ impl Services {
             node,
             peers: Arc::default(),
             store,
+            priority_store,
+            priority_runtime,
+            supervisor: Supervisor::default(),
             control,
             ids,
             secrets,
@@ -102,6 +115,11 @@ impl Services {
             tracing::warn!("{} {}: {}", finding.kind.noun(), finding.name, finding.error);
         }
         Ok(())
+    }
+
+    pub async fn close_stores(&self) {
+        self.priority_store.close().await;
+        self.store.close().await;
     }
 
     pub fn gateway(&self, settings: &Settings) -> Gateway {
@@ -152,6 +170,7 @@ impl Services {
             channels: Default::default(),
             submissions: Default::default(),
             document: Default::default(),
+            workers: Default::default(),
             flagged: Default::default(),
             gateway_url: settings
                 .gateway_url

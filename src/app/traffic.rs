@@ -140,12 +140,8 @@ mod tests {
             }
         };
         tokio::time::timeout(Duration::from_secs(30), saved).await.unwrap();
-        let (mut copies, span_ms) = (0, minute.start_ms..minute.start_ms + 1);
-        store
-            .read_minutes(span_ms, |bytes| copies += u8::from(bytes == minute.bytes))
-            .await
-            .unwrap();
-        assert_eq!(copies, 1);
+        let stored = store.read_minutes(minute.start_ms..minute.start_ms + 1).await.unwrap();
+        assert_eq!(stored.iter().filter(|bytes| **bytes == minute.bytes).count(), 1);
         app.stop().await.unwrap();
     }
 }

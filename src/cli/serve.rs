@@ -86,6 +86,10 @@ impl Serve {
 
         tokio::select! {
             () = stop.next() => {}
+            task = app.failed() => {
+                app.stop().await?;
+                return Err(format!("stopped, because the task \"{task}\" died. This is a bug; it is safe to start Outweir again").into());
+            }
             () = app.displaced() => {
                 app.stop().await?;
                 return Err("stopped, because another node has started on this database. Without --redis each would allow the whole of every limit: run one node, or give all of them --redis".into());

@@ -33,9 +33,10 @@ pub struct Ids {
 }
 
 impl Ids {
-    pub async fn open(store: Store) -> Result<Self, StoreError> {
+    /// Blocks are committed to `store`, by tasks on `runtime`.
+    pub async fn open(store: Store, runtime: Handle) -> Result<Self, StoreError> {
         let marks = store.load_marks().await?.into_iter().collect::<HashMap<_, _>>().into();
-        Ok(Self { issuers: ArcSwap::default(), marks, store, runtime: Handle::current() })
+        Ok(Self { issuers: ArcSwap::default(), marks, store, runtime })
     }
 
     pub fn install(&self, config: &Config, metrics: &Metrics) {

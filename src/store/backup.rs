@@ -9,7 +9,7 @@ use std::{
 use sqlx::{ConnectOptions, Connection, sqlite::SqliteConnectOptions};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{BUSY_TIMEOUT, DataFolder, Store, StoreError, takeover::Present};
+use super::{DataFolder, Store, StoreError, sqlite::BUSY_TIMEOUT, takeover::Present};
 use crate::config::{Digest, Name};
 
 const SEAL: &str = "\noutweir backup sha256 ";

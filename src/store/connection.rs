@@ -7,7 +7,11 @@ use sqlx::{
     sqlite::SqliteRow,
 };
 
-use super::{StoreError, disk::DiskFault, postgres::Lease};
+use super::{
+    StoreError,
+    postgres::Lease,
+    sqlite::{DiskFault, WriteGuard},
+};
 
 /// Few enough for both databases' limits on parameters.
 const ROWS_AT_ONCE: usize = 500;
@@ -50,7 +54,11 @@ impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unp
 /// Dropping it rolls back what is not committed.
 pub enum Connection {
     Sqlite(PoolConnection<Sqlite>, Arc<DiskFault>),
-    SqliteTransaction(Transaction<'static, Sqlite>, Arc<DiskFault>),
+    SqliteTransaction {
+        transaction: Transaction<'static, Sqlite>,
+        fault: Arc<DiskFault>,
+        _guard: Option<WriteGuard>,
+    },
     Postgres(Box<Lease>),
 }
 
@@ -72,7 +80,7 @@ impl Connection {
     ) -> Result<Vec<T>, StoreError> {
         let (sqlite, fault) = match self {
             Self::Sqlite(connection, fault) => (&mut **connection, fault),
-            Self::SqliteTransaction(transaction, fault) => (&mut **transaction, fault),
+            Self::SqliteTransaction { transaction, fault, .. } => (&mut **transaction, fault),
             Self::Postgres(lease) => return lease.fetch(bound!(sql, args)).await,
         };
         fault.note(bound!(sql, args).fetch_all(sqlite).await)
@@ -115,7 +123,9 @@ impl Connection {
     pub async fn commit(self) -> Result<(), StoreError> {
         match self {
             Self::Sqlite(..) => Ok(()),
-            Self::SqliteTransaction(transaction, fault) => fault.note(transaction.commit().await),
+            Self::SqliteTransaction { transaction, fault, _guard } => {
+                fault.note(transaction.commit().await)
+            }
             Self::Postgres(lease) => lease.commit().await,
         }
     }

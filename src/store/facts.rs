@@ -1,6 +1,6 @@
 //! Single named values, such as the salt.
 
-use super::{Connection, Store, StoreError, args, damaged};
+use super::{Connection, Lock, Store, StoreError, args, damaged};
 
 pub(super) const SET_FACT: &str =
     "INSERT INTO facts VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2";
@@ -17,7 +17,14 @@ impl Store {
     }
 
     pub async fn set_fact(&self, name: &str, value: &str) -> Result<(), StoreError> {
-        put_fact(&mut self.connection().await?, name, value).await
+        // PostgreSQL needs no lock for one statement, but SQLite's writers must all queue.
+        let mut writing = if self.is_shared() {
+            self.connection().await?
+        } else {
+            self.write(Lock::Everything).await?
+        };
+        put_fact(&mut writing, name, value).await?;
+        writing.commit().await
     }
 }
 

@@ -4,7 +4,6 @@ mod access;
 mod backup;
 mod config;
 mod connection;
-mod disk;
 mod error;
 mod facts;
 mod folder;
@@ -13,12 +12,13 @@ mod marks;
 mod postgres;
 mod quotas;
 mod recovery;
+mod sqlite;
 mod takeover;
 mod traffic;
 mod transfer;
 mod versions;
 
-use std::{convert::Infallible, path::PathBuf, sync::Arc, time::Duration};
+use std::{convert::Infallible, path::PathBuf, sync::Arc};
 
 pub use access::{Login, StoredToken};
 pub use backup::{Restored, back_up, restore};
@@ -28,23 +28,14 @@ pub use folder::DataFolder;
 pub use history::Revised;
 pub use postgres::{Address, Company, Seat, Standing};
 pub use recovery::recover;
-use sqlx::{
-    SqlitePool,
-    migrate::MigrateError,
-    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
-};
-use tokio::sync::Notify;
+use tokio::{runtime::Handle, sync::Notify};
 pub use transfer::transfer;
 
 use self::{
     connection::{Arg, Connection, Row, args},
-    disk::DiskFault,
     error::damaged,
     facts::put_fact,
 };
-
-/// How long a write waits for another program's lock on the database.
-const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What a transaction keeps others from writing. SQLite has only the one lock.
 #[derive(Clone, Copy)]
@@ -59,7 +50,7 @@ enum Lock<'a> {
 
 #[derive(Clone)]
 enum Database {
-    Sqlite(SqlitePool, Arc<DiskFault>),
+    Sqlite(sqlite::Pool),
     Postgres(Arc<postgres::Pool>),
 }
 
@@ -80,39 +71,30 @@ impl Store {
     /// Opens a PostgreSQL database, creating or migrating its tables as needed.
     pub async fn connect(address: &Address, company: Company) -> Result<(Self, Seat), StoreError> {
         let seat = Seat::take(address, company).await?;
-        Ok((Self(Database::Postgres(postgres::Pool::new(address.clone()))), seat))
+        Ok((
+            Self(Database::Postgres(postgres::Pool::new(address.clone(), Handle::current()))),
+            seat,
+        ))
     }
 
     async fn open_file(path: PathBuf) -> Result<Self, StoreError> {
-        let cannot_open = |source| StoreError::Open { path: path.clone(), source };
-        let options = SqliteConnectOptions::new()
-            .filename(&path)
-            .journal_mode(SqliteJournalMode::Wal)
-            .synchronous(SqliteSynchronous::Full)
-            .busy_timeout(BUSY_TIMEOUT);
-        // SQLite has one writer. One connection queues writers in order; several would poll.
-        let pool = SqlitePoolOptions::new()
-            .max_connections(1)
-            .idle_timeout(None)
-            .max_lifetime(None)
-            .acquire_timeout(2 * BUSY_TIMEOUT)
-            .connect_with(options)
-            .await
-            .map_err(cannot_open)?;
-        let Err(error) = sqlx::migrate!("migrations/sqlite").run(&pool).await else {
-            return Ok(Self(Database::Sqlite(pool, Arc::default())));
-        };
-        pool.close().await;
-        Err(match error {
-            MigrateError::VersionMissing(_) => StoreError::TooNew(path.display().to_string()),
-            MigrateError::Execute(error) => cannot_open(error),
-            error => cannot_open(error.into()),
-        })
+        Ok(Self(Database::Sqlite(sqlite::Pool::open(path).await?)))
+    }
+
+    /// The same database through connections that no use of `self` can occupy. `runtime` drives
+    /// their sockets. Each of the two stores must be closed.
+    pub async fn with_own_connections(&self, runtime: Handle) -> Result<Self, StoreError> {
+        Ok(Self(match &self.0 {
+            Database::Sqlite(pool) => Database::Sqlite(pool.with_own_connection().await?),
+            Database::Postgres(pool) => {
+                Database::Postgres(postgres::Pool::new(pool.address.clone(), runtime))
+            }
+        }))
     }
 
     pub async fn close(&self) {
         match &self.0 {
-            Database::Sqlite(pool, _) => pool.close().await,
+            Database::Sqlite(pool) => pool.close().await,
             Database::Postgres(pool) => pool.close().await,
         }
     }
@@ -125,9 +107,18 @@ impl Store {
     /// Wakes `changed` whenever [`Self::versions`] may have been changed by another node.
     pub async fn listen(&self, changed: &Notify) -> Infallible {
         match &self.0 {
-            Database::Sqlite(..) => std::future::pending().await,
+            Database::Sqlite(_) => std::future::pending().await,
             Database::Postgres(pool) => pool.listen(changed).await,
         }
+    }
+
+    /// Why SQLite failed to write since this was last asked, if it did. It then tries a write of its
+    /// own, so the answer stays the same for as long as the fault lasts.
+    pub async fn take_disk_fault(&self) -> Option<String> {
+        let Database::Sqlite(pool) = &self.0 else { return None };
+        let why = pool.fault.take()?;
+        let _ = self.set_fact("write_probe", &unix_ms().to_string()).await;
+        Some(why)
     }
 
     async fn rows<T: Row>(&self, sql: &'static str, args: Vec<Arg>) -> Result<Vec<T>, StoreError> {
@@ -137,9 +128,7 @@ impl Store {
     /// Each statement on it stands alone.
     async fn connection(&self) -> Result<Connection, StoreError> {
         Ok(match &self.0 {
-            Database::Sqlite(pool, fault) => {
-                Connection::Sqlite(pool.acquire().await?, fault.clone())
-            }
+            Database::Sqlite(pool) => Connection::Sqlite(pool.acquire().await?, pool.fault.clone()),
             Database::Postgres(pool) => Connection::Postgres(pool.lease().await?),
         })
     }
@@ -147,9 +136,11 @@ impl Store {
     /// All statements on it see the database at one moment.
     async fn snapshot(&self) -> Result<Connection, StoreError> {
         Ok(match &self.0 {
-            Database::Sqlite(pool, fault) => {
-                Connection::SqliteTransaction(pool.begin().await?, fault.clone())
-            }
+            Database::Sqlite(pool) => Connection::SqliteTransaction {
+                transaction: pool.snapshot().await?,
+                fault: pool.fault.clone(),
+                _guard: None,
+            },
             Database::Postgres(pool) => Connection::Postgres(pool.snapshot().await?),
         })
     }
@@ -157,9 +148,13 @@ impl Store {
     /// Takes the lock at once, so that what is read cannot change before it is written.
     async fn write(&self, lock: Lock<'_>) -> Result<Connection, StoreError> {
         Ok(match &self.0 {
-            Database::Sqlite(pool, fault) => {
-                let transaction = fault.note(pool.begin_with("BEGIN IMMEDIATE").await)?;
-                Connection::SqliteTransaction(transaction, fault.clone())
+            Database::Sqlite(pool) => {
+                let (transaction, guard) = pool.write().await?;
+                Connection::SqliteTransaction {
+                    transaction,
+                    fault: pool.fault.clone(),
+                    _guard: Some(guard),
+                }
             }
             Database::Postgres(pool) => Connection::Postgres(pool.write(lock).await?),
         })

@@ -8,36 +8,27 @@ const KEEP_MINUTES_MS: i64 = 7 * 86_400_000;
 
 impl Store {
     /// Safe to repeat, since a write that failed may have committed.
-    pub async fn add_minute(&self, start_ms: u64, slice: &[u8]) -> Result<(), StoreError> {
+    pub async fn add_minute(&self, start_ms: u64, bytes: &[u8]) -> Result<(), StoreError> {
         let (mut writing, start_ms) = (self.write(Lock::Traffic).await?, start_ms as i64);
         let earlier_try = "DELETE FROM minutes WHERE start_ms = $1 AND slice = $2";
-        writing.run(earlier_try, args![start_ms, slice.to_vec()]).await?;
-        writing.run("INSERT INTO minutes VALUES ($1, $2)", args![start_ms, slice.to_vec()]).await?;
+        writing.run(earlier_try, args![start_ms, bytes.to_vec()]).await?;
+        writing.run("INSERT INTO minutes VALUES ($1, $2)", args![start_ms, bytes.to_vec()]).await?;
         let expire = "DELETE FROM minutes WHERE start_ms < $1";
         writing.run(expire, args![start_ms - KEEP_MINUTES_MS]).await?;
         writing.commit().await
     }
 
-    /// Reads a few hours at a time, so that no commit waits long behind it.
-    pub async fn read_minutes(
-        &self,
-        span_ms: Range<u64>,
-        mut each: impl FnMut(&[u8]),
-    ) -> Result<(), StoreError> {
-        const BATCH_MS: u64 = 4 * 3_600_000;
-        for from in span_ms.clone().step_by(BATCH_MS as usize) {
-            let sql = "SELECT slice FROM minutes WHERE start_ms >= $1 AND start_ms < $2";
-            let span = args![from as i64, span_ms.end.min(from + BATCH_MS) as i64];
-            let slices: Vec<(Vec<u8>,)> = self.rows(sql, span).await?;
-            slices.iter().for_each(|(slice,)| each(slice));
-        }
-        Ok(())
+    /// The minutes that start in the span.
+    pub async fn read_minutes(&self, span_ms: Range<u64>) -> Result<Vec<Vec<u8>>, StoreError> {
+        let sql = "SELECT slice FROM minutes WHERE start_ms >= $1 AND start_ms < $2";
+        let rows = self.rows(sql, args![span_ms.start as i64, span_ms.end as i64]).await?;
+        Ok(rows.into_iter().map(|(bytes,)| bytes).collect())
     }
 
     /// A few of the largest minutes, which hold calls if any do.
     pub async fn largest_minutes(&self) -> Result<Vec<Vec<u8>>, StoreError> {
         let sql = "SELECT slice FROM minutes ORDER BY length(slice) DESC LIMIT 20";
-        Ok(self.rows(sql, args![]).await?.into_iter().map(|(slice,)| slice).collect())
+        Ok(self.rows(sql, args![]).await?.into_iter().map(|(bytes,)| bytes).collect())
     }
 
     /// Each with its Unix microsecond. Only the newest `most` are kept.
@@ -76,11 +67,10 @@ mod tests {
     async fn a_repeated_write_leaves_one_minute_beside_the_other_nodes() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(&DataFolder::lock(folder.path()).unwrap()).await.unwrap();
-        for slice in [b"a", b"b", b"b"] {
-            store.add_minute(60_000, slice).await.unwrap();
+        for bytes in [b"a", b"b", b"b"] {
+            store.add_minute(60_000, bytes).await.unwrap();
         }
-        let mut read = Vec::new();
-        store.read_minutes(0..120_000, |slice| read.extend_from_slice(slice)).await.unwrap();
+        let mut read = store.read_minutes(0..120_000).await.unwrap().concat();
         read.sort();
         assert_eq!(read, b"ab");
     }

@@ -96,11 +96,16 @@ impl Membership {
         let sharing = Sharing::join(services.clone(), redis.ledger()).await?;
         let (mut last_words, mut tasks, (stop, stopped)) =
             (JoinSet::new(), JoinSet::new(), oneshot::channel());
-        tasks.spawn(sharing.keep_estate());
-        tasks.spawn(services.clone().run_listener(redis.channel()));
-        last_words.spawn(sharing.run(stopped));
+        let supervisor = &services.supervisor;
+        tasks.spawn(supervisor.essential("dead nodes' usage", sharing.keep_estate()));
+        tasks.spawn(
+            supervisor.essential("subscriber", services.clone().run_listener(redis.channel())),
+        );
+        last_words.spawn(supervisor.essential("leases", sharing.run(stopped)));
         if let Some(queue) = services.node.untold.lock().take() {
-            last_words.spawn(gossip::run_teller(redis.channel(), queue));
+            last_words.spawn(
+                supervisor.essential("publisher", gossip::run_teller(redis.channel(), queue)),
+            );
         }
         Ok(Self { services: services.clone(), stop, last_words, _tasks: tasks })
     }

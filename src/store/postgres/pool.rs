@@ -8,7 +8,10 @@ use sqlx::{
     AssertSqlSafe, Connection, Executor, PgConnection, Postgres, SqlSafeStr, postgres::PgArguments,
     query::QueryAs,
 };
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::{
+    runtime::Handle,
+    sync::{OwnedSemaphorePermit, Semaphore},
+};
 
 use super::{ANSWER_TIMEOUT, Address, Class, QUICK_TIMEOUT, within};
 use crate::store::{Lock, StoreError, connection::Row};
@@ -16,9 +19,11 @@ use crate::store::{Lock, StoreError, connection::Row};
 const MAX_CONNECTIONS: usize = 4;
 
 pub struct Pool {
-    pub(super) address: Address,
+    pub address: Address,
     idle: Mutex<Vec<PgConnection>>,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
+    /// It opens the connections, and so drives their sockets, whichever thread asks for one.
+    runtime: Handle,
 }
 
 pub struct Lease {
@@ -26,25 +31,31 @@ pub struct Lease {
     connection: Option<PgConnection>,
     in_transaction: bool,
     pool: Arc<Pool>,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Pool {
-    pub fn new(address: Address) -> Arc<Self> {
-        let places = Semaphore::new(MAX_CONNECTIONS).into();
-        Arc::new(Self { address, idle: Mutex::default(), places })
+    pub fn new(address: Address, runtime: Handle) -> Arc<Self> {
+        let permits = Semaphore::new(MAX_CONNECTIONS).into();
+        Arc::new(Self { address, idle: Mutex::default(), permits, runtime })
     }
 
     pub async fn lease(self: &Arc<Self>) -> Result<Box<Lease>, StoreError> {
-        let place = async {
-            self.places.clone().acquire_owned().await.map_err(|_| sqlx::Error::PoolClosed)
+        let permit = async {
+            self.permits.clone().acquire_owned().await.map_err(|_| sqlx::Error::PoolClosed)
         };
-        let _place = within(ANSWER_TIMEOUT, place).await?;
+        let _permit = within(ANSWER_TIMEOUT, permit).await?;
         let connection = match self.reuse().await {
             Some(connection) => Some(connection),
-            None => Some(self.address.connect().await?),
+            None => Some(self.connect().await?),
         };
-        Ok(Box::new(Lease { connection, in_transaction: false, pool: self.clone(), _place }))
+        Ok(Box::new(Lease { connection, in_transaction: false, pool: self.clone(), _permit }))
+    }
+
+    async fn connect(&self) -> Result<PgConnection, StoreError> {
+        let address = self.address.clone();
+        let connecting = self.runtime.spawn(async move { address.connect().await });
+        connecting.await.map_err(|_| sqlx::Error::PoolClosed)?
     }
 
     async fn reuse(&self) -> Option<PgConnection> {
@@ -93,7 +104,7 @@ impl Pool {
     }
 
     pub async fn close(&self) {
-        self.places.close();
+        self.permits.close();
         let idle = std::mem::take(&mut *self.idle.lock());
         for connection in idle {
             let _ = within(QUICK_TIMEOUT, connection.close()).await;
@@ -126,8 +137,10 @@ impl Lease {
     }
 
     pub async fn commit(mut self: Box<Self>) -> Result<(), StoreError> {
-        self.script("COMMIT").await?;
-        self.in_transaction = false;
+        if self.in_transaction {
+            self.script("COMMIT").await?;
+            self.in_transaction = false;
+        }
         Ok(())
     }
 }

@@ -27,7 +27,8 @@ on_both!(
     one_revision_is_found_and_undone,
     tokens_and_logins_last,
     marks_last,
-    quotas_last
+    quotas_last,
+    grants_and_id_blocks_are_committed_while_the_console_is_stuck
 );
 
 async fn revisions_last(server: Server) {
@@ -106,4 +107,32 @@ async fn quotas_last(server: Server) {
     server.delete("flow-rules/rate").await.is(204);
     server.rate(3, "1h", "0s").await;
     server.restart().await.get("/up/").await.is(200);
+}
+
+async fn grants_and_id_blocks_are_committed_while_the_console_is_stuck(server: Server) {
+    // Nothing listens there, so a call that gets its grant ends in 502, and any other in 503.
+    server.put("upstreams/up", json!({"url": format!("http://{}", free_address())})).await;
+    server.rate(1000, "1h", "0s").await;
+    server.put("allocators/a", json!({})).await;
+    let cookie = server.log_in(TOKEN).await;
+    let week = || server.page(Method::GET, "/?range=7d").header("cookie", &cookie).reply();
+    let mut views = Box::pin(join_all((0..10).map(|_| week())));
+    // The views are stopped in the middle of their reads, while they hold the connections.
+    let early = tokio::time::timeout(Duration::from_millis(30), &mut views).await;
+
+    // The admin port runs on this thread, which the join blocks.
+    let api = Api::new(server.app.gateway, server.app.admin);
+    let calls = std::thread::spawn(move || {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            assert_eq!(api.draw("a").await, 1);
+            api.post("/_/ids/a/block?size=10").await.is(200);
+            api.get("/up/").await.own(502, "not-sent");
+        });
+    });
+    calls.join().unwrap();
+    let pages = match early {
+        Ok(pages) => pages,
+        Err(_) => views.await,
+    };
+    assert!(pages.iter().all(|page| page.status == 200));
 }

@@ -10,7 +10,7 @@ use super::{
     view::{RANGES, View},
 };
 use crate::{
-    admin::{Shared, Web, console::link::link, extract::Params, guard::User},
+    admin::{Problem, Shared, Web, console::link::link, extract::Params, guard::User},
     admission::Rules,
     config::{Call, Config, FlowRule, Identity, Key, Kind, Mode, Name, Policy, Scope, Selector},
     metrics::{OTHER, Outcome},
@@ -162,11 +162,15 @@ impl Limits {
 
 /// Redirects to the form for a view's calls. Their rate is that of its moment or, if none was sent
 /// then, of the shortest range from its own on in which one was.
-pub async fn limit(web: Shared, user: User, Params(mut view): Params<View>) -> Response {
+pub async fn limit(
+    web: Shared,
+    user: User,
+    Params(mut view): Params<View>,
+) -> Result<Response, Problem> {
     let (limits, back) = (Limits::new(&web, &user), view.live().url());
     let (mut offer, mut moment) = (None, view.moment.take());
     for range in RANGES.iter().skip_while(|range| range.name != view.range().name) {
-        let (query, _) = source::query(&web, &view, range).await;
+        let (query, _) = source::query(&web, &view, range).await?;
         let sent_in = |span_ms, counted| sent_in(&web, &view, &query, span_ms, counted);
         let step = moment.take().and_then(|at| query.step_at(at));
         let of_step =
@@ -180,7 +184,7 @@ pub async fn limit(web: Shared, user: User, Params(mut view): Params<View>) -> R
             break;
         }
     }
-    Redirect::to(&offer.map_or(back, |offer| offer.url)).into_response()
+    Ok(Redirect::to(&offer.map_or(back, |offer| offer.url)).into_response())
 }
 
 /// How many of the view's calls were sent in a span in which the query has `counted`. Where some

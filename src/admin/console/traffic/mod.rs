@@ -34,7 +34,7 @@ use super::{
     words::{amount, count, counted, milliseconds},
 };
 use crate::{
-    admin::{Shared, Web, api::calls::Found, extract::Params, guard::User},
+    admin::{Problem, Shared, Web, api::calls::Found, extract::Params, guard::User},
     config::{Config, Kind, Name, Selector},
     metrics::OTHER,
     store::Revised,
@@ -88,14 +88,23 @@ struct Listing {
     wider_url: Option<String>,
 }
 
-pub async fn show(web: Shared, user: User, Params(mut view): Params<View>) -> Response {
+pub async fn show(
+    web: Shared,
+    user: User,
+    Params(mut view): Params<View>,
+) -> Result<Response, Problem> {
     if view.at.is_some() || view.moment.is_some() {
         view.at = Some(source::end_ms(&web, &view));
     }
-    let (query, is_whole) = source::query(&web, &view, view.range()).await;
+    let (query, is_whole) = source::query(&web, &view, view.range()).await?;
+    let shared = web.0.clone();
+    web.workers.run(move || page(&shared, &user, view, query, is_whole)).await
+}
+
+fn page(web: &Web, user: &User, mut view: View, query: RangeQuery, is_whole: bool) -> Response {
     view.moment = view.moment.and_then(|at| query.step_at(at)).map(|step| step.span_ms.start);
-    let last_second = source::last_second(&web, &view, query.end_ms);
-    let (config, limits) = (web.control.snapshot().config, Limits::new(&web, &user));
+    let last_second = source::last_second(web, &view, query.end_ms);
+    let (config, limits) = (web.control.snapshot().config, Limits::new(web, user));
     let tables = Tables {
         view: &view,
         query: &query,
@@ -106,7 +115,7 @@ pub async fn show(web: Shared, user: User, Params(mut view): Params<View>) -> Re
     };
 
     let revisions = web.control.recent_revisions();
-    let governing = Governing::of(&web, &query);
+    let governing = Governing::of(web, &query);
     let changed_ms = |rule: &Name| {
         let last = revisions.iter().rfind(|revised| {
             revised.changes.iter().any(|c| (c.kind, &c.name) == (Kind::FlowRule, rule))
@@ -119,12 +128,12 @@ pub async fn show(web: Shared, user: User, Params(mut view): Params<View>) -> Re
     let series_keys = query.series_keys().map(|(series_key, _)| series_key);
     let offer =
         limits.offer(&view, series_keys, query.each_second(total.sent()), &view.live().url());
-    let (listing, found) = listing(&web, &view, &query);
+    let (listing, found) = listing(web, &view, &query);
     let page = TrafficPage {
-        chrome: Chrome::new(&web, &user, Some("")),
+        chrome: Chrome::new(web, user, Some("")),
         view: &view,
         trail: view.trail(&config),
-        first_step: is_unused.then(|| first_step(&web, &user, &config)),
+        first_step: is_unused.then(|| first_step(web, user, &config)),
         may_limit: limits.may_change,
         offer: offer.filter(|_| !is_overview),
         query: &query,
@@ -134,7 +143,7 @@ pub async fn show(web: Shared, user: User, Params(mut view): Params<View>) -> Re
         charts: charts::charts(&query, governing.tightest_rate(&view.caller, changed_ms), &config),
         marks: marks(&revisions, query.start_ms..query.end_ms),
         tables: tables.all(),
-        rules: governing.rows(&web, &config),
+        rules: governing.rows(web, &config),
         listing,
         calls: CallTable::new(found.calls, &view, &limits, &config),
     };

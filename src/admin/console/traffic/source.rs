@@ -1,31 +1,42 @@
 //! Reads a view's traffic from memory and the database.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::view::{Range, View};
 use crate::{
-    admin::Web,
+    admin::{Problem, Web},
     traffic::{Alert, AlertKind, RangeQuery},
 };
 
 /// How long a page waits for each day of stored minutes, before it shows what memory has.
 const TIMEOUT_PER_DAY: Duration = Duration::from_secs(5);
 const DAY_MS: u64 = 86_400_000;
+/// Minutes are read this many at a time, so that no change and no other page waits long behind them.
+const BATCH_MS: u64 = 4 * 3_600_000;
 
 /// Gives whether it is whole too, which it is not if the database could not be read.
-pub async fn query(web: &Web, view: &View, range: &Range) -> (RangeQuery, bool) {
+pub async fn query(web: &Web, view: &View, range: &Range) -> Result<(RangeQuery, bool), Problem> {
     let query = RangeQuery::new(view.filter(), end_ms(web, view), range.step_ms, range.steps);
     let mut pending = web.telemetry.begin_query(query);
-    let is_whole = match pending.stored_span.clone() {
-        None => true,
-        Some(_) if is_database_away(web) => false,
-        Some(span_ms) => {
-            let days = (span_ms.end - span_ms.start).div_ceil(DAY_MS).max(1);
-            let read = web.store.read_minutes(span_ms, |bytes| pending.add_stored(bytes));
-            matches!(tokio::time::timeout(TIMEOUT_PER_DAY * days as u32, read).await, Ok(Ok(())))
-        }
-    };
-    (pending.finish(), is_whole)
+    let mut unread_ms = pending.stored_span.clone().unwrap_or_default();
+    let days = (unread_ms.end - unread_ms.start).div_ceil(DAY_MS);
+    let mut time_left = TIMEOUT_PER_DAY * days as u32;
+    while !unread_ms.is_empty() && !is_database_away(web) {
+        let batch_ms = unread_ms.start..unread_ms.end.min(unread_ms.start + BATCH_MS);
+        let began = Instant::now();
+        let read = tokio::time::timeout(time_left, web.store.read_minutes(batch_ms.clone()));
+        let Ok(Ok(minutes)) = read.await else { break };
+        time_left = time_left.saturating_sub(began.elapsed());
+        unread_ms.start = batch_ms.end;
+        let add = move || {
+            for minute in &minutes {
+                pending.add_stored(minute);
+            }
+            pending
+        };
+        pending = web.workers.run(add).await?;
+    }
+    Ok((web.workers.run(move || pending.finish()).await?, unread_ms.is_empty()))
 }
 
 /// The view's calls in the second before `end_ms`, if memory still has it.
