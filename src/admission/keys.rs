@@ -1,14 +1,13 @@
 //! Reading the values that tell a rule's budgets apart.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::borrow::Cow;
 
 use http::HeaderMap;
 use percent_encoding::percent_decode_str;
-use serde_json::value::RawValue;
 use siphasher::sip::SipHasher24;
 
 use super::{Matched, matched::Hit};
-use crate::config::{Call, Key, Mode, path};
+use crate::config::{Call, Key, Mode, json_field, path};
 
 /// Hashes under a secret that belongs to the install, so a fingerprint gives no value away and
 /// nobody can choose two values that collide.
@@ -64,15 +63,7 @@ impl Values for RequestValues<'_> {
                 Some(value.into_owned().into_bytes().into())
             }
             Key::Json(name) => match self.body {
-                Body::Json(bytes) => {
-                    let value = serde_json::from_slice::<HashMap<Cow<'_, str>, &RawValue>>(bytes)
-                        .ok()?
-                        .remove(&**name)?
-                        .get();
-                    let text = serde_json::from_str::<Option<String>>(value)
-                        .map_or(Some(value.into()), |text| text.map(Cow::Owned))?;
-                    Some(text.into_owned().into_bytes().into())
-                }
+                Body::Json(bytes) => Some(json_field::text(bytes, name)?.into_bytes().into()),
                 Body::Unreadable => Some(b"(unreadable)".into()),
                 Body::Other => None,
             },

@@ -6,6 +6,7 @@ mod document;
 mod duration;
 pub mod headers;
 mod items;
+pub mod json_field;
 mod kinds;
 pub mod lint;
 mod mark;
