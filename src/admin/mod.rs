@@ -123,7 +123,7 @@ impl Handler for AdminPort {
         &self,
         head: &mut Request<()>,
         body: Incoming,
-        client: &Client,
+        client: &Arc<Client>,
     ) -> Response<Body> {
         let mut request = std::mem::take(head).map(|()| body);
         let source = guard::Source(self.proxies.source(client.address, request.headers()));

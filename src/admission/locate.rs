@@ -1,5 +1,7 @@
 //! From a route, or a call as people and recordings write it, to the call that rules see.
 
+use std::sync::Arc;
+
 use http::Method;
 use url::Url;
 
@@ -30,7 +32,7 @@ impl Rules {
     }
 
     /// The upstream that `/NAME/rest` names, and the path to send it.
-    pub fn route(&self, route: &str) -> Result<(&Upstream, String), Unroutable> {
+    pub fn route(&self, route: &str) -> Result<(&Arc<Upstream>, String), Unroutable> {
         let route = route.strip_prefix('/').unwrap_or(route);
         let (name, rest) = route.split_at(route.find('/').unwrap_or(route.len()));
         let upstream =

@@ -1,12 +1,9 @@
-use std::{io, sync::Arc, time::Duration};
+use std::{io, sync::Arc};
 
 use tokio::{net::TcpListener, sync::oneshot};
 
 use super::{Services, Settings};
 use crate::server::{Certificate, Clients, Threads};
-
-/// How long callers get to read the replies to calls that the drain had to break off.
-const LAST_REPLIES: Duration = Duration::from_secs(1);
 
 /// The gateway has threads to itself, so that no page, scrape or commit can hold up a call.
 pub struct GatewayThreads {
@@ -29,8 +26,10 @@ impl GatewayThreads {
             io::Result::Ok((threads, listener))
         });
         let (threads, listener) = started.await??;
-        let ((stop, stopped), (end, ended)) = (oneshot::channel(), oneshot::channel());
-        let (services, gateway) = (services.clone(), Arc::new(services.gateway(settings)));
+        let (stop, stopped) = oneshot::channel();
+        let (end, ended) = oneshot::channel();
+        let gateway = Arc::new(services.gateway(settings));
+        let services = services.clone();
         let clients = Clients::new(settings.gateway_clients).with_tls(tls).on(&threads);
         let drain_timeout = settings.drain_timeout;
         let supervisor = services.supervisor.clone();
@@ -38,19 +37,20 @@ impl GatewayThreads {
             tokio::spawn(
                 services.supervisor.essential("timers", services.engine.clone().run_timers()),
             );
-            tokio::spawn(
-                services.supervisor.essential("idle sockets", services.pool.clone().run_sweeper()),
-            );
-            let asked = tokio::select! {
-                () = clients.accept(listener, gateway) => false,
+            let is_draining = tokio::select! {
+                () = clients.accept(&listener, gateway.clone()) => false,
                 asked = stopped => asked.is_ok(),
             };
-            if asked && !clients.drain(drain_timeout).await {
-                tracing::warn!("the drain timed out; breaking off the calls that remain");
-                services.engine.close();
-                services.pool.cut_all();
-                clients.drain(LAST_REPLIES).await;
+            if !is_draining {
+                return;
             }
+            clients.drain(listener, gateway, drain_timeout).await;
+            services.engine.close();
+            if !clients.finish_short_calls(drain_timeout).await {
+                tracing::warn!("the drain timed out; breaking off the calls that remain");
+                services.pool.close();
+            }
+            clients.finish_replies().await;
         };
         std::thread::Builder::new().name("gateway".into()).spawn(move || {
             threads.first.block_on(supervisor.essential("gateway port", serve));

@@ -2,6 +2,8 @@
 
 mod alerts;
 mod database;
+#[cfg(test)]
+mod detached_calls;
 mod gateway_threads;
 mod last_matches;
 mod node;
@@ -116,7 +118,7 @@ impl App {
         let admin_clients = Arc::new(Clients::new(settings.admin_clients).with_tls(tls.clone()));
         let mut tasks = background_tasks(&services, &tenure);
         let clients = admin_clients.clone();
-        let accept = async move { clients.accept(admin_listener, admin_port).await };
+        let accept = async move { clients.accept(&admin_listener, admin_port).await };
         tasks.spawn(services.supervisor.essential("admin port", accept));
         if let Some(certificate) = tls {
             tasks.spawn(restarting("certificate reloader", move || {
@@ -168,7 +170,7 @@ impl App {
         self.gateway_threads.drain().await;
         self.stage.send_replace(Stage::Stopping);
         self.tasks.shutdown().await;
-        self.admin_clients.drain(Duration::from_secs(2)).await;
+        self.admin_clients.close(Duration::from_secs(2)).await;
         if *self.tenure.standing.borrow() == Standing::Displaced
             || self.services.supervisor.has_failed()
         {

@@ -54,7 +54,7 @@ pub struct Serve {
     /// How long to serve on after SIGTERM or Ctrl-C, while /readyz says 503
     #[arg(long, env = "OUTWEIR_DRAIN_DELAY", default_value = "0s", value_name = "DURATION")]
     drain_delay: ConfigDuration,
-    /// How long calls then have to finish
+    /// How long to serve on after that, while long calls finish
     #[arg(long, env = "OUTWEIR_DRAIN_TIMEOUT", default_value = "30s", value_name = "DURATION")]
     drain_timeout: ConfigDuration,
     /// Serve /metrics without a token

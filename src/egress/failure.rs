@@ -3,6 +3,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use http::HeaderValue;
 use parking_lot::Mutex;
 
 use super::{Target, secrets::SecretError};
@@ -65,7 +66,7 @@ impl From<Refusal> for Failure {
 
 impl Failure {
     /// Lets the call's breakers know, if the upstream or the way to it is at fault.
-    pub(super) fn told_to(self, permit: &mut Permit) -> Self {
+    pub(super) fn reported_to(self, permit: &mut Permit) -> Self {
         if let Self::Dial(
             DialError::Dns(_)
             | DialError::Connect(_)
@@ -129,20 +130,19 @@ fn cause(error: &hyper::Error) -> String {
 /// Logs every unknown outcome, since someone may have to reconcile it, and one unsent call a
 /// second, since an outage makes thousands. Refusals are only counted.
 #[derive(Default)]
-pub struct Log {
+pub struct FailureLog {
     quiet_until: Mutex<Option<Instant>>,
 }
 
-impl Log {
-    pub fn note(&self, target: &Target<'_>, failure: &Failure) {
+impl FailureLog {
+    pub fn note(&self, target: &Target, stamp: Option<&HeaderValue>, failure: &Failure) {
         let outcome = failure.outcome();
         if outcome == Outcome::Unknown || (outcome == Outcome::NotSent && self.is_due()) {
-            let (resource, caller) = (target.resource(), target.call.caller.label());
             tracing::warn!(
                 outcome = outcome.as_str(),
-                resource,
-                caller,
-                id = target.stamp.get().and_then(|id| id.to_str().ok()),
+                resource = target.resource(),
+                caller = target.call.caller.label(),
+                id = stamp.and_then(|id| id.to_str().ok()),
                 cause = failure.to_string(),
                 "call failed"
             );
@@ -150,7 +150,8 @@ impl Log {
     }
 
     fn is_due(&self) -> bool {
-        let (mut quiet_until, now) = (self.quiet_until.lock(), Instant::now());
+        let now = Instant::now();
+        let mut quiet_until = self.quiet_until.lock();
         let due = quiet_until.is_none_or(|until| until <= now);
         if due {
             *quiet_until = Some(now + Duration::from_secs(1));

@@ -3,17 +3,22 @@
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Version, header};
 use smallvec::SmallVec;
 
-use super::{Secrets, Target, secrets::SecretError};
+use super::Target;
 use crate::config::{
-    HeaderSource, Upstream,
+    HeaderSource, Upstream, Vendor,
     headers::{LOGIN_COOKIE, linear_get, stays_behind},
 };
+
+static ANTHROPIC_KEYS: [HeaderName; 2] =
+    [header::AUTHORIZATION, HeaderName::from_static("x-api-key")];
+/// Anthropic's API requires it on every call, so it tells the vendor on any host.
+const ANTHROPIC_VERSION: HeaderName = HeaderName::from_static("anthropic-version");
 
 /// The protocol that the caller wants to switch to, if the gateway passes it on.
 ///
 /// Java's client offers `h2c`, and Apache's offers TLS, on every plain connection. Later calls
 /// would travel inside the upgraded socket, unseen by any rule, so such offers are dropped.
-pub fn upgrade_wanted(headers: &HeaderMap) -> Option<HeaderValue> {
+pub fn requested_upgrade(headers: &HeaderMap) -> Option<HeaderValue> {
     let protocols = linear_get(headers, &header::UPGRADE)?;
     let carries_http = |protocol: &str| {
         let name = protocol.trim().split('/').next().unwrap_or_default();
@@ -23,11 +28,7 @@ pub fn upgrade_wanted(headers: &HeaderMap) -> Option<HeaderValue> {
     (asked && !protocols.to_str().ok()?.split(',').any(carries_http)).then(|| protocols.clone())
 }
 
-pub fn prepare_request<B>(
-    request: &mut Request<B>,
-    target: &Target<'_>,
-    upgrade: Option<&HeaderValue>,
-) {
+pub fn prepare_request<B>(request: &mut Request<B>, target: &Target, upgrade: Option<HeaderValue>) {
     *request.uri_mut() = target.uri.clone();
     let version = std::mem::replace(request.version_mut(), Version::HTTP_11);
     let headers = request.headers_mut();
@@ -54,31 +55,44 @@ pub fn prepare_request<B>(
     edit_values(headers, header::COOKIE, without_login_cookie);
     headers.insert(header::HOST, target.call.origin.host_header().clone());
     if let Some(protocols) = upgrade {
-        ask_upgrade(headers, protocols.clone());
+        ask_upgrade(headers, protocols);
     }
-    target.remove_placeholder_key(headers);
+    if let Some(upstream) = &target.upstream {
+        remove_placeholder_key(headers, target, upstream);
+        set_configured_text(headers, upstream);
+    }
 }
 
-/// Sets the upstream's own headers, in place of any that the caller sent.
-pub async fn set_configured(
-    headers: &mut HeaderMap,
-    upstream: &Upstream,
-    secrets: &Secrets,
-) -> Result<(), SecretError> {
+/// Anthropic takes a key in either of two headers, and its SDKs put their placeholder in one or the
+/// other. Left beside the held key, it would be judged as a second credential.
+fn remove_placeholder_key(headers: &mut HeaderMap, target: &Target, upstream: &Upstream) {
+    let holds_key = upstream.headers.iter().any(|(name, source)| {
+        matches!(source, HeaderSource::Secret { .. })
+            && ANTHROPIC_KEYS.iter().any(|key| name.eq_ignore_ascii_case(key.as_str()))
+    });
+    let is_anthropic = || {
+        target.call.vendor.as_ref().is_some_and(|sent| sent.vendor == Vendor::Anthropic)
+            || linear_get(headers, &ANTHROPIC_VERSION).is_some()
+    };
+    if holds_key && is_anthropic() {
+        for name in &ANTHROPIC_KEYS {
+            headers.remove(name);
+        }
+    }
+}
+
+/// Sets the upstream's own headers that hold no secret, in place of any that the caller sent.
+fn set_configured_text(headers: &mut HeaderMap, upstream: &Upstream) {
     for (name, source) in &upstream.headers {
-        let value = match source {
-            HeaderSource::Text(text) => HeaderValue::from_bytes(text.as_bytes()).ok(),
-            HeaderSource::Secret { secret, prefix } => {
-                Some(secrets.header_value(secret, prefix).await?)
-            }
-        };
         // Both were checked when the upstream was saved.
-        if let (Ok(name), Some(value)) = (HeaderName::try_from(name), value) {
+        if let HeaderSource::Text(text) = source
+            && let Ok(name) = HeaderName::try_from(name)
+            && let Ok(value) = HeaderValue::from_bytes(text.as_bytes())
+        {
             // Only a header map of thousands refuses one more, and a request has at most 1,000.
             let _ = headers.try_insert(name, value);
         }
     }
-    Ok(())
 }
 
 pub fn prepare_response<B>(response: &mut Response<B>) {
@@ -123,8 +137,8 @@ pub fn logs_in_socket(headers: &HeaderMap) -> bool {
     headers.iter().any(|(name, value)| name == header::AUTHORIZATION && binds(value))
 }
 
-pub fn has_connection_option(headers: &HeaderMap, wanted: &str) -> bool {
-    connection_options(headers).any(|option| option.eq_ignore_ascii_case(wanted))
+pub fn has_connection_option(headers: &HeaderMap, name: &str) -> bool {
+    connection_options(headers).any(|option| option.eq_ignore_ascii_case(name))
 }
 
 fn accepts_trailers(headers: &HeaderMap) -> bool {

@@ -1,43 +1,42 @@
-//! The outbound client: name the resource, admit, take a socket, send, stream the reply, record.
+//! The outbound client. [`stages`] lists what happens to a call.
 
-mod early_reply;
 mod exchange;
 mod failure;
 mod headers;
-mod inspect;
-mod queued;
-mod read_ahead;
-mod repeat;
+mod records;
 mod reply_body;
+mod request;
 mod secrets;
 mod splice;
-mod stamp;
+mod stages;
 mod target;
 mod tls;
 mod tunnel;
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-pub use failure::Failure;
-use futures_util::future::poll_immediate;
-pub use headers::edit_values;
-use http::{HeaderValue, Request, Response, StatusCode, header};
-use hyper::body::Incoming;
-pub use reply_body::ReplyBody;
-pub use secrets::Secrets;
-pub use target::Target;
+use http::{HeaderValue, StatusCode, header};
 
-use self::{queued::Queued, reply_body::Held, tls::TlsConfigs};
-use crate::{
-    admission::{Engine, Limiter, Permit, Refusal},
-    config::{Call, Identity, Scheme, Upstream},
-    ids::Ids,
-    limiter::Cause,
-    metrics::Outcome,
-    traffic::{About, AlertKind, CallRecord, Labels, Telemetry, UNROUTED},
-    upstream::{Pool, Wanted},
+pub use self::{
+    failure::Failure,
+    headers::edit_values,
+    reply_body::ReplyBody,
+    request::{Cancellation, Completion, OutboundRequest, RequestBody},
+    secrets::Secrets,
+    target::Target,
 };
+use self::{
+    failure::FailureLog,
+    reply_body::OpenCall,
+    stages::{Answered, BodyReader, Context},
+    tls::TlsConfigs,
+};
+use crate::{admission::Engine, ids::Ids, metrics::Outcome, traffic::Telemetry, upstream::Pool};
 
+/// Sends calls to upstreams, under their rules, and counts each one exactly once.
+///
+/// A call holds its permit and its stream until its reply's body has been read or dropped. It is
+/// written once, or twice if it is idempotent and a kept connection closed under it.
 pub struct Egress {
     engine: Arc<Engine>,
     pool: Arc<Pool>,
@@ -45,8 +44,8 @@ pub struct Egress {
     telemetry: Arc<Telemetry>,
     secrets: Arc<Secrets>,
     tls: TlsConfigs,
-    read_ahead: read_ahead::Memory,
-    failures: failure::Log,
+    body_reader: BodyReader,
+    failure_log: FailureLog,
 }
 
 impl Egress {
@@ -64,168 +63,60 @@ impl Egress {
             telemetry,
             secrets,
             tls: TlsConfigs::default(),
-            read_ahead: Default::default(),
-            failures: failure::Log::default(),
+            body_reader: BodyReader::default(),
+            failure_log: FailureLog::default(),
         }
     }
 
-    pub async fn send(
-        &self,
-        target: &mut Target<'_>,
-        request: &mut Request<()>,
-        body: Incoming,
-    ) -> Result<Response<ReplyBody>, Failure> {
-        let trusted = target.is_trusted();
-        let resource = target.resource();
-        let mut record = self.begin(target, &resource, trusted);
-        let upgrade = headers::upgrade_wanted(request.headers())
-            .map(|to| (to, hyper::upgrade::on(&mut *request)));
-        let exchange = async {
-            let mut upload = self.inspect(target, resource, request.headers(), body).await?;
-            let protocols = upgrade.as_ref().map(|(to, _)| to);
-            headers::prepare_request(request, target, protocols);
-            if let Some(upstream) = target.upstream {
-                headers::set_configured(request.headers_mut(), upstream, &self.secrets).await?;
-            }
-            upload.honour_expect(request);
-            target.read_credential(request.headers());
-            let settings = target.upstream.and_then(|upstream| upstream.tls.as_ref());
-            let tls = match target.call.origin.scheme() {
-                Scheme::Https => Some(self.tls.config(settings, &self.secrets).await?),
-                Scheme::Http => None,
-            };
-
-            let mut wanted = Wanted { tls: tls.as_ref(), ..target.wanted(trusted) };
-            self.exchange(target, &mut wanted, (request, &mut upload), &mut record).await
-        };
-        let (mut response, mut exchange) = match exchange.await {
-            Ok(answered) => answered,
-            Err(failure) => return Err(self.fail(target, record, failure)),
-        };
-
-        record.status = Some(response.status().as_u16());
-        let silence =
-            target.upstream.map_or(Upstream::DEFAULT_TIMEOUT, |u| u.read_timeout).duration();
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let Some((_, caller_side)) = upgrade else {
-                return Err(self.fail(target, record, Failure::UnaskedUpgrade));
-            };
-            return Ok(tunnel::upgrade(response, caller_side, Held { exchange, record }, silence));
-        }
-        let must_close = !exchange.upload.is_whole()
-            && early_reply::decide(&response, &mut exchange, target.client);
-        headers::prepare_response(&mut response);
-        if must_close {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-        }
-        let outcome = Outcome::of_status(response.status());
-        Ok(response.map(|body| ReplyBody::new(body, Held { exchange, record }, outcome, silence)))
-    }
-
-    /// Counts a call that was refused before it had a resource, so that it cannot fill labels.
-    pub fn count_unrouted(&self) {
-        let labels = Labels {
-            resource: UNROUTED,
-            origin: UNROUTED,
-            upstream: None,
-            is_proxied: false,
-            path: "",
-            caller: "anonymous",
-            known_origin: true,
-            known_caller: true,
-        };
-        self.telemetry.begin_call(&labels, self.engine.now()).end(Outcome::Refused);
-    }
-
-    /// Counts a call that its upstream does not serve. Anyone can send one, so its path is no label.
-    pub fn count_turned_away(&self, upstream: &Upstream, caller: &Identity) {
-        let labels = Labels {
-            resource: UNROUTED,
-            origin: upstream.url.origin().as_str(),
-            upstream: Some(upstream),
-            is_proxied: false,
-            path: "",
-            caller: caller.label(),
-            known_origin: true,
-            known_caller: !matches!(caller, Identity::Declared(_)),
-        };
-        self.telemetry.begin_call(&labels, self.engine.now()).end(Outcome::Refused);
-    }
-
-    fn begin(&self, target: &Target<'_>, resource: &str, known_origin: bool) -> CallRecord {
-        let Call { origin, caller, path, .. } = &target.call;
-        let path = path.as_deref().unwrap_or_default();
-        let above = match target.upstream {
-            None if known_origin => target.rules.upstream_above(origin, path),
-            _ => None,
-        };
-        let labels = Labels {
-            resource,
-            origin: origin.as_str(),
-            upstream: target.upstream.or(above),
-            is_proxied: above.is_some(),
-            path,
-            caller: caller.label(),
-            known_origin,
-            known_caller: !matches!(caller, Identity::Declared(_)),
-        };
-        self.telemetry.begin_call(&labels, target.arrived)
-    }
-
-    async fn admit(&self, target: &Target<'_>, record: &mut CallRecord) -> Result<Permit, Failure> {
-        let mut admission = pin!(self.engine.admit(&target.call, &target.matched, None));
-        let (decision, waited) = match poll_immediate(&mut admission).await {
-            Some(decided) => decided,
-            None => Queued::new(record).until(admission).await,
-        };
-        record.waited(waited);
-        let mut permit = decision?;
-        record.rule = permit.shadowed_by.take();
-        if waited > Duration::ZERO && target.client.has_left() {
-            return Err(Failure::CallerLeft);
-        }
-        Ok(permit)
-    }
-
-    fn fail(&self, target: &Target<'_>, mut record: CallRecord, failure: Failure) -> Failure {
-        if let Failure::Refused(refusal) = &failure {
-            record.rule = refusal.rule().cloned();
-            record.is_over_vendor_budget =
-                matches!(refusal, Refusal::Limited { by: Limiter::Vendor, .. });
-            if let Refusal::Limited { by, cause: Cause::QueueFull, .. } = refusal {
-                let about = match by {
-                    Limiter::Flow(rule) => About::FlowRule(rule.name.clone()),
-                    Limiter::Sockets(_) | Limiter::Vendor => {
-                        About::Origin(target.call.origin.to_string())
-                    }
-                };
-                let name = match target.upstream {
-                    Some(upstream) => upstream.name.to_string(),
-                    None => target.rules.origin_name(&target.call.origin),
-                };
-                let message = format!("Calls to {name} are refused: {refusal}");
-                self.telemetry.alerts.raise(AlertKind::QueueOverflow, about, message);
+    /// Returns when the reply's headers have come. Dropping the future cancels the call.
+    pub fn send(&self, request: OutboundRequest) -> impl Future<Output = Completion> {
+        // An `async fn` would keep both the request and its context in the future.
+        let (mut cx, body) = Context::begin(self, request);
+        async move {
+            match stages::run(&mut cx, body).await {
+                Ok(answered) => self.pass_on(cx, answered),
+                Err(failure) => self.record_failure(cx, failure),
             }
         }
-        let caller_ended_it = failure.is_ended_by_caller();
-        record.end(if caller_ended_it { Outcome::Aborted } else { failure.outcome() });
-        if !caller_ended_it {
-            self.failures.note(target, &failure);
-        }
-        failure
     }
-}
 
-impl Target<'_> {
-    fn wanted(&self, trusted: bool) -> Wanted<'_> {
-        Wanted {
-            origin: &self.call.origin,
-            tls: None,
-            trusted,
-            times: self.matched.socket_times(),
-            fresh: false,
-            owner: self.client.owner(),
-            yields_to_logins: false,
+    /// Opens a tunnel, as one call that is sent when it connects and lasts until it closes.
+    pub async fn tunnel(&self, mut request: OutboundRequest) -> Completion<()> {
+        let caller_side = hyper::upgrade::on(&mut request.head);
+        let (mut cx, _) = Context::begin(self, request);
+        match stages::run_tunnel(&mut cx).await {
+            Ok((opened, permit)) => {
+                tunnel::spawn(opened, caller_side, permit, cx.record);
+                Completion { target: cx.target, stamp: None, reply: Ok(()) }
+            }
+            Err(failure) => self.record_failure(cx, failure),
         }
+    }
+
+    /// Makes the caller's reply, whose body takes over all that the call holds.
+    fn pass_on(&self, mut cx: Context<'_>, answered: Answered) -> Completion {
+        let Answered { mut response, mut exchange } = answered;
+        cx.record.status = Some(response.status().as_u16());
+        let max_silence = cx.target.read_timeout().duration();
+        let response = if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let Some(caller_side) = cx.upgrade.take() else {
+                return self.record_failure(cx, Failure::UnaskedUpgrade);
+            };
+            let call = OpenCall { exchange, record: cx.record };
+            tunnel::upgrade(response, caller_side, call, max_silence)
+        } else {
+            let must_close =
+                !exchange.upload.is_whole() && exchange.handle_early_reply(&response, &cx.session);
+            headers::prepare_response(&mut response);
+            if must_close {
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            let call = OpenCall { exchange, record: cx.record };
+            let outcome = Outcome::of_status(response.status());
+            response.map(|body| ReplyBody::new(body, call, outcome, max_silence))
+        };
+        Completion { target: cx.target, stamp: cx.stamp, reply: Ok(response) }
     }
 }

@@ -9,22 +9,24 @@ use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::{Instant, Sleep};
 
-use super::{early_reply, exchange::Exchange};
+use super::exchange::Exchange;
 use crate::{metrics::Outcome, traffic::CallRecord, upstream::SLOW_CALLER};
 
 /// All that a call holds. Dropping it closes the socket, frees the slots and counts `aborted`.
-pub struct Held {
+pub struct OpenCall {
     pub exchange: Box<Exchange>,
     pub record: CallRecord,
 }
 
-/// An upstream's reply on its way to the caller. What the call holds is freed when it ends.
+/// An upstream's reply on its way to the caller.
+///
+/// It owns the [`OpenCall`], and ends it with the last frame, with an error, or when it is dropped.
 pub struct ReplyBody {
     body: Incoming,
-    held: Option<Held>,
+    call: Option<OpenCall>,
     outcome: Outcome,
     max_silence: Duration,
-    /// Made only once the body has to be waited for.
+    /// It is made only once the body has to be waited for.
     silence: Option<Pin<Box<Sleep>>>,
     is_silent: bool,
     /// When the last piece was handed on. The next is asked for once the caller has room for it.
@@ -35,8 +37,13 @@ pub struct ReplyBody {
 }
 
 impl ReplyBody {
-    pub(super) fn new(body: Incoming, held: Held, outcome: Outcome, max_silence: Duration) -> Self {
-        let mut reply = Self { held: Some(held), outcome, max_silence, ..Self::bare(body) };
+    pub(super) fn new(
+        body: Incoming,
+        call: OpenCall,
+        outcome: Outcome,
+        max_silence: Duration,
+    ) -> Self {
+        let mut reply = Self { call: Some(call), outcome, max_silence, ..Self::bare(body) };
         if reply.body.is_end_stream() {
             reply.finish();
         }
@@ -45,12 +52,11 @@ impl ReplyBody {
 
     /// A body that holds nothing, for a reply whose call goes on as a tunnel.
     pub(super) fn bare(body: Incoming) -> Self {
-        let (outcome, max_silence) = (Outcome::Success, Duration::ZERO);
         Self {
             body,
-            held: None,
-            outcome,
-            max_silence,
+            call: None,
+            outcome: Outcome::Success,
+            max_silence: Duration::ZERO,
             silence: None,
             is_silent: false,
             handed_on: None,
@@ -60,14 +66,10 @@ impl ReplyBody {
     }
 
     fn finish(&mut self) {
-        let Some(Held { exchange, mut record }) = self.held.take() else { return };
+        let Some(OpenCall { exchange, mut record }) = self.call.take() else { return };
         let now = Instant::now();
         record.took = Some(now - exchange.permit.admitted());
-        if exchange.late_upload.is_some() && !exchange.upload.is_whole() {
-            early_reply::finish_upload(exchange, self.max_silence);
-        } else {
-            exchange.end(now);
-        }
+        exchange.finish(self.max_silence, now);
         record.end(self.outcome);
     }
 
@@ -80,8 +82,8 @@ impl ReplyBody {
         loop {
             ready!(timer.as_mut().poll(cx));
             // An upstream may send its headers early, and the body only when the upload has ended.
-            let moved = self.held.as_ref().and_then(|held| held.exchange.upload.last_moved());
-            match moved.map(|moved| moved + self.max_silence) {
+            let last = self.call.as_ref().and_then(|call| call.exchange.upload.last_progress());
+            match last.map(|last| last + self.max_silence) {
                 Some(due) if due > timer.deadline() => timer.as_mut().reset(due),
                 _ => return Poll::Ready(()),
             }
@@ -90,7 +92,7 @@ impl ReplyBody {
 
     /// Tells the breakers that the body broke off, unless the caller may be the cause.
     fn note_break(&mut self, is_silence: bool) {
-        let Some(Held { exchange, .. }) = &mut self.held else { return };
+        let Some(OpenCall { exchange, .. }) = &mut self.call else { return };
         let is_excused = exchange.upload.was_broken_by_caller()
             || exchange.upload.is_caller_behind()
             || (self.is_caller_slow && !is_silence);
@@ -132,7 +134,8 @@ impl Body for ReplyBody {
         self.note_break(error.kind() == io::ErrorKind::TimedOut);
         // Hyper drops what it has buffered on an error. One more turn lets it flush the headers:
         // a caller that saw none would take the call for unsent, and repeat it.
-        (self.held, self.error) = (None, Some(error));
+        self.call = None;
+        self.error = Some(error);
         cx.waker().wake_by_ref();
         Poll::Pending
     }

@@ -1,5 +1,6 @@
-use std::{io, time::Duration};
+use std::{io, pin::pin, time::Duration};
 
+use futures_util::future::Either;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -15,13 +16,14 @@ pub async fn splice(
     b: impl AsyncRead + AsyncWrite,
     max_silence: Duration,
 ) {
-    let ((from_a, to_a), (from_b, to_b)) = (tokio::io::split(a), tokio::io::split(b));
+    let (from_a, to_a) = tokio::io::split(a);
+    let (from_b, to_b) = tokio::io::split(b);
     let last_byte = Mutex::new(Instant::now());
-    let (there, back) = (copy(from_a, to_b, &last_byte), copy(from_b, to_a, &last_byte));
-    tokio::pin!(there, back);
+    let mut there = pin!(copy(from_a, to_b, &last_byte));
+    let mut back = pin!(copy(from_b, to_a, &last_byte));
     let (first_ended, other) = tokio::select! {
-        ended = &mut there => (ended, futures_util::future::Either::Left(back)),
-        ended = &mut back => (ended, futures_util::future::Either::Right(there)),
+        ended = &mut there => (ended, Either::Left(back)),
+        ended = &mut back => (ended, Either::Right(there)),
         () = silence(&last_byte, max_silence) => return,
     };
     if first_ended.is_ok() {
@@ -64,7 +66,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_tunnel_lasts_while_bytes_flow_and_closes_after_its_silence() {
-        let ((mut caller, a), (b, mut upstream)) = (duplex(64), duplex(64));
+        let (mut caller, a) = duplex(64);
+        let (b, mut upstream) = duplex(64);
         tokio::spawn(splice(a, b, 10 * MINUTE));
         let start = Instant::now();
         for _ in 0..3 {
@@ -78,7 +81,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_half_closed_tunnel_still_answers_and_then_soon_ends() {
-        let ((mut caller, a), (b, mut upstream)) = (duplex(64), duplex(64));
+        let (mut caller, a) = duplex(64);
+        let (b, mut upstream) = duplex(64);
         let tunnel = tokio::spawn(splice(a, b, 10 * MINUTE));
         let start = Instant::now();
         caller.shutdown().await.unwrap();

@@ -1,40 +1,37 @@
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
+use http::Uri;
 
 use crate::{
     admission::{Matched, Rules},
-    config::{Call, HeaderSource, Upstream, Vendor, headers::linear_get, write_resource},
+    config::{Call, ConfigDuration, Stamp, Upstream, write_resource},
     limiter::Nanos,
-    server::Client,
 };
 
-static ANTHROPIC_KEYS: [HeaderName; 2] =
-    [header::AUTHORIZATION, HeaderName::from_static("x-api-key")];
-/// Anthropic's API requires it on every call, so it tells the vendor on any host.
-const ANTHROPIC_VERSION: HeaderName = HeaderName::from_static("anthropic-version");
-
-/// A call, and where it goes.
-pub struct Target<'a> {
+/// A call, where it goes, and the rules that were in force when it arrived.
+pub struct Target {
     pub call: Call,
     pub matched: Matched,
     pub arrived: Nanos,
-    pub upstream: Option<&'a Upstream>,
+    pub upstream: Option<Arc<Upstream>>,
     /// The path and query to send.
     pub uri: Uri,
-    pub rules: &'a Arc<Rules>,
-    pub client: &'a Client,
-    /// The ID that the call carries, once it has one.
-    pub stamp: OnceLock<HeaderValue>,
+    pub rules: Arc<Rules>,
     /// Whether no part of the path may be shown, as for a redirect's target, which may be signed.
     pub hides_path: bool,
 }
 
-impl Target<'_> {
+impl Target {
+    /// It has no upstream's settings until `upstream` is set.
+    pub fn new(call: Call, uri: Uri, rules: Arc<Rules>, arrived: Nanos) -> Self {
+        let matched = rules.matching(&call);
+        Self { call, matched, arrived, upstream: None, uri, rules, hides_path: false }
+    }
+
     pub(super) fn resource(&self) -> String {
         let mut resource = String::with_capacity(128);
         let hidden = if self.hides_path { u64::MAX } else { self.matched.keyed_segments() };
-        let upstream = self.upstream.or_else(|| {
+        let upstream = self.upstream.as_deref().or_else(|| {
             let path = self.call.path.as_deref().filter(|_| !self.hides_path)?;
             self.rules.upstream_above(&self.call.origin, path)
         });
@@ -47,22 +44,20 @@ impl Target<'_> {
         self.upstream.is_some() || self.rules.named_origins().contains(&self.call.origin)
     }
 
-    /// Anthropic takes a key in either of two headers, and its SDKs put their placeholder in one
-    /// or the other. Left beside the held key, it would be judged as a second credential.
-    pub(super) fn remove_placeholder_key(&self, headers: &mut HeaderMap) {
-        let Some(upstream) = self.upstream else { return };
-        let holds_key = upstream.headers.iter().any(|(name, source)| {
-            matches!(source, HeaderSource::Secret { .. })
-                && ANTHROPIC_KEYS.iter().any(|key| name.eq_ignore_ascii_case(key.as_str()))
-        });
-        let is_anthropic = || {
-            self.call.vendor.as_ref().is_some_and(|sent| sent.vendor == Vendor::Anthropic)
-                || linear_get(headers, &ANTHROPIC_VERSION).is_some()
-        };
-        if holds_key && is_anthropic() {
-            for name in &ANTHROPIC_KEYS {
-                headers.remove(name);
-            }
-        }
+    /// The upstream whose `vendor`, `budget_wait` and `account_headers` hold for the call.
+    pub(super) fn vendor_settings(&self) -> Option<&Upstream> {
+        self.upstream.as_deref().or_else(|| self.rules.upstream_for_budgets(&self.call))
+    }
+
+    pub(super) fn stamp(&self) -> Option<&Stamp> {
+        self.upstream.as_ref()?.stamp.as_ref()
+    }
+
+    pub(super) fn response_timeout(&self) -> ConfigDuration {
+        self.upstream.as_ref().map_or(Upstream::DEFAULT_TIMEOUT, |it| it.response_timeout)
+    }
+
+    pub(super) fn read_timeout(&self) -> ConfigDuration {
+        self.upstream.as_ref().map_or(Upstream::DEFAULT_TIMEOUT, |it| it.read_timeout)
     }
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use http::{HeaderMap, HeaderValue, header, uri::Authority};
 
-use super::{reference::Absolute, request_facts::RequestFacts};
+use super::{reference::Absolute, request_metadata::RequestMetadata};
 use crate::{auth::is_loopback_host, config::Origin};
 
 /// Where callers reach the gateway.
@@ -17,7 +17,7 @@ pub enum PublicAddress {
 
 impl PublicAddress {
     /// It is empty for a request with no `Host`, so that what follows it is a relative URL.
-    pub(super) fn url(&self, request: &RequestFacts) -> String {
+    pub(super) fn url(&self, request: &RequestMetadata) -> String {
         match (self, str::from_utf8(&request.host)) {
             (Self::Fixed(url), _) => url.clone(),
             (Self::AsAsked { scheme }, Ok(host)) if !host.is_empty() => {
@@ -28,7 +28,7 @@ impl PublicAddress {
     }
 
     /// Whether an origin is the gateway's public one, or the one that this request was sent to.
-    pub(super) fn is_at(&self, origin: &Origin, request: &RequestFacts) -> bool {
+    pub(super) fn is_at(&self, origin: &Origin, request: &RequestMetadata) -> bool {
         let host = str::from_utf8(&request.host).unwrap_or_default();
         Origin::of_authority(origin.scheme(), host).is_ok_and(|asked| asked == *origin)
             || Absolute::parse(&self.url(request)).is_some_and(|own| own.origin == *origin)

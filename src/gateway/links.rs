@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use super::{
     PublicAddress, cookies,
     reference::{self, Absolute},
-    request_facts::RequestFacts,
+    request_metadata::RequestMetadata,
 };
 use crate::{
     config::{Upstream, path},
@@ -16,11 +16,11 @@ use crate::{
 
 /// Rewrites the URLs in the reply to one call. Only their prefix changes.
 pub struct Links<'a> {
-    pub target: &'a Target<'a>,
+    pub target: &'a Target,
     /// The upstream whose route the call came by. URLs under its `url` lead back to that route.
     pub upstream: Option<&'a Upstream>,
     pub address: &'a PublicAddress,
-    pub facts: &'a RequestFacts,
+    pub metadata: &'a RequestMetadata,
 }
 
 impl Links<'_> {
@@ -72,7 +72,7 @@ impl Links<'_> {
         let below = |path| upstream.url.strip(path).filter(|rest| stays_on_route(rest, url.tail));
         let resolved = path::without_dots(url.path);
         let rest = below(url.path).or_else(|| below(&resolved))?;
-        let gateway = self.address.url(self.facts);
+        let gateway = self.address.url(self.metadata);
         let gateway = reference::for_scheme(&gateway, url.is_websocket);
         Some(format!("{gateway}/{}{rest}{}", upstream.name, url.tail))
     }
@@ -80,7 +80,7 @@ impl Links<'_> {
     /// Whether the vendor wrote a URL under its own route, as one that knows of the gateway may.
     pub fn is_on_route(&self, url: &str) -> bool {
         let Some(upstream) = self.upstream else { return false };
-        let route = format!("{}/{}/", self.address.url(self.facts), upstream.name);
+        let route = format!("{}/{}/", self.address.url(self.metadata), upstream.name);
         url.strip_prefix(&route).is_some_and(|rest| stays_on_route(rest, ""))
     }
 }

@@ -8,7 +8,7 @@ mod own_reply;
 mod redirect_link;
 mod redirects;
 mod reference;
-mod request_facts;
+mod request_metadata;
 mod statuses;
 mod target;
 
@@ -23,20 +23,22 @@ pub use self::{address::PublicAddress, redirect_link::RedirectKey};
 use self::{
     links::Links,
     own_reply::{OwnReply, Rejected},
-    request_facts::RequestFacts,
+    request_metadata::RequestMetadata,
     target::Unresolved,
 };
 use crate::{
     admission::Engine,
     auth::{Auth, CallerToken, Denial, Throttle, TrustedProxies},
     config::Identity,
-    egress::{Egress, ReplyBody, Target},
+    egress::{Cancellation, Completion, Egress, OutboundRequest, ReplyBody, RequestBody, Target},
     ids::Ids,
     server::{Client, Handler},
 };
 
 type Body = Either<ReplyBody, Full<Bytes>>;
 
+/// Answers the gateway port: it identifies the caller, resolves the target, hands the call to
+/// [`Egress`], and rewrites the reply.
 pub struct Gateway {
     pub auth: Arc<Auth>,
     pub engine: Arc<Engine>,
@@ -56,11 +58,11 @@ impl Handler for Gateway {
         &self,
         head: &mut Request<()>,
         body: Incoming,
-        client: &Client,
+        client: &Arc<Client>,
     ) -> Response<Body> {
-        let facts = RequestFacts::of(head);
-        let served = self.serve(head, body, client, &facts).await;
-        served.unwrap_or_else(|reply| reply.into_response(&facts).map(Either::Right))
+        let metadata = RequestMetadata::of(head);
+        let served = self.serve(head, body, client, &metadata).await;
+        served.unwrap_or_else(|reply| reply.into_response(&metadata).map(Either::Right))
     }
 }
 
@@ -69,57 +71,59 @@ impl Gateway {
         &self,
         request: &mut Request<()>,
         body: Incoming,
-        client: &Client,
-        facts: &RequestFacts,
+        client: &Arc<Client>,
+        metadata: &RequestMetadata,
     ) -> Result<Response<Body>, OwnReply> {
-        let proxied = facts.is_proxied;
+        let proxied = metadata.is_proxied;
         if proxied && self.upstreams_only {
-            return Err(self.unrouted(Rejected::ProxyOff, facts));
+            return Err(self.unrouted(Rejected::ProxyOff, metadata));
         }
         // First, so that no rule, budget, log or vendor sees a token.
         let token = self.auth.authenticate(request, proxied);
-        let token = token.map_err(|denial| self.deny(denial, request, client, facts))?;
+        let token = token.map_err(|denial| self.deny(denial, request, client, metadata))?;
         if request.uri().path().starts_with(redirect_link::PATH) {
-            return Box::pin(self.follow_link(request, body, client, facts)).await;
+            return Box::pin(self.follow_link(request, body, client, metadata)).await;
         }
         let had_own_origin =
-            facts.has_origin && !proxied && self.address.take_own_origin(request.headers_mut());
+            metadata.has_origin && !proxied && self.address.take_own_origin(request.headers_mut());
         let caller = match &token {
             Some(token) => Ok(Identity::Known(token.caller.clone())),
             None => self.auth.identify_without_token(request.headers(), client.address, proxied),
         };
-        let caller = caller.map_err(|denial| self.deny(denial, request, client, facts))?;
+        let caller = caller.map_err(|denial| self.deny(denial, request, client, metadata))?;
         self.proxies.remove_traces(client.address, request.headers_mut());
         if !proxied && request.uri().path().starts_with("/_/") {
             return Ok(id_routes::serve(&self.ids, request, &caller).await?.map(Either::Right));
         }
 
-        let rules = Arc::clone(&self.engine.rules());
-        let mut target = target::resolve(request, caller, &rules, client, self.engine.now())
-            .map_err(|why| self.unresolved(why, facts))?;
+        let target = target::resolve(request, caller, &self.engine.rules(), self.engine.now())
+            .map_err(|why| self.unresolved(why, metadata))?;
         if request.method() == Method::CONNECT {
-            let opened = Box::pin(self.egress.tunnel(&mut target, request)).await;
-            opened.map_err(|failure| OwnReply::of_failure(failure, Some(&target.call)))?;
+            let tunnel = self.egress.tunnel(outbound(target, request, body, client));
+            let Completion { target, reply, .. } = Box::pin(tunnel).await;
+            reply.map_err(|failure| OwnReply::of_failure(failure, Some(&target.call)))?;
             return Ok(Response::new(Either::Right(Full::default())));
         }
         // A WebSocket server compares it with its own origin, which a direct call would have named.
         if had_own_origin && let Ok(origin) = HeaderValue::from_str(target.call.origin.as_str()) {
             request.headers_mut().insert(header::ORIGIN, origin);
         }
-        if facts.has_cookies && !proxied {
+        if metadata.has_cookies && !proxied {
             cookies::restore_names(request.headers_mut());
         }
-        let mut response = match self.egress.send(&mut target, request, body).await {
+        let Completion { target, stamp, reply } =
+            self.egress.send(outbound(target, request, body, client)).await;
+        let mut response = match reply {
             Ok(mut response) => {
-                self.rewrite_reply(&mut response, &target, token.as_ref(), facts);
+                self.rewrite_reply(&mut response, &target, token.as_ref(), metadata);
                 response.map(Either::Left)
             }
             Err(failure) => {
                 let reply = OwnReply::of_failure(failure, Some(&target.call));
-                reply.into_response(facts).map(Either::Right)
+                reply.into_response(metadata).map(Either::Right)
             }
         };
-        if let Some(id) = target.stamp.into_inner() {
+        if let Some(id) = stamp {
             response.headers_mut().insert(HeaderName::from_static("outweir-id"), id);
         }
         Ok(response)
@@ -129,17 +133,18 @@ impl Gateway {
     fn rewrite_reply(
         &self,
         response: &mut Response<ReplyBody>,
-        target: &Target<'_>,
+        target: &Target,
         token: Option<&CallerToken>,
-        facts: &RequestFacts,
+        metadata: &RequestMetadata,
     ) {
         // Before `Location` is rewritten, since the vendor's own URL tells where it leads.
-        let redirect = token.and_then(|token| self.redirect_for(response, target, token, facts));
-        if let Some(upstream) = target.upstream {
-            let links = Links { target, upstream: Some(upstream), address: &self.address, facts };
+        let redirect = token.and_then(|token| self.redirect_for(response, target, token, metadata));
+        if let Some(upstream) = &target.upstream {
+            let links =
+                Links { target, upstream: Some(upstream), address: &self.address, metadata };
             let sets_cookies = links.rewrite_all(response.headers_mut());
             if sets_cookies {
-                let gateway = self.address.url(facts);
+                let gateway = self.address.url(metadata);
                 cookies::confine_all(response.headers_mut(), upstream, &target.uri, &gateway);
             }
         }
@@ -153,30 +158,51 @@ impl Gateway {
         &self,
         denial: Denial,
         request: &Request<()>,
-        client: &Client,
-        facts: &RequestFacts,
+        client: &Arc<Client>,
+        metadata: &RequestMetadata,
     ) -> OwnReply {
         if matches!(denial, Denial::WrongToken | Denial::WrongKey)
             && let source = self.proxies.source(client.address, request.headers())
             && let Err(throttled) = self.throttle.fail(source, None)
         {
-            return self.unrouted(throttled.into(), facts);
+            return self.unrouted(throttled.into(), metadata);
         }
-        self.unrouted(denial.into(), facts)
+        self.unrouted(denial.into(), metadata)
     }
 
-    fn unresolved(&self, why: Unresolved<'_>, facts: &RequestFacts) -> OwnReply {
+    fn unresolved(&self, why: Unresolved<'_>, metadata: &RequestMetadata) -> OwnReply {
         match why {
-            Unresolved::Rejected(rejected) => self.unrouted(rejected, facts),
+            Unresolved::Rejected(rejected) => self.unrouted(rejected, metadata),
             Unresolved::TurnedAway(upstream, caller, why) => {
                 self.egress.count_turned_away(upstream, &caller);
-                Rejected::from(why).reply(facts.is_proxied)
+                Rejected::from(why).reply(metadata.is_proxied)
             }
         }
     }
 
-    fn unrouted(&self, rejected: Rejected, facts: &RequestFacts) -> OwnReply {
+    fn unrouted(&self, rejected: Rejected, metadata: &RequestMetadata) -> OwnReply {
         self.egress.count_unrouted();
-        rejected.reply(facts.is_proxied)
+        rejected.reply(metadata.is_proxied)
+    }
+}
+
+fn outbound(
+    target: Target,
+    head: &mut Request<()>,
+    body: Incoming,
+    client: &Arc<Client>,
+) -> OutboundRequest {
+    OutboundRequest {
+        target,
+        head: std::mem::take(head),
+        body: RequestBody::streamed(body),
+        cancellation: client.clone(),
+        session: client.session.clone(),
+    }
+}
+
+impl Cancellation for Client {
+    fn is_cancelled(&self) -> bool {
+        self.has_left()
     }
 }

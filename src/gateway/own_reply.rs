@@ -8,7 +8,7 @@ use http_body_util::Full;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{request_facts::RequestFacts, statuses::classify};
+use super::{request_metadata::RequestMetadata, statuses::classify};
 use crate::{
     admission::{Limiter, Refusal, Unroutable, fallback},
     auth::{Denial, Throttled},
@@ -97,9 +97,9 @@ impl Rejected {
 }
 
 /// A problem document with `Outweir-Outcome` and `Proxy-Status`. Boxed, as it is the rare case.
-pub struct OwnReply(Box<Parts>);
+pub struct OwnReply(Box<Fields>);
 
-struct Parts {
+struct Fields {
     status: StatusCode,
     outcome: Outcome,
     /// One of RFC 9209's error types.
@@ -112,12 +112,11 @@ struct Parts {
 
 impl OwnReply {
     pub fn refused(status: StatusCode, error: &'static str, detail: impl ToString) -> Self {
-        let (outcome, detail) = (Outcome::Refused, detail.to_string());
-        Self(Box::new(Parts {
+        Self(Box::new(Fields {
             status,
-            outcome,
+            outcome: Outcome::Refused,
             error,
-            detail,
+            detail: detail.to_string(),
             rule: None,
             fallback: None,
             headers: HeaderMap::new(),
@@ -136,8 +135,8 @@ impl OwnReply {
             .with(HeaderName::from_static("retry-after-ms"), ms.into())
     }
 
-    pub fn into_response(self, request: &RequestFacts) -> Response<Full<Bytes>> {
-        let Parts { status, outcome, error, detail, rule, fallback, mut headers } = *self.0;
+    pub fn into_response(self, request: &RequestMetadata) -> Response<Full<Bytes>> {
+        let Fields { status, outcome, error, detail, rule, fallback, mut headers } = *self.0;
         let mut body = json!({
             "title": status.canonical_reason(),
             "status": status.as_u16(),

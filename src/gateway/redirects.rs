@@ -13,10 +13,11 @@ use serde_json::json;
 use super::{
     Body, Gateway, cookies,
     links::Links,
+    outbound,
     own_reply::{OwnReply, Rejected},
     redirect_link::{LIFETIME_MS, PATH, RedirectLink},
     reference::{self, Absolute},
-    request_facts::RequestFacts,
+    request_metadata::RequestMetadata,
     target::{Destination, proxy_origin},
 };
 use crate::{
@@ -24,7 +25,7 @@ use crate::{
     auth::CallerToken,
     clock::unix_ms,
     config::{Digest, Identity, Origin, Upstream, headers::is_credential, path},
-    egress::Target,
+    egress::{Completion, Target},
     server::Client,
 };
 
@@ -36,15 +37,15 @@ impl Gateway {
     pub(super) fn redirect_for<B>(
         &self,
         response: &Response<B>,
-        target: &Target<'_>,
+        target: &Target,
         token: &CallerToken,
-        facts: &RequestFacts,
+        metadata: &RequestMetadata,
     ) -> Option<String> {
         let url = redirect_url(response, target)?;
-        let inside = match target.upstream {
+        let inside = match &target.upstream {
             Some(upstream) => {
                 let links =
-                    Links { target, upstream: Some(upstream), address: &self.address, facts };
+                    Links { target, upstream: Some(upstream), address: &self.address, metadata };
                 links.at_gateway(&url).or_else(|| links.is_on_route(&url).then(|| url.clone()))
             }
             // The client chose the proxy for this origin. It may call any other directly.
@@ -53,7 +54,7 @@ impl Gateway {
             }
         };
         let is_kept = token.outlives_redirects
-            || (token.is_in_authorization && self.keeps_authorization(&url, facts));
+            || (token.is_in_authorization && self.keeps_authorization(&url, metadata));
         if !is_kept {
             return None;
         }
@@ -65,8 +66,8 @@ impl Gateway {
             let has_several = response.headers().get_all(header::LOCATION).iter().count() > 1;
             return has_several.then_some(inside);
         }
-        let base = match target.upstream {
-            Some(_) => self.address.url(facts),
+        let base = match &target.upstream {
+            Some(_) => self.address.url(metadata),
             None => target.call.origin.to_string(),
         };
         let method = method_after(response.status(), &target.call.method);
@@ -74,16 +75,16 @@ impl Gateway {
     }
 
     /// Whether the client may still send `Authorization` when it follows a redirect to `url`.
-    fn keeps_authorization(&self, url: &str, facts: &RequestFacts) -> bool {
+    fn keeps_authorization(&self, url: &str, metadata: &RequestMetadata) -> bool {
         // By proxy, the client sees the vendor's host, and keeps it for `https://` on that host.
-        if facts.keeps_authorization || facts.is_proxied {
+        if metadata.keeps_authorization || metadata.is_proxied {
             return true;
         }
         // A redirect to the gateway would use another upstream's key in the caller's name.
         // Clients read a URL such as `http:/other` as one.
         Absolute::parse(url)
             .filter(Absolute::has_plain_host)
-            .is_none_or(|url| self.address.is_at(&url.origin, facts))
+            .is_none_or(|url| self.address.is_at(&url.origin, metadata))
     }
 
     fn link_to(
@@ -107,14 +108,14 @@ impl Gateway {
         &self,
         request: &mut Request<()>,
         body: Incoming,
-        client: &Client,
-        facts: &RequestFacts,
+        client: &Arc<Client>,
+        metadata: &RequestMetadata,
     ) -> Result<Response<Body>, OwnReply> {
-        let unrouted = |rejected| self.unrouted(rejected, facts);
+        let unrouted = |rejected| self.unrouted(rejected, metadata);
         let (link, caller) = self.open_link(request).map_err(unrouted)?;
-        let base = match facts.is_proxied {
+        let base = match metadata.is_proxied {
             true => proxy_origin(request.uri()).map_err(unrouted)?.to_string(),
-            false => self.address.url(facts),
+            false => self.address.url(metadata),
         };
         let url = utf8_percent_encode(&link.url, UNSENDABLE).to_string();
         let url = Absolute::parse(&url).ok_or_else(|| {
@@ -132,13 +133,14 @@ impl Gateway {
             path: path.into_owned(),
             query: url.tail.split_once('?').map(|(_, query)| query),
         };
-        let target = destination.into_target(request, caller, &rules, client, self.engine.now());
+        let target = destination.into_target(request, caller, rules, self.engine.now());
         let mut target = target.map_err(unrouted)?;
-        target.upstream = trust.as_ref();
+        target.upstream = trust.map(Arc::new);
         target.hides_path = true;
-        let sent = self.egress.send(&mut target, request, body).await;
+        let Completion { target, reply, .. } =
+            self.egress.send(outbound(target, request, body, client)).await;
         let mut response =
-            sent.map_err(|failure| OwnReply::of_failure(failure, Some(&target.call)))?;
+            reply.map_err(|failure| OwnReply::of_failure(failure, Some(&target.call)))?;
 
         // The client still sends its token, so each further redirect becomes a link too.
         let next = redirect_url(&response, &target).map(|url| {
@@ -146,7 +148,7 @@ impl Gateway {
             self.link_to(&url, method, link.token, link.expires_ms, &base)
         });
         let headers = response.headers_mut();
-        Links { target: &target, upstream: None, address: &self.address, facts }
+        Links { target: &target, upstream: None, address: &self.address, metadata }
             .rewrite_all(headers);
         remove_where(headers, cookies::is_set_cookie);
         if let Some(next) = next {
@@ -181,7 +183,7 @@ pub fn replace_location(headers: &mut HeaderMap, location: &str) {
 }
 
 /// The absolute URL to which a client that follows this reply would send its headers.
-fn redirect_url<B>(response: &Response<B>, target: &Target<'_>) -> Option<String> {
+fn redirect_url<B>(response: &Response<B>, target: &Target) -> Option<String> {
     if !response.status().is_redirection() || response.status() == StatusCode::NOT_MODIFIED {
         return None;
     }

@@ -1,6 +1,6 @@
 //! From a request line to the call that it asks for.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use http::{Method, Request, Uri};
 
@@ -10,7 +10,6 @@ use crate::{
     config::{Call, Identity, Origin, Scheme, Unusable, Upstream},
     egress::Target,
     limiter::Nanos,
-    server::Client,
 };
 
 /// Why a request has no target.
@@ -30,14 +29,13 @@ pub fn resolve<'a, B>(
     request: &Request<B>,
     caller: Identity,
     rules: &'a Arc<Rules>,
-    client: &'a Client,
     arrived: Nanos,
-) -> Result<Target<'a>, Unresolved<'a>> {
+) -> Result<Target, Unresolved<'a>> {
     let uri = request.uri();
     if request.method() == Method::CONNECT {
         let names = rules.names_in(request.headers());
         let call = Call { caller, names, ..Call::tunnel(tunnel_origin(uri, rules)?) };
-        return Ok(new_target(call, Uri::default(), rules, client, arrived));
+        return Ok(Target::new(call, Uri::default(), rules.clone(), arrived));
     }
     let destination = match uri.authority() {
         Some(_) => Destination {
@@ -52,64 +50,43 @@ pub fn resolve<'a, B>(
                 return Err(Unresolved::TurnedAway(upstream, caller, why));
             }
             let origin = upstream.url.origin().clone();
-            Destination { origin, upstream: Some(upstream), path, query: uri.query() }
+            Destination { origin, upstream: Some(upstream.clone()), path, query: uri.query() }
         }
     };
-    Ok(destination.into_target(request, caller, rules, client, arrived)?)
+    Ok(destination.into_target(request, caller, rules.clone(), arrived)?)
 }
 
 /// Where a request goes, with its path and query as they will be sent.
-pub struct Destination<'a, 'q> {
+pub struct Destination<'a> {
     pub origin: Origin,
-    pub upstream: Option<&'a Upstream>,
+    pub upstream: Option<Arc<Upstream>>,
     pub path: String,
-    pub query: Option<&'q str>,
+    pub query: Option<&'a str>,
 }
 
-impl<'a> Destination<'a, '_> {
+impl Destination<'_> {
     pub fn into_target<B>(
         self,
         request: &Request<B>,
         caller: Identity,
-        rules: &'a Arc<Rules>,
-        client: &'a Client,
+        rules: Arc<Rules>,
         arrived: Nanos,
-    ) -> Result<Target<'a>, Rejected> {
+    ) -> Result<Target, Rejected> {
         let Self { origin, upstream, path: mut sent, query } = self;
         let call = Call {
             method: request.method().clone(),
             caller,
             names: rules.names_in(request.headers()),
-            ..Call::of_path(origin, &sent, upstream)
+            ..Call::of_path(origin, &sent, upstream.as_deref())
         };
         sent.extend(query.into_iter().flat_map(|query| ["?", query]));
         let uri = Uri::builder()
             .path_and_query(sent)
             .build()
             .map_err(|error| Rejected::BadTarget(error.to_string()))?;
-        let mut target = new_target(call, uri, rules, client, arrived);
+        let mut target = Target::new(call, uri, rules, arrived);
         target.upstream = upstream;
         Ok(target)
-    }
-}
-
-fn new_target<'a>(
-    call: Call,
-    uri: Uri,
-    rules: &'a Arc<Rules>,
-    client: &'a Client,
-    arrived: Nanos,
-) -> Target<'a> {
-    Target {
-        matched: rules.matching(&call),
-        call,
-        arrived,
-        upstream: None,
-        uri,
-        rules,
-        client,
-        stamp: OnceLock::new(),
-        hides_path: false,
     }
 }
 

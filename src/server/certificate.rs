@@ -89,7 +89,8 @@ impl TlsFiles {
 
     /// The parser's own errors are left out, because they may quote a line of the key.
     fn parse(&self, [chain, key]: &Pair) -> Result<ServerConfig, CertificateError> {
-        let (cert_file, key_file) = (self.cert.display(), self.key.display());
+        let cert_file = self.cert.display();
+        let key_file = self.key.display();
         let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>();
         let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| {
             CertificateError(format!(

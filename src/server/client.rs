@@ -1,103 +1,114 @@
+//! One client's connection, and what it is doing.
+
 use std::{
     io::{self, IoSlice},
     net::IpAddr,
-    pin::Pin,
-    sync::{Arc, OnceLock, Weak},
+    pin::{Pin, pin},
+    sync::{Arc, Weak, atomic::AtomicBool},
     task::{Context, Poll, Waker},
+    time::Duration,
 };
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
+use slotmap::{DefaultKey, SlotMap};
 use tokio::{
     io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
     net::TcpStream,
-    sync::OwnedSemaphorePermit,
-    time::Instant,
+    task::unconstrained,
+    time::{Instant, Sleep},
 };
 
-use super::{ClientLimits, Thread};
-use crate::socket::{Owner, Rewrites, poll_write_pieces, set_options};
+use super::{limits::ClientLimits, threads::Thread};
+use crate::socket::{Rewrites, Session, poll_write_pieces, set_options};
 
-/// One accepted connection. It keeps its seat until the last user, a tunnel perhaps, lets go.
+/// What the connections of one port share.
+pub(super) struct Port {
+    pub limits: ClientLimits,
+    /// A client removes itself when it is dropped, so none may be dropped under this lock.
+    pub clients: Mutex<SlotMap<DefaultKey, Weak<Client>>>,
+    /// While it is set, each reply tells its client to close the connection.
+    pub ends_keep_alive: AtomicBool,
+}
+
+/// One accepted connection.
+///
+/// It counts against its port's limit until the last user, a tunnel perhaps, drops it. Its task
+/// calls [`Self::poll_signal`] after each poll of the connection, which keeps its timeout current.
 pub struct Client {
     pub address: IpAddr,
+    pub session: Arc<Session>,
     pub(super) state: Mutex<State>,
     pub(super) rewrites: Rewrites,
-    owner: OnceLock<Owner>,
-    _seat: Seat,
+    pub(super) port: Arc<Port>,
+    key: DefaultKey,
+    _thread: Option<Thread>,
 }
-
-/// While this lives, what the client sends is the body of a call that has had its reply.
-pub struct LateUpload {
-    _alive: Arc<()>,
-}
-
-/// Counts a connection under its port's cap, and on its thread.
-type Seat = (OwnedSemaphorePermit, Option<Thread>);
 
 pub(super) struct State {
     pub stream: TcpStream,
-    pub phase: Phase,
-    pub order: Order,
-    pub task: Option<Waker>,
     /// Whether the present request is HTTP/1.0, whose reply may end only by closing.
-    pub legacy: bool,
-    write_blocked: Since,
-    late_upload: Weak<()>,
+    pub is_http_10: bool,
+    phase: Phase,
+    /// It is noted only once the phase has to wait, so most phases read no clock.
+    phase_since: Option<Instant>,
+    write_blocked_since: Option<Instant>,
+    should_close: bool,
+    task: Option<Waker>,
 }
-
-/// When a patrol first saw a condition. The patrol notes the time, so that calls need not.
-pub(super) type Since = Option<Option<Instant>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
-    Idle(Option<Instant>),
-    SendingHead(Option<Instant>),
-    Busy,
+    ReadingHead,
+    AwaitingReply,
+    Replying,
+    Idle,
+    /// It carries a tunnel or a WebSocket.
     Upgraded,
+    Closing,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Order {
-    Serve,
-    Finish,
-    Cut,
+/// Why a connection must end.
+pub(super) enum Signal {
+    /// It ends once its present call has, if it has one.
+    Close {
+        has_call: bool,
+    },
+    TimedOut,
+}
+
+/// What a connection is doing, and for how long it has done so.
+pub(super) struct Activity {
+    pub phase: Phase,
+    pub age: Duration,
 }
 
 impl Client {
-    pub(super) fn new(stream: TcpStream, address: IpAddr, seat: Seat) -> Self {
+    pub(super) fn register(
+        port: &Arc<Port>,
+        stream: TcpStream,
+        address: IpAddr,
+        thread: Option<Thread>,
+    ) -> Arc<Self> {
         set_options(&stream);
         let state = State {
             stream,
-            phase: Phase::SendingHead(None),
-            order: Order::Serve,
+            is_http_10: false,
+            phase: Phase::ReadingHead,
+            phase_since: None,
+            write_blocked_since: None,
+            should_close: false,
             task: None,
-            legacy: false,
-            write_blocked: None,
-            late_upload: Weak::new(),
         };
-        Self {
+        Arc::new_cyclic(|client| Self {
             address: address.to_canonical(),
+            session: Arc::default(),
             state: Mutex::new(state),
             rewrites: Rewrites::default(),
-            owner: OnceLock::new(),
-            _seat: seat,
-        }
-    }
-
-    /// `None` until it has logged in to an upstream's socket.
-    pub fn owner(&self) -> Option<&Owner> {
-        self.owner.get()
-    }
-
-    pub fn become_owner(&self) -> &Owner {
-        self.owner.get_or_init(Owner::default)
-    }
-
-    pub fn late_upload(&self) -> LateUpload {
-        let alive = Arc::new(());
-        self.state.lock().late_upload = Arc::downgrade(&alive);
-        LateUpload { _alive: alive }
+            port: port.clone(),
+            key: port.clients.lock().insert(client.clone()),
+            _thread: thread,
+        })
     }
 
     /// Whether the client has hung up. Hyper cannot see that behind a body that is still unread.
@@ -107,32 +118,88 @@ impl Client {
         ready.is_some_and(|ready| ready.map_or(true, |ready| ready.is_read_closed()))
     }
 
-    pub(super) fn finish(&self) {
-        self.state.lock().command(Order::Finish);
+    /// Closes the connection once its present call has ended.
+    pub(super) fn close(&self) {
+        let mut state = self.state.lock();
+        state.should_close = true;
+        if let Some(task) = &state.task {
+            task.wake_by_ref();
+        }
     }
 
-    pub(super) fn cut_if_slow(&self, limits: &ClientLimits, now: Instant) {
-        let state = &mut *self.state.lock();
-        let overdue = |since: &mut Option<Instant>, limit| now - *since.get_or_insert(now) >= limit;
-        let slow = match &mut state.phase {
-            Phase::Idle(since) => overdue(since, limits.idle_timeout),
-            Phase::SendingHead(since) => overdue(since, limits.head_timeout),
-            Phase::Busy => state
-                .write_blocked
-                .as_mut()
-                .is_some_and(|since| overdue(since, limits.idle_timeout)),
-            Phase::Upgraded => false,
-        };
-        if slow {
-            state.command(Order::Cut);
+    /// `timer` must be the same each time. It is moved only when it is too late or has fired, so a
+    /// busy connection does not set it for each call.
+    pub(super) fn poll_signal(
+        &self,
+        mut timer: Pin<&mut Sleep>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Signal> {
+        let mut state = self.state.lock();
+        state.task.get_or_insert_with(|| cx.waker().clone());
+        if std::mem::take(&mut state.should_close) {
+            let has_call = matches!(state.phase, Phase::AwaitingReply | Phase::Replying);
+            return Poll::Ready(Signal::Close { has_call });
+        }
+        let Some(deadline) = state.deadline(&self.port.limits) else { return Poll::Pending };
+        if deadline >= timer.deadline() && !timer.is_elapsed() {
+            return Poll::Pending;
+        }
+        if deadline <= Instant::now() {
+            return Poll::Ready(Signal::TimedOut);
+        }
+        timer.as_mut().reset(deadline);
+        // It is not polled again until it fires, so tokio must not skip this poll for fairness.
+        pin!(unconstrained(timer)).poll(cx).map(|()| Signal::TimedOut)
+    }
+
+    pub(super) fn activity(&self, now: Instant) -> Activity {
+        let state = self.state.lock();
+        let age = state.phase_since.map_or(Duration::ZERO, |since| now - since);
+        match state.phase {
+            // Such an upload may take any time, so it counts as a long call from the start.
+            Phase::Idle if self.session.has_late_upload() => {
+                Activity { phase: Phase::Replying, age: Duration::MAX }
+            }
+            // Hyper still holds the end of the last reply.
+            Phase::Idle if state.write_blocked_since.is_some() => {
+                Activity { phase: Phase::Replying, age }
+            }
+            phase => Activity { phase, age },
         }
     }
 }
 
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.port.clients.lock().remove(self.key);
+    }
+}
+
 impl State {
-    fn command(&mut self, order: Order) {
-        self.order = order;
-        self.task.iter().for_each(Waker::wake_by_ref);
+    pub fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.phase_since = None;
+    }
+
+    /// Notes that HTTP has ended on the connection. Gives whether it goes on as a tunnel.
+    pub fn end_http(&mut self) -> bool {
+        let is_upgraded = self.phase == Phase::Upgraded;
+        if !is_upgraded {
+            self.phase = Phase::Closing;
+        }
+        self.phase_since = Some(Instant::now());
+        self.task = None;
+        is_upgraded
+    }
+
+    /// When the client will have been too slow, if it is being waited for.
+    fn deadline(&mut self, limits: &ClientLimits) -> Option<Instant> {
+        let since = *self.phase_since.get_or_insert_with(Instant::now);
+        match self.phase {
+            Phase::ReadingHead => Some(since + limits.head_timeout),
+            Phase::Idle => Some(since + limits.idle_timeout),
+            _ => Some(self.write_blocked_since? + limits.idle_timeout),
+        }
     }
 
     fn write(
@@ -140,12 +207,16 @@ impl State {
         write: impl FnOnce(Pin<&mut TcpStream>) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         let written = write(Pin::new(&mut self.stream));
-        self.write_blocked = written.is_pending().then(|| self.write_blocked.flatten());
+        if written.is_pending() {
+            self.write_blocked_since.get_or_insert_with(Instant::now);
+        } else {
+            self.write_blocked_since = None;
+        }
         written
     }
 }
 
-/// The client's socket, noting what the patrol needs to know.
+/// The client's socket, which notes when a request begins and when a write blocks.
 pub(super) struct ClientIo(pub Arc<Client>);
 
 impl AsyncRead for ClientIo {
@@ -156,9 +227,9 @@ impl AsyncRead for ClientIo {
     ) -> Poll<io::Result<()>> {
         let mut state = self.0.state.lock();
         let read = Pin::new(&mut state.stream).poll_read(cx, buf);
-        if read.is_ready() && matches!(state.phase, Phase::Idle(_)) {
-            let is_body = state.late_upload.strong_count() > 0;
-            state.phase = if is_body { Phase::Idle(None) } else { Phase::SendingHead(None) };
+        if read.is_ready() && state.phase == Phase::Idle {
+            let is_body = self.0.session.has_late_upload();
+            state.enter(if is_body { Phase::Idle } else { Phase::ReadingHead });
         }
         read
     }

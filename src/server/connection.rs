@@ -2,12 +2,12 @@ use std::{
     convert::Infallible,
     future::poll_fn,
     pin::{Pin, pin},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-use http::{Method, Request, Response, StatusCode, Version};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use hyper::{
     body::{Body, Frame, Incoming, SizeHint},
     server::conn::http1,
@@ -16,16 +16,16 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    time::timeout,
+    time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
 use super::{
-    Client, Handler, MAX_HEAD_BYTES, MAX_HEADERS,
-    client::{ClientIo, Order, Phase},
+    Client, Handler, MAX_HEAD_BYTES,
+    client::{ClientIo, Phase, Signal},
     rejection::explain_parse_error,
 };
-use crate::socket::{Rewriter, with_trailers};
+use crate::socket::{MAX_HEADERS, Rewriter, with_trailers};
 
 /// How long a connection is read after its last reply, in case the client is still sending.
 const LINGER: Duration = Duration::from_secs(2);
@@ -37,19 +37,16 @@ pub fn serve_plain<H: Handler>(client: Arc<Client>, handler: Arc<H>) -> impl Fut
     serve(ClientIo(client.clone()), client, handler)
 }
 
-/// TLS lies on top of the watched socket, so a handshake counts as part of the first request's head.
+/// TLS lies on top of [`ClientIo`], so a handshake counts as part of the first request's head.
 pub async fn serve_tls<H: Handler>(client: Arc<Client>, handler: Arc<H>, tls: TlsAcceptor) {
     let mut handshake = tls.accept(ClientIo(client.clone()));
-    let stream = poll_fn(|cx| {
-        let mut state = client.state.lock();
-        state.task.get_or_insert_with(|| cx.waker().clone());
-        if state.order != Order::Serve {
-            return Poll::Ready(None);
-        }
-        drop(state);
-        Pin::new(&mut handshake).poll(cx).map(Result::ok)
+    let mut timer = Box::pin(sleep(Duration::MAX));
+    let stream = poll_fn(|cx| match client.poll_signal(timer.as_mut(), cx) {
+        Poll::Ready(_) => Poll::Ready(None),
+        Poll::Pending => Pin::new(&mut handshake).poll(cx).map(Result::ok),
     });
     if let Some(stream) = stream.await {
+        drop(timer);
         serve(stream, client, handler).await;
     }
 }
@@ -59,7 +56,7 @@ async fn serve<H: Handler>(
     client: Arc<Client>,
     handler: Arc<H>,
 ) {
-    let mut was_at_rest = false;
+    let mut was_idle = false;
     let ended = {
         let service = service_fn(|request| answer(&*handler, &client, request));
         client.rewrites.on_next_write(Box::new(explain_parse_error));
@@ -71,33 +68,31 @@ async fn serve<H: Handler>(
             .header_read_timeout(None)
             .serve_connection(TokioIo::new(stream), service);
         let mut connection = pin!(connection.with_upgrades());
+        let mut timer = pin!(sleep(Duration::MAX));
         poll_fn(|cx| {
-            let mut state = client.state.lock();
-            state.task.get_or_insert_with(|| cx.waker().clone());
-            let (order, busy) =
-                (std::mem::replace(&mut state.order, Order::Serve), state.phase == Phase::Busy);
-            drop(state);
-            match order {
-                Order::Serve => {}
-                Order::Cut => return Poll::Ready(None),
-                Order::Finish => {
-                    was_at_rest = !busy;
-                    connection.as_mut().graceful_shutdown();
+            loop {
+                if let Poll::Ready(ended) = connection.as_mut().poll(cx) {
+                    return Poll::Ready(Some(ended));
                 }
+                let Signal::Close { has_call } = ready!(client.poll_signal(timer.as_mut(), cx))
+                else {
+                    return Poll::Ready(None);
+                };
+                was_idle = !has_call;
+                connection.as_mut().graceful_shutdown();
             }
-            connection.as_mut().poll(cx).map(Some)
         })
         .await
     };
     {
         let mut state = client.state.lock();
-        state.task = None;
-        if state.legacy && !matches!(ended, Some(Ok(()))) {
+        let is_upgraded = state.end_http();
+        if state.is_http_10 && !matches!(ended, Some(Ok(()))) {
             // Only a reset tells an HTTP/1.0 client that its reply was cut short.
             let _ = state.stream.set_zero_linger();
             return;
         }
-        if ended.is_none() || was_at_rest || state.phase == Phase::Upgraded {
+        if ended.is_none() || was_idle || is_upgraded {
             return;
         }
     }
@@ -125,17 +120,26 @@ fn answer<H: Handler>(
     client.rewrites.clear();
     {
         let mut state = client.state.lock();
-        (state.phase, state.legacy) = (Phase::Busy, request.version() == Version::HTTP_10);
+        state.enter(Phase::AwaitingReply);
+        state.is_http_10 = request.version() == Version::HTTP_10;
     }
     let (head, body) = request.into_parts();
     let mut head = Request::from_parts(head, ());
     async move {
-        let response = handler.handle(&mut head, body, client).await;
+        let mut response = handler.handle(&mut head, body, client).await;
         let status = response.status();
-        let upgraded =
+        let is_upgraded =
             status == StatusCode::SWITCHING_PROTOCOLS || (is_connect && status.is_success());
-        let then = if upgraded { Phase::Upgraded } else { Phase::Idle(None) };
-        Ok(response.map(|body| Answer { body, client: client.clone(), then, has_trailers: false }))
+        if !is_upgraded && client.port.ends_keep_alive.load(Relaxed) {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        client.state.lock().enter(Phase::Replying);
+        Ok(response.map(|body| Answer {
+            body,
+            client: client.clone(),
+            is_upgraded,
+            has_trailers: false,
+        }))
     }
 }
 
@@ -143,7 +147,7 @@ fn answer<H: Handler>(
 struct Answer<B> {
     body: B,
     client: Arc<Client>,
-    then: Phase,
+    is_upgraded: bool,
     /// Whether only the trailers remain. They are added to the write that ends the body.
     has_trailers: bool,
 }
@@ -181,8 +185,12 @@ impl<B: Body + Unpin> Body for Answer<B> {
 
 impl<B> Drop for Answer<B> {
     fn drop(&mut self) {
-        self.client.state.lock().phase = self.then;
-        if self.then != Phase::Upgraded {
+        self.client.state.lock().enter(if self.is_upgraded {
+            Phase::Upgraded
+        } else {
+            Phase::Idle
+        });
+        if !self.is_upgraded {
             // Between calls, hyper writes only to refuse a request that it cannot parse.
             self.client.rewrites.after_flush(Box::new(explain_parse_error));
         }

@@ -3,12 +3,18 @@
 use http::StatusCode;
 use serde_json::json;
 
-use super::{MAX_HEAD_BYTES, MAX_HEADERS};
+use super::limits::MAX_HEAD_BYTES;
+use crate::socket::MAX_HEADERS;
 
 pub fn too_many_connections(most: u32) -> Vec<u8> {
     let detail = format!("this port is at its limit of {most} open connections");
     let status = StatusCode::SERVICE_UNAVAILABLE;
     reply(status, "connection_limit_reached", &detail, "retry-after: 1\r\n")
+}
+
+pub fn stopping() -> Vec<u8> {
+    let status = StatusCode::SERVICE_UNAVAILABLE;
+    reply(status, "proxy_internal_response", "Outweir is stopping", "retry-after: 1\r\n")
 }
 
 /// What to write in place of the bare reply that hyper gives to a request that it cannot parse.

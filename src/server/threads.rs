@@ -13,36 +13,46 @@ pub type Thread = Arc<Handle>;
 /// A runtime for the caller to drive, and others that run on threads of their own.
 pub struct Threads {
     pub first: Runtime,
-    others: Vec<(Handle, oneshot::Sender<()>, JoinHandle<Runtime>)>,
+    others: Vec<Worker>,
+}
+
+struct Worker {
+    runtime: Handle,
+    /// Dropping it ends the thread.
+    _stop: oneshot::Sender<()>,
+    thread: JoinHandle<Runtime>,
 }
 
 impl Threads {
     pub fn start(name: &str, count: usize) -> io::Result<Self> {
-        // These runtimes start threads only for blocking work: name look-ups and secrets' files.
+        // These runtimes start threads only for blocking work: name look-ups, files and large bodies.
         let runtime = || Builder::new_current_thread().thread_name("blocking").enable_all().build();
         let other = |_| {
-            let (runtime, (stop, stopped)) = (runtime()?, oneshot::channel());
+            let runtime = runtime()?;
+            let (stop, stopped) = oneshot::channel();
             let handle = runtime.handle().clone();
             let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
                 let _ = runtime.block_on(stopped);
                 runtime
             })?;
-            Ok((handle, stop, thread))
+            Ok(Worker { runtime: handle, _stop: stop, thread })
         };
         Ok(Self { others: (1..count).map(other).collect::<io::Result<_>>()?, first: runtime()? })
     }
 
     pub fn each(&self) -> Vec<Thread> {
-        let others = self.others.iter().map(|(handle, ..)| handle);
+        let others = self.others.iter().map(|worker| &worker.runtime);
         [self.first.handle()].into_iter().chain(others).cloned().map(Arc::new).collect()
     }
 
     /// Drops every task. Only blocking work can outlast that, and nothing needs its answer.
     pub fn stop(self) {
-        // Dropping its sender ends a thread. All end first, since a task may use any runtime's timer.
-        let threads: Vec<_> = self.others.into_iter().map(|(_, _stop, thread)| thread).collect();
+        // All threads end first, since a task may use any runtime's timer.
+        let threads: Vec<_> = self.others.into_iter().map(|worker| worker.thread).collect();
         let others: Vec<_> = threads.into_iter().flat_map(JoinHandle::join).collect();
-        others.into_iter().chain([self.first]).for_each(Runtime::shutdown_background);
+        for runtime in others.into_iter().chain([self.first]) {
+            runtime.shutdown_background();
+        }
     }
 }
 
@@ -62,7 +72,12 @@ mod tests {
     impl Handler for NamesItsThread {
         type Body = String;
 
-        async fn handle(&self, _: &mut Request<()>, _: Incoming, _: &Client) -> Response<String> {
+        async fn handle(
+            &self,
+            _: &mut Request<()>,
+            _: Incoming,
+            _: &Arc<Client>,
+        ) -> Response<String> {
             Response::new(format!("{:?}", std::thread::current().id()))
         }
     }
@@ -74,7 +89,7 @@ mod tests {
         threads.first.block_on(async {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             let url = format!("http://{}/", listener.local_addr().unwrap());
-            tokio::spawn(async move { clients.accept(listener, NamesItsThread.into()).await });
+            tokio::spawn(async move { clients.accept(&listener, NamesItsThread.into()).await });
             let callers = [(); 3].map(|()| reqwest::Client::builder().no_proxy().build().unwrap());
             let mut named = Vec::new();
             for caller in callers.iter().chain(&callers) {

@@ -1,7 +1,7 @@
 //! What clients' and upstreams' sockets have in common.
 
-mod owner;
 mod rewriter;
+mod session;
 mod trailers;
 
 use std::{
@@ -11,8 +11,8 @@ use std::{
     time::Duration,
 };
 
-pub use owner::{Owner, OwnerRef};
 pub use rewriter::{Rewrite, Rewriter, Rewrites};
+pub use session::{LateUpload, Owner, Session};
 use smallvec::SmallVec;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{io::AsyncWrite, net::TcpStream};
@@ -45,6 +45,8 @@ pub fn poll_write_pieces(
         return stream.poll_write_vectored(cx, pieces);
     }
     let mut joined = SmallVec::<[u8; WORTH_JOINING]>::new();
-    pieces.iter().for_each(|piece| joined.extend_from_slice(piece));
+    for piece in pieces {
+        joined.extend_from_slice(piece);
+    }
     stream.poll_write(cx, &joined)
 }

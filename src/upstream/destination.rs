@@ -13,15 +13,16 @@ pub enum Forbidden {
     OwnPort,
 }
 
-pub fn check(address: SocketAddr, trusted: bool, own: &[SocketAddr]) -> Result<(), Forbidden> {
+pub fn check(address: SocketAddr, is_trusted: bool, own: &[SocketAddr]) -> Result<(), Forbidden> {
     if own.iter().any(|listener| reaches(address, *listener)) {
         return Err(Forbidden::OwnPort);
     }
-    if trusted || is_public(address.ip()) { Ok(()) } else { Err(Forbidden::NotPublic) }
+    if is_trusted || is_public(address.ip()) { Ok(()) } else { Err(Forbidden::NotPublic) }
 }
 
 fn reaches(address: SocketAddr, listener: SocketAddr) -> bool {
-    let (ip, bound) = (address.ip().to_canonical(), listener.ip().to_canonical());
+    let ip = address.ip().to_canonical();
+    let bound = listener.ip().to_canonical();
     // Only an address of this host can be bound. Nothing is sent.
     let is_local = || UdpSocket::bind((ip, 0)).is_ok();
     address.port() == listener.port()

@@ -5,31 +5,17 @@ use tokio::time::{Instant, timeout_at};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::{
-    Counted, Forbidden, Resolver, Wanted, counted::Place, destination, lookup::Lookups, race,
+    destination::{self, Forbidden},
+    error::{DialError, certificate_alert},
+    lookup::{Lookups, Resolver},
+    params::ConnectParams,
+    permit::SocketPermit,
+    race,
+    tcp::TrackedSocket,
 };
 use crate::config::Origin;
 
-/// Why there is no socket. A timeout is an error of the kind `TimedOut`.
-#[derive(Debug, thiserror::Error)]
-pub enum DialError {
-    #[error("no socket is free: the origin is at its cap")]
-    NoRoom,
-    #[error("no socket is free: those that are idle are in the middle of a login")]
-    LoginsInProgress,
-    #[error(transparent)]
-    Forbidden(#[from] Forbidden),
-    #[error("the host's name did not resolve: {0}")]
-    Dns(io::Error),
-    #[error("could not connect: {0}")]
-    Connect(io::Error),
-    #[error("the TLS handshake failed: {0}")]
-    Tls(io::Error),
-    #[error(
-        "the upstream refused our client certificate, or requires one: it sent the TLS alert {0:?}"
-    )]
-    ClientCertificate(AlertDescription),
-}
-
+/// Resolves an origin, checks its addresses, and connects to one of them.
 pub struct Dialler {
     lookups: Lookups,
     own_ports: Vec<SocketAddr>,
@@ -40,35 +26,35 @@ impl Dialler {
         Self { lookups: Lookups::new(resolver), own_ports }
     }
 
-    pub(super) fn check(&self, address: SocketAddr, trusted: bool) -> Result<(), Forbidden> {
-        destination::check(address, trusted, &self.own_ports)
+    pub(super) fn check(&self, address: SocketAddr, is_trusted: bool) -> Result<(), Forbidden> {
+        destination::check(address, is_trusted, &self.own_ports)
     }
 
     pub(super) async fn connect(
         &self,
-        place: Place,
-        wanted: &Wanted<'_>,
+        permit: SocketPermit,
+        params: &ConnectParams<'_>,
         deadline: Instant,
-    ) -> Result<Counted, DialError> {
-        let origin = wanted.origin;
+    ) -> Result<TrackedSocket, DialError> {
+        let origin = params.origin;
         let addresses = match origin.ip() {
             Some(ip) => vec![(ip, origin.port()).into()],
             None => {
-                let found = self.lookups.addresses(origin, wanted.trusted, deadline).await;
+                let found = self.lookups.addresses(origin, params.is_trusted, deadline).await;
                 found.map_err(DialError::Dns)?
             }
         };
-        addresses.iter().try_for_each(|address| self.check(*address, wanted.trusted))?;
-        race::connect(place, addresses, deadline).await.map_err(DialError::Connect)
+        addresses.iter().try_for_each(|address| self.check(*address, params.is_trusted))?;
+        race::connect(permit, addresses, deadline).await.map_err(DialError::Connect)
     }
 }
 
-pub(super) async fn secure(
-    socket: Counted,
+pub(super) async fn tls_handshake(
+    socket: TrackedSocket,
     origin: &Origin,
     tls: &Arc<ClientConfig>,
     deadline: Instant,
-) -> Result<TlsStream<Counted>, DialError> {
+) -> Result<TlsStream<TrackedSocket>, DialError> {
     let handshake = async {
         let name = match origin.ip() {
             Some(ip) => ip.into(),
@@ -81,23 +67,4 @@ pub(super) async fn secure(
         None | Some(AlertDescription::HandshakeFailure) => DialError::Tls(error),
         Some(alert) => DialError::ClientCertificate(alert),
     })
-}
-
-/// The alert behind an error, if it is one with which servers refuse a client's certificate.
-pub(super) fn certificate_alert(error: &io::Error) -> Option<AlertDescription> {
-    let rustls::Error::AlertReceived(alert) = error.get_ref()?.downcast_ref()? else { return None };
-    let is_refusal = matches!(
-        alert,
-        AlertDescription::AccessDenied
-            | AlertDescription::BadCertificate
-            | AlertDescription::CertificateExpired
-            | AlertDescription::CertificateRequired
-            | AlertDescription::CertificateRevoked
-            | AlertDescription::CertificateUnknown
-            | AlertDescription::DecryptError
-            | AlertDescription::HandshakeFailure
-            | AlertDescription::UnknownCA
-            | AlertDescription::UnsupportedCertificate
-    );
-    is_refusal.then_some(*alert)
 }

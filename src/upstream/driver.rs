@@ -4,65 +4,69 @@
 use std::{
     future::poll_fn,
     io,
-    pin::Pin,
     sync::{Arc, Weak},
     task::Poll,
     thread::{self, ThreadId},
 };
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
-use super::counted::Registration;
+use super::tcp::Registration;
 
-type Connection = Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>;
+/// Reads and writes the socket until the connection ends.
+type Protocol = BoxFuture<'static, ()>;
 
-/// Dropping it closes the socket.
+/// A handle to a connection's task. Dropping it closes the socket.
 pub struct Driver {
-    /// Only the task keeps it alive, so a socket never closes under the pool's lock.
-    connection: Weak<Mutex<Option<Connection>>>,
+    pub task: Task,
     registration: Registration,
-    pub task: AbortHandle,
-    pub thread: ThreadId,
     /// Earlier tasks, now empty. Each is ended from its own thread, so as not to wake that one.
-    left_behind: Vec<(ThreadId, AbortHandle)>,
+    earlier_tasks: Vec<Task>,
+}
+
+pub struct Task {
+    pub handle: AbortHandle,
+    pub thread: ThreadId,
+    /// Only the task keeps it alive, so a socket never closes under the pool's lock.
+    protocol: Weak<Mutex<Option<Protocol>>>,
 }
 
 impl Driver {
-    pub fn spawn(connection: Connection, registration: Registration) -> Self {
-        let ((connection, task), thread) = (drive(connection), thread::current().id());
-        Self { connection, registration, task, thread, left_behind: Vec::new() }
+    pub fn spawn(protocol: Protocol, registration: Registration) -> Self {
+        Self { task: Task::spawn(protocol), registration, earlier_tasks: Vec::new() }
     }
 
     /// Fails if the socket has closed.
     pub async fn move_here(&mut self) -> io::Result<()> {
-        let connection = self.connection.upgrade().and_then(|shared| shared.lock().take());
-        let connection = connection.ok_or(io::ErrorKind::NotConnected)?;
+        let protocol = self.task.protocol.upgrade().and_then(|shared| shared.lock().take());
+        let protocol = protocol.ok_or(io::ErrorKind::NotConnected)?;
         self.registration.move_here()?;
-        let here = thread::current().id();
-        self.left_behind.extract_if(.., |(at, _)| *at == here).for_each(|(_, task)| task.abort());
-        self.left_behind.push((self.thread, self.task.clone()));
-        ((self.connection, self.task), self.thread) = (drive(connection), here);
+        let earlier = std::mem::replace(&mut self.task, Task::spawn(protocol));
+        self.earlier_tasks.retain(|task| task.thread != self.task.thread);
+        self.earlier_tasks.push(earlier);
         // A write that had to wait would spend the call's quota before its time. Meanwhile the new
         // task runs once, so that the request wakes it and not the old one.
         self.registration.writable().await
     }
 }
 
-fn drive(connection: Connection) -> (Weak<Mutex<Option<Connection>>>, AbortHandle) {
-    let shared = Arc::new(Mutex::new(Some(connection)));
-    let connection = Arc::downgrade(&shared);
-    let task = tokio::spawn(poll_fn(move |cx| {
-        let mut connection = shared.lock();
-        connection.take_if(|connection| connection.as_mut().poll(cx).is_ready());
-        if connection.is_some() { Poll::Pending } else { Poll::Ready(()) }
-    }));
-    (connection, task.abort_handle())
+impl Task {
+    fn spawn(protocol: Protocol) -> Self {
+        let shared = Arc::new(Mutex::new(Some(protocol)));
+        let protocol = Arc::downgrade(&shared);
+        let task = tokio::spawn(poll_fn(move |cx| {
+            let mut protocol = shared.lock();
+            protocol.take_if(|protocol| protocol.as_mut().poll(cx).is_ready());
+            if protocol.is_some() { Poll::Pending } else { Poll::Ready(()) }
+        }));
+        Self { handle: task.abort_handle(), thread: thread::current().id(), protocol }
+    }
 }
 
-impl Drop for Driver {
+impl Drop for Task {
     fn drop(&mut self) {
-        self.task.abort();
-        self.left_behind.iter().for_each(|(_, task)| task.abort());
+        self.handle.abort();
     }
 }

@@ -60,16 +60,17 @@ fn is_unknown_name(error: &io::Error) -> bool {
     text.ends_with("not known") || text.ends_with("does not resolve")
 }
 
+/// The look-ups that are running, and the last answer for each host.
 pub struct Lookups {
     resolver: Arc<dyn Resolver>,
-    hosts: Mutex<HashMap<Origin, Arc<Host>>>,
+    hosts: Mutex<HashMap<Origin, Arc<HostEntry>>>,
     /// Callers choose the other names, and must not be able to crowd out the configured ones.
     configured_permits: Arc<Semaphore>,
     other_permits: Arc<Semaphore>,
 }
 
 #[derive(Default)]
-struct Host {
+struct HostEntry {
     state: Mutex<State>,
     ended: watch::Sender<()>,
 }
@@ -105,12 +106,12 @@ impl Lookups {
         let mut ended = host.ended.subscribe();
         let asked = Instant::now();
         // At least half of the time is left for connecting.
-        let patience = USE_LAST_AFTER.min((deadline - asked) / 2);
+        let max_wait = USE_LAST_AFTER.min((deadline - asked) / 2);
         loop {
             let mut wake = self.ask_if_due(&host, origin, permits).min(deadline);
             if let Some(addresses) = host.last_good() {
                 let first_asked = host.state.lock().unanswered.map_or(asked, |(first, _)| first);
-                let use_last = first_asked.min(asked) + patience;
+                let use_last = first_asked.min(asked) + max_wait;
                 if Instant::now() >= use_last {
                     return Ok(addresses);
                 }
@@ -126,7 +127,12 @@ impl Lookups {
     }
 
     /// Starts a look-up unless a recent one is running. Gives the time to call this again.
-    fn ask_if_due(&self, host: &Arc<Host>, origin: &Origin, permits: &Arc<Semaphore>) -> Instant {
+    fn ask_if_due(
+        &self,
+        host: &Arc<HostEntry>,
+        origin: &Origin,
+        permits: &Arc<Semaphore>,
+    ) -> Instant {
         let now = Instant::now();
         let mut state = host.state.lock();
         if let Some((_, latest)) = state.unanswered
@@ -153,19 +159,21 @@ impl Lookups {
         now + ASK_AGAIN_AFTER
     }
 
-    fn host(&self, origin: &Origin) -> Arc<Host> {
+    fn host(&self, origin: &Origin) -> Arc<HostEntry> {
         let mut hosts = self.hosts.lock();
         if let Some(host) = hosts.get(origin) {
             return host.clone();
         }
         if hosts.len() >= MAX_HOSTS {
-            hosts.clear();
+            // Freeing this many entries takes milliseconds, which no dial should wait for.
+            let forgotten = std::mem::take(&mut *hosts);
+            tokio::task::spawn_blocking(|| drop(forgotten));
         }
         hosts.entry(origin.clone()).or_default().clone()
     }
 }
 
-impl Host {
+impl HostEntry {
     fn last_good(&self) -> Option<Vec<SocketAddr>> {
         let state = self.state.lock();
         let (at, addresses) = state.last_good.as_ref()?;

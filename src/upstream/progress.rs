@@ -20,7 +20,10 @@ pub const SLOW_CALLER: Duration = Duration::from_millis(250);
 /// How long a body is held back for an upstream's `100 Continue`. curl waits as long.
 pub(super) const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The default is that of a call with no body, which is whole from the start.
+/// A handle to one upload's state, shared by its call, its body and its socket.
+///
+/// The state only moves forward, and the first way in which it ends is final. The default is that
+/// of a call with no body, which is whole from the start.
 #[derive(Clone, Default)]
 pub struct UploadProgress(Option<Arc<Mutex<State>>>);
 
@@ -45,7 +48,7 @@ enum Stage {
 struct State {
     stage: Stage,
     is_all_received: bool,
-    moved: Instant,
+    last_progress: Instant,
     awaiting_caller_since: Option<Instant>,
     /// The sum of the waits for the caller that have ended.
     caller_time: Duration,
@@ -88,10 +91,10 @@ impl UploadProgress {
     }
 
     /// When a piece was last received or written. `None` without a body.
-    pub fn last_moved(&self) -> Option<Instant> {
+    pub fn last_progress(&self) -> Option<Instant> {
         self.with(|state| match state.stage {
-            Stage::AwaitingContinue => state.moved + CONTINUE_TIMEOUT,
-            _ => state.moved,
+            Stage::AwaitingContinue => state.last_progress + CONTINUE_TIMEOUT,
+            _ => state.last_progress,
         })
     }
 
@@ -106,7 +109,7 @@ impl UploadProgress {
     pub fn proceed(&self) {
         self.with(|state| {
             if state.stage == Stage::AwaitingContinue {
-                state.moved = Instant::now();
+                state.last_progress = Instant::now();
                 state.enter(Stage::Streaming);
             }
         });
@@ -114,7 +117,7 @@ impl UploadProgress {
 
     /// Returns when the upload has ended in any way, or has not moved for `idle_timeout`.
     pub async fn until_ended(&self, idle_timeout: Duration) {
-        while let Some(due) = self.last_moved().map(|moved| moved + idle_timeout)
+        while let Some(due) = self.last_progress().map(|last| last + idle_timeout)
             && due > Instant::now()
         {
             let ended = poll_fn(|cx| self.poll_stage(cx, Stage::is_final));
@@ -148,7 +151,7 @@ impl UploadProgress {
         Self(Some(Arc::new(Mutex::new(State {
             stage: Stage::Streaming,
             is_all_received: false,
-            moved: Instant::now(),
+            last_progress: Instant::now(),
             awaiting_caller_since: None,
             caller_time: Duration::ZERO,
             waiting: Vec::new(),
@@ -171,8 +174,8 @@ impl UploadProgress {
     pub(super) fn received(&self, is_last: bool) {
         self.with(|state| {
             if let Some(since) = state.awaiting_caller_since.take() {
-                state.moved = Instant::now();
-                state.caller_time += state.moved - since;
+                state.last_progress = Instant::now();
+                state.caller_time += state.last_progress - since;
             }
             if is_last && state.stage == Stage::Streaming {
                 state.is_all_received = true;
@@ -194,20 +197,20 @@ impl UploadProgress {
 impl UploadProgress {
     pub(super) fn begin(&self, rewrites: &Rewrites, now: Instant) {
         self.with(|state| {
-            state.moved = now;
+            state.last_progress = now;
             state.rewrites = Some(rewrites.clone());
         });
     }
 
     pub(super) fn written(&self) {
-        self.with(|state| state.moved = Instant::now());
+        self.with(|state| state.last_progress = Instant::now());
     }
 
     /// Gives whether the upload has ended.
     pub(super) fn flushed(&self) -> bool {
         let note = |state: &mut State| {
             if state.stage == Stage::Flushing {
-                state.moved = Instant::now();
+                state.last_progress = Instant::now();
                 state.enter(Stage::Sent);
             }
             state.stage.is_final()
@@ -225,7 +228,9 @@ impl State {
     fn enter(&mut self, stage: Stage) {
         if !self.stage.is_final() {
             self.stage = stage;
-            self.waiting.drain(..).for_each(Waker::wake);
+            for waker in self.waiting.drain(..) {
+                waker.wake();
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Connects to the first of a host's addresses that answers, after RFC 8305 (Happy Eyeballs).
 //!
-//! Every attempt holds a place under the origin's cap. When the cap has no place to spare, the
+//! Every attempt holds a permit under the origin's cap. When the cap has no further permit, the
 //! oldest attempt is cancelled for the next address, and its own address is tried again later.
 
 use std::{
@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{Counted, counted::Place};
+use super::{permit::SocketPermit, tcp::TrackedSocket};
 
 /// How long an address may be silent before the next is tried.
 const FIRST_DELAY: Duration = Duration::from_millis(250);
@@ -22,36 +22,36 @@ const MAX_ATTEMPTS_AT_ONCE: usize = 4;
 type Connecting = BoxFuture<'static, io::Result<TcpStream>>;
 
 struct Attempt {
-    /// Declared first, so that it is closed before its place is let go.
+    /// Declared first, so that it is closed before its permit is released.
     connecting: Connecting,
-    socket: Counted,
+    socket: TrackedSocket,
 }
 
 pub async fn connect(
-    place: Place,
+    permit: SocketPermit,
     addresses: Vec<SocketAddr>,
     deadline: Instant,
-) -> io::Result<Counted> {
-    race(place, addresses, deadline, |address| Box::pin(TcpStream::connect(address))).await
+) -> io::Result<TrackedSocket> {
+    race(permit, addresses, deadline, |address| Box::pin(TcpStream::connect(address))).await
 }
 
 async fn race(
-    place: Place,
+    permit: SocketPermit,
     addresses: Vec<SocketAddr>,
     deadline: Instant,
     dial: impl Fn(SocketAddr) -> Connecting,
-) -> io::Result<Counted> {
+) -> io::Result<TrackedSocket> {
     let mut untried = alternate_families(addresses);
     let mut attempts = Vec::new();
-    let mut free_place = Some(place);
+    let mut free_permit = Some(permit);
     let mut last_error = io::Error::other("the name has no address");
     let mut cancelled = 0;
     loop {
-        if let Some(place) = free_place.take()
+        if let Some(permit) = free_permit.take()
             && let Some(address) = untried.pop_front()
         {
             let connecting = dial(address);
-            attempts.push(Attempt { connecting, socket: Counted::new(place, address) });
+            attempts.push(Attempt { connecting, socket: TrackedSocket::new(permit, address) });
         }
         if attempts.is_empty() {
             return Err(last_error);
@@ -63,7 +63,7 @@ async fn race(
             Ok((socket, Ok(stream))) => return Ok(socket.connected(stream)),
             Ok((socket, Err(error))) => {
                 last_error = error;
-                free_place = socket.into_place();
+                free_permit = socket.into_permit();
             }
             Err(elapsed) if wake == deadline => {
                 for attempt in attempts {
@@ -73,12 +73,12 @@ async fn race(
             }
             Err(_) => {
                 if attempts.len() < MAX_ATTEMPTS_AT_ONCE {
-                    free_place = attempts[0].socket.spare_place();
+                    free_permit = attempts[0].socket.try_another_permit();
                 }
-                if free_place.is_none() {
+                if free_permit.is_none() {
                     let oldest = attempts.remove(0);
                     untried.push_back(oldest.socket.peer());
-                    free_place = oldest.cancel();
+                    free_permit = oldest.cancel();
                     cancelled += 1;
                 }
             }
@@ -87,14 +87,14 @@ async fn race(
 }
 
 impl Attempt {
-    /// For one that was just seen to be still connecting, so the peer has not accepted it.
-    fn cancel(self) -> Option<Place> {
+    /// The attempt was just seen to be still connecting, so the peer has not accepted it.
+    fn cancel(self) -> Option<SocketPermit> {
         drop(self.connecting);
-        self.socket.into_place()
+        self.socket.into_permit()
     }
 }
 
-async fn first_to_end(attempts: &mut Vec<Attempt>) -> (Counted, io::Result<TcpStream>) {
+async fn first_to_end(attempts: &mut Vec<Attempt>) -> (TrackedSocket, io::Result<TcpStream>) {
     poll_fn(|cx| {
         for position in 0..attempts.len() {
             if let Poll::Ready(result) = attempts[position].connecting.as_mut().poll(cx) {
@@ -126,31 +126,45 @@ mod tests {
     use std::sync::Arc;
 
     use parking_lot::Mutex;
+    use tokio::sync::Semaphore;
 
     use super::*;
-    use crate::upstream::origin::OriginPool;
+    use crate::upstream::permit::PermitSource;
+
+    struct Cap(Semaphore);
+
+    impl PermitSource for Cap {
+        fn try_acquire(self: Arc<Self>) -> Option<SocketPermit> {
+            self.0.try_acquire().ok()?.forget();
+            Some(SocketPermit::new(self))
+        }
+
+        fn release(&self) {
+            self.0.add_permits(1);
+        }
+    }
 
     /// Races three silent addresses for 1.2 s. For each attempt, gives its port, when it began,
     /// and how many were then under way.
-    async fn attempts_under(cap: u64) -> Vec<(u16, u128, usize)> {
-        let pool = Arc::new(OriginPool::new(cap, Arc::default()));
+    async fn attempts_under(cap: usize) -> Vec<(u16, u128, usize)> {
+        let source = Arc::new(Cap(Semaphore::new(cap)));
         let addresses = (1..=3).map(|port| ([127, 0, 0, 1], port).into()).collect();
         let start = Instant::now();
         let under_way = Arc::new(());
         let attempts = Mutex::new(Vec::new());
         let dial = |address: SocketAddr| -> Connecting {
-            let counted = under_way.clone();
+            let in_progress = under_way.clone();
             let count = Arc::strong_count(&under_way) - 1;
             attempts.lock().push((address.port(), start.elapsed().as_millis(), count));
             Box::pin(async move {
-                let _counted = counted;
+                let _in_progress = in_progress;
                 std::future::pending().await
             })
         };
         let deadline = start + Duration::from_millis(1200);
-        let raced = race(pool.spare_place().unwrap(), addresses, deadline, dial).await;
+        let raced = race(source.clone().try_acquire().unwrap(), addresses, deadline, dial).await;
         assert_eq!(raced.err().unwrap().kind(), io::ErrorKind::TimedOut);
-        assert_eq!(pool.set_cap(cap), 0, "a place was not given back");
+        assert_eq!(source.0.available_permits(), cap, "a permit was not given back");
         attempts.into_inner()
     }
 

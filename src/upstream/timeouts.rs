@@ -4,7 +4,7 @@ use std::{pin::Pin, time::Duration};
 
 use tokio::time::{Instant, Sleep};
 
-use super::{Side, UploadProgress};
+use super::progress::{Side, UploadProgress};
 
 #[derive(Clone, Copy)]
 pub struct Timeouts {
@@ -31,8 +31,8 @@ impl Timeouts {
         let mut now = start;
         loop {
             let is_whole = upload.is_whole();
-            let moved = upload.last_moved().unwrap_or(start);
-            let due = moved + if is_whole { self.response } else { self.upload_idle };
+            let last_progress = upload.last_progress().unwrap_or(start);
+            let due = last_progress + if is_whole { self.response } else { self.upload_idle };
             if due <= now {
                 return if is_whole {
                     TimedOut::Response

@@ -1,34 +1,34 @@
 use std::{
-    collections::VecDeque,
+    error::Error,
     pin::Pin,
     task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
 use http::{Request, StatusCode, header};
-use hyper::body::{Body, Frame, Incoming, SizeHint};
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{Sleep, sleep},
-};
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::combinators::BoxBody;
+use tokio::time::{Sleep, sleep};
 
-use super::{UploadProgress, progress::CONTINUE_TIMEOUT};
+use super::progress::{CONTINUE_TIMEOUT, UploadProgress};
 use crate::{
     config::headers::linear_get,
     socket::{Rewrites, with_trailers},
 };
 
-/// A request's body on its way upstream. The default is no body.
+pub type BoxError = Box<dyn Error + Send + Sync>;
+/// Any source of a body's data and trailers.
+pub type BodyStream = BoxBody<Bytes, BoxError>;
+
+type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
+
+/// A request's body as hyper reads it, which notes its [`UploadProgress`]. The default is no body.
 #[derive(Default)]
 pub struct Upload(Option<Box<Streaming>>);
 
 struct Streaming {
-    read_ahead: VecDeque<Frame<Bytes>>,
-    /// `None` once it has ended.
-    rest: Option<Incoming>,
+    source: BodyStream,
     progress: UploadProgress,
-    /// The share of memory that `read_ahead` takes.
-    memory: Option<OwnedSemaphorePermit>,
     step: Step,
 }
 
@@ -41,21 +41,12 @@ enum Step {
 }
 
 impl Upload {
-    pub fn new(body: Incoming) -> Self {
-        Self::resumed(VecDeque::new(), Some(body), None)
-    }
-
-    /// A body of which a part has been read.
-    pub fn resumed(
-        read_ahead: VecDeque<Frame<Bytes>>,
-        rest: Option<Incoming>,
-        memory: Option<OwnedSemaphorePermit>,
-    ) -> Self {
-        if read_ahead.is_empty() && rest.as_ref().is_none_or(Body::is_end_stream) {
+    pub fn new(source: BodyStream) -> Self {
+        if source.is_end_stream() {
             return Self(None);
         }
         let progress = UploadProgress::new();
-        Self(Some(Streaming { read_ahead, rest, progress, memory, step: Step::Data }.into()))
+        Self(Some(Box::new(Streaming { source, progress, step: Step::Data })))
     }
 
     pub fn progress(&self) -> UploadProgress {
@@ -64,16 +55,19 @@ impl Upload {
 
     /// If the request expects `100 Continue`, holds the body back until the upstream sends that.
     /// Hyper tells the caller to continue when the body is first read, so the caller waits too.
-    pub fn honour_expect(&mut self, head: &mut Request<()>) {
-        let Some(body) = &mut self.0 else { return };
-        let expectation = linear_get(head.headers(), &header::EXPECT);
+    pub fn honour_expect(request: &mut Request<Self>) {
+        if request.body().0.is_none() {
+            return;
+        }
+        let expectation = linear_get(request.headers(), &header::EXPECT);
         if !expectation.is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"100-continue")) {
             return;
         }
+        let Some(body) = &mut request.body_mut().0 else { return };
         body.step = Step::AwaitContinue(None);
         body.progress.await_continue();
         let progress = body.progress.clone();
-        hyper::ext::on_informational(head, move |reply| {
+        hyper::ext::on_informational(request, move |reply| {
             if reply.status() == StatusCode::CONTINUE {
                 progress.proceed();
             }
@@ -83,12 +77,9 @@ impl Upload {
 
 impl Body for Upload {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = BoxError;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         match &mut self.0 {
             Some(body) => body.poll_frame(cx),
             None => Poll::Ready(None),
@@ -96,21 +87,19 @@ impl Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(|body| body.has_ended())
+        self.0.as_ref().is_none_or(|body| body.source.is_end_stream())
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             None => SizeHint::with_exact(0),
-            // Its headers still say how it is framed.
-            Some(body) if !body.read_ahead.is_empty() => SizeHint::default(),
-            Some(body) => body.rest.as_ref().map(Body::size_hint).unwrap_or_default(),
+            Some(body) => body.source.size_hint(),
         }
     }
 }
 
 impl Streaming {
-    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Polled {
         loop {
             match &mut self.step {
                 Step::AwaitContinue(timer) => {
@@ -130,7 +119,7 @@ impl Streaming {
                             self.step = Step::Trailers(rewrites);
                         }
                         Err(data) => {
-                            self.progress.received(self.has_ended());
+                            self.progress.received(self.source.is_end_stream());
                             return Poll::Ready(Some(Ok(data)));
                         }
                     },
@@ -150,22 +139,11 @@ impl Streaming {
         Poll::Ready(None)
     }
 
-    fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        if let Some(frame) = self.read_ahead.pop_front() {
-            if self.read_ahead.is_empty() {
-                self.memory = None;
-            }
-            return Poll::Ready(Some(Ok(frame)));
-        }
-        let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
-        let frame = Pin::new(rest).poll_frame(cx);
+    fn poll_source(&mut self, cx: &mut Context<'_>) -> Polled {
+        let frame = Pin::new(&mut self.source).poll_frame(cx);
         if frame.is_pending() {
             self.progress.await_caller();
         }
         frame
-    }
-
-    fn has_ended(&self) -> bool {
-        self.read_ahead.is_empty() && self.rest.as_ref().is_none_or(Body::is_end_stream)
     }
 }

@@ -8,15 +8,15 @@ use std::{
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{UploadProgress, dial::certificate_alert, tripwire::Tripwire};
+use super::{error::certificate_alert, first_write::WriteState, progress::UploadProgress};
 
-/// It reports a call's writes, and keeps a failed write from hiding a reply.
+/// A wrapper that reports a call's writes, and keeps a failed write from hiding a reply.
 ///
 /// An upstream may answer an upload early and close. The next write then fails while the reply is
 /// still unread, and hyper would give up. So writes are discarded until the reading has ended too.
 pub struct Wire<S> {
     stream: S,
-    tripwire: Tripwire,
+    write_state: WriteState,
     /// The upload that is being written, if any.
     upload: UploadProgress,
     /// Under TLS 1.3 the server judges our certificate after our side of the handshake has ended.
@@ -26,10 +26,10 @@ pub struct Wire<S> {
 }
 
 impl<S> Wire<S> {
-    pub fn new(stream: S, tripwire: Tripwire, is_tls_1_3: bool) -> Self {
+    pub fn new(stream: S, write_state: WriteState, is_tls_1_3: bool) -> Self {
         Self {
             stream,
-            tripwire,
+            write_state,
             upload: UploadProgress::default(),
             may_refuse_handshake: is_tls_1_3,
             has_write_failed: false,
@@ -80,7 +80,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Wire<S> {
         let may_refuse_handshake = std::mem::take(&mut self.may_refuse_handshake);
         let Err(error) = read else { return Poll::Ready(Ok(())) };
         if may_refuse_handshake && let Some(alert) = certificate_alert(&error) {
-            self.tripwire.note_certificate_alert(alert);
+            self.write_state.note_certificate_alert(alert);
         }
         Poll::Ready(if self.is_close(&error) { Ok(()) } else { Err(error) })
     }
@@ -101,12 +101,12 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Wire<S> {
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         if !self.has_write_failed {
-            let first_write = self.tripwire.cross()?;
+            let first_write = self.write_state.before_write()?;
             let written = Pin::new(&mut self.stream).poll_write_vectored(cx, pieces);
             if let Some(first_write) = first_write {
                 self.upload = first_write.upload;
-                if let Some(on_write) = first_write.on_write {
-                    on_write();
+                if let Some(hook) = first_write.hook {
+                    hook();
                 }
             }
             match ready!(written) {

@@ -18,7 +18,7 @@ pub struct Vendor {
 
 impl Vendor {
     pub async fn serve(self, listener: TcpListener) {
-        Clients::new(ClientLimits::with_connections(1000)).accept(listener, Arc::new(self)).await;
+        Clients::new(ClientLimits::with_connections(1000)).accept(&listener, Arc::new(self)).await;
     }
 }
 
@@ -29,7 +29,7 @@ impl Handler for Vendor {
         &self,
         _: &mut Request<()>,
         body: Incoming,
-        _: &Client,
+        _: &Arc<Client>,
     ) -> Response<Full<Bytes>> {
         let mut response = Response::new(Full::from("{\"demo\": true}\n"));
         if let Some(allowance) = &self.allowance {

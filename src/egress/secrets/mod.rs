@@ -66,7 +66,8 @@ impl Secrets {
 
     /// Where a secret's value goes.
     pub fn places_of(&self, name: &str) -> String {
-        let (file, variable) = (self.folder.join(name), variable_name(name));
+        let variable = variable_name(name);
+        let file = self.folder.join(name);
         let file = std::path::absolute(&file).unwrap_or(file);
         format!(
             "put its value in the file {}, or in the server's variable {VARIABLE_PREFIX}{variable}",

@@ -108,3 +108,40 @@ async fn bad_keys_and_overrides_are_told_their_fix() {
         assert!(!reply.text.contains("sk-1"));
     }
 }
+
+#[tokio::test]
+async fn a_large_body_gives_its_key_without_holding_up_other_calls() {
+    let mock = Mock::start().await;
+    let server = Server::with(|settings| settings.threads = 1.try_into().unwrap()).await;
+    server.upstream(&mock).await;
+    // Each key is a pass over the body, so that parsing far outlasts any noise from the machine.
+    for field in ["to", "a", "b", "c", "d", "e"] {
+        server.rule(field, one_each(&format!("json:{field}"))).await;
+    }
+    let fields: String = (0..340_000).map(|n| format!("\"{n}\":0,")).collect();
+    let body = format!("{{{fields}\"to\":\"ann\"}}");
+    let request = format!("POST /up/big HTTP/1.1\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+
+    let mut other = Peer::connect(&server.gateway).await;
+    let mut longest = Duration::ZERO;
+    let other_calls = async {
+        loop {
+            let start = Instant::now();
+            other.write("GET /up/ HTTP/1.1\r\n\r\n").await;
+            assert_eq!(other.status().await, 200);
+            longest = longest.max(start.elapsed());
+            pause(5).await;
+        }
+    };
+    let start = Instant::now();
+    tokio::select! {
+        status = async { server.raw(&request).await.status().await } => assert_eq!(status, 200),
+        () = other_calls => {}
+    }
+    let took = start.elapsed();
+    assert!(longest > Duration::ZERO && longest < took / 3, "a call took {longest:?} of {took:?}");
+    assert!(mock.requests().iter().any(|request| request.body == body.as_bytes()));
+    for (to, status) in [("ann", 429), ("bob", 200)] {
+        server.call(Method::POST, "/up/").json(&json!({"to": to})).reply().await.is(status);
+    }
+}

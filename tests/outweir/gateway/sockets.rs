@@ -306,3 +306,34 @@ async fn an_idle_socket_is_closed_in_time_and_one_that_the_peer_closed_is_not_us
     server.post("/up/").await.is(200);
     mock.until_open(0).await;
 }
+
+#[tokio::test]
+async fn a_socket_that_is_reused_stays_open_until_it_has_been_idle_for_the_whole_timeout() {
+    let mock = Mock::start().await;
+    let server = Server::before(&mock).await;
+    server.cap(&mock, json!({"max_connections": 1, "idle_timeout": "1h"})).await;
+    server.get("/up/").await.is(200);
+    // The shorter timeout must replace the timer that is running.
+    server.cap(&mock, json!({"max_connections": 1, "idle_timeout": "1s"})).await;
+    for _ in 0..8 {
+        pause(200).await;
+        server.get("/up/").await.is(200);
+    }
+    let last_call = mock.last().at;
+    mock.until_open(0).await;
+    assert!(last_call.elapsed() >= Duration::from_secs(1));
+    assert_eq!(mock.accepted(), 1);
+}
+
+#[tokio::test]
+async fn a_socket_that_is_busy_when_its_idle_timer_fires_is_closed_later() {
+    let mock = Mock::start().await;
+    let server = Server::before(&mock).await;
+    server.cap(&mock, json!({"max_connections": 1, "idle_timeout": "500ms"})).await;
+    server.get("/up/").await.is(200);
+    let mut held = server.raw("GET /up/hold HTTP/1.1\r\n\r\n").await;
+    pause(700).await;
+    mock.release();
+    assert_eq!(held.status().await, 200);
+    mock.until_open(0).await;
+}

@@ -6,5 +6,6 @@ mod crashes;
 mod documents;
 mod old_data;
 mod replay;
+mod restarts;
 mod serve;
 mod shortages;

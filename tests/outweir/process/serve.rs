@@ -83,8 +83,6 @@ async fn the_drain_reports_not_ready_serves_on_and_finishes_calls() {
     .await;
     server.page(Method::GET, "/healthz").reply().await.is(200);
     server.get("/up/").await.is(200);
-    eventually("the port closes", async || std::net::TcpStream::connect(&server.gateway).is_err())
-        .await;
     mock.release();
     assert_eq!(held.status().await, 200);
     drop(held);

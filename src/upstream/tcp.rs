@@ -15,28 +15,13 @@ use tokio::{
     runtime::Handle,
 };
 
-use super::origin::OriginPool;
+use super::permit::SocketPermit;
 use crate::socket::{poll_write_pieces, set_options};
 
 /// How long a closed socket still counts, unless the peer closes its end sooner.
 pub const LINGER: Duration = Duration::from_millis(250);
 
-/// One of an origin's sockets, from before the dial until the peer has let go.
-pub struct Place(Arc<OriginPool>);
-
-impl Place {
-    pub fn new(home: Arc<OriginPool>) -> Self {
-        Self(home)
-    }
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.0.closed();
-    }
-}
-
-/// A TCP stream, and with it the thread whose runtime hears of its events.
+/// A shared handle to a TCP socket, through which it is registered with another thread's runtime.
 #[derive(Clone, Default)]
 pub struct Registration(Arc<Mutex<Option<TcpStream>>>);
 
@@ -62,18 +47,20 @@ impl Registration {
     }
 }
 
-/// A TCP stream that keeps its place under the cap however it is dropped: by a cancelled dial,
-/// by TLS, by hyper or by a tunnel.
-pub struct Counted {
-    place: Option<Place>,
+/// A TCP socket that counts under its origin's cap for as long as the peer may take it for open.
+///
+/// It is made before the dial, and [`Self::connected`] follows. However it is dropped, it keeps its
+/// permit until the peer has closed too, or [`LINGER`] has passed.
+pub struct TrackedSocket {
+    permit: Option<SocketPermit>,
     stream: Registration,
     peer: SocketAddr,
 }
 
-impl Counted {
-    /// One that is yet to connect. If it is dropped the peer may have accepted, so its place lingers.
-    pub(super) fn new(place: Place, peer: SocketAddr) -> Self {
-        Self { place: Some(place), stream: Registration::default(), peer }
+impl TrackedSocket {
+    /// The socket is yet to connect. If it is dropped, the peer may still have accepted it.
+    pub(super) fn new(permit: SocketPermit, peer: SocketAddr) -> Self {
+        Self { permit: Some(permit), stream: Registration::default(), peer }
     }
 
     pub(super) fn connected(self, stream: TcpStream) -> Self {
@@ -82,14 +69,14 @@ impl Counted {
         self
     }
 
-    /// Takes the place back from one that did not connect.
-    pub(super) fn into_place(mut self) -> Option<Place> {
-        self.place.take()
+    /// Takes the permit back from a socket that did not connect.
+    pub(super) fn into_permit(mut self) -> Option<SocketPermit> {
+        self.permit.take()
     }
 
-    /// Another place at the same origin, if its cap has room.
-    pub(super) fn spare_place(&self) -> Option<Place> {
-        self.place.as_ref()?.0.spare_place()
+    /// Another permit for the same origin, if its cap has room.
+    pub(super) fn try_another_permit(&self) -> Option<SocketPermit> {
+        self.permit.as_ref()?.try_another()
     }
 
     pub fn peer(&self) -> SocketAddr {
@@ -101,13 +88,14 @@ impl Counted {
     }
 }
 
-impl Drop for Counted {
+impl Drop for TrackedSocket {
     fn drop(&mut self) {
         let stream = self.stream.0.lock().take();
-        let (Some(place), Ok(runtime)) = (self.place.take(), Handle::try_current()) else { return };
+        let Some(permit) = self.permit.take() else { return };
+        let Ok(runtime) = Handle::try_current() else { return };
         runtime.spawn(async move {
             let _ = tokio::time::timeout(LINGER, until_peer_closes(stream)).await;
-            drop(place);
+            drop(permit);
         });
     }
 }
@@ -118,7 +106,7 @@ async fn until_peer_closes(stream: Option<TcpStream>) {
     let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
 }
 
-impl AsyncRead for Counted {
+impl AsyncRead for TrackedSocket {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -128,7 +116,7 @@ impl AsyncRead for Counted {
     }
 }
 
-impl AsyncWrite for Counted {
+impl AsyncWrite for TrackedSocket {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -7,7 +7,7 @@ const KEEP_AUTHORIZATION: [&str; 4] =
     ["Python-urllib/", "Wget/", "Java-http-client/", "Apache-HttpClient/"];
 
 #[derive(Default)]
-pub struct RequestFacts {
+pub struct RequestMetadata {
     /// Whether it is a forward-proxy request or a tunnel.
     pub is_proxied: bool,
     /// A copy, so that it does not keep the request's buffer alive. It is empty if there was none.
@@ -20,26 +20,27 @@ pub struct RequestFacts {
     pub keeps_authorization: bool,
 }
 
-impl RequestFacts {
+impl RequestMetadata {
     /// One walk past the headers costs less than looking each of these up.
     pub fn of(request: &Request<()>) -> Self {
-        let mut facts = Self { is_proxied: request.uri().authority().is_some(), ..Self::default() };
+        let mut metadata =
+            Self { is_proxied: request.uri().authority().is_some(), ..Self::default() };
         for (name, value) in request.headers() {
             if name == header::HOST {
-                facts.host = SmallVec::from_slice(value.as_bytes());
+                metadata.host = SmallVec::from_slice(value.as_bytes());
             } else if name == header::USER_AGENT {
                 let agent = str::from_utf8(value.as_bytes()).unwrap_or_default();
-                facts.is_octokit |= agent.contains("octokit");
-                facts.keeps_authorization =
+                metadata.is_octokit |= agent.contains("octokit");
+                metadata.keeps_authorization =
                     KEEP_AUTHORIZATION.iter().any(|it| agent.starts_with(it));
             } else if name == header::ORIGIN {
-                facts.has_origin = true;
+                metadata.has_origin = true;
             } else if name == header::COOKIE {
-                facts.has_cookies = true;
+                metadata.has_cookies = true;
             } else if name.as_str() == "idempotency-key" {
-                facts.has_idempotency_key |= !value.is_empty();
+                metadata.has_idempotency_key |= !value.is_empty();
             }
         }
-        facts
+        metadata
     }
 }

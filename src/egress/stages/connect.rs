@@ -1,0 +1,81 @@
+//! Gets a stream to the upstream for an admitted call.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{
+    Context,
+    admit::{Admitted, admit},
+};
+use crate::{
+    admission::Permit,
+    egress::Failure,
+    upstream::{ConnectParams, DialError, Stream, Tunnel},
+};
+
+/// How long a call yields to another's login, and how often before it closes that connection.
+const YIELD_FOR: Duration = Duration::from_millis(20);
+const MAX_YIELDS: u32 = 50;
+
+pub struct Connected {
+    pub stream: Stream,
+    pub admitted: Admitted,
+}
+
+/// A call that finds it must wait longer gives up its permit, and is admitted again.
+pub async fn connect(cx: &mut Context<'_>, mut admitted: Admitted) -> Result<Connected, Failure> {
+    let mut yields = 0;
+    loop {
+        let params = ConnectParams { yields_to_logins: yields < MAX_YIELDS, ..params(cx) };
+        match cx.egress.pool.stream(&params).await {
+            Ok(stream) if !stream.is_reused() && cx.cancellation.is_cancelled() => {
+                return Err(Failure::CallerLeft);
+            }
+            // The vendor asked for a pause while this call was dialling.
+            Ok(stream) if cx.egress.engine.is_paused(&admitted.permit) => {
+                stream.release(Instant::now());
+                drop(admitted);
+            }
+            Ok(stream) => return Ok(Connected { stream, admitted }),
+            // The login's next step may be waiting for the slot that this call holds.
+            Err(DialError::LoginsInProgress) => {
+                drop(admitted);
+                yields += 1;
+                Box::pin(tokio::time::sleep(YIELD_FOR)).await;
+            }
+            Err(error) => return Err(Failure::from(error).reported_to(&mut admitted.permit)),
+        }
+        admitted = Box::pin(admit(cx)).await?;
+    }
+}
+
+/// A tunnel counts as sent and answered once it connects, since its bytes cannot be read.
+pub async fn connect_tunnel(
+    cx: &mut Context<'_>,
+    admitted: Admitted,
+) -> Result<(Tunnel, Permit), Failure> {
+    let Admitted { on_first_write, mut permit } = admitted;
+    let tunnel = cx.egress.pool.tunnel(&params(cx)).await;
+    let tunnel = tunnel.map_err(|error| Failure::from(error).reported_to(&mut permit))?;
+    if let Some(spend) = on_first_write {
+        spend();
+    }
+    cx.record.took = Some(permit.admitted().elapsed());
+    cx.record.status = Some(200);
+    permit.answered(200);
+    permit.end_for_breakers();
+    Ok((tunnel, permit))
+}
+
+fn params<'a>(cx: &'a Context<'_>) -> ConnectParams<'a> {
+    ConnectParams {
+        origin: &cx.target.call.origin,
+        tls: cx.tls.as_ref(),
+        is_trusted: cx.is_trusted,
+        times: cx.target.matched.socket_times(),
+        needs_new_socket: cx.is_retry,
+        owner: cx.session.owner(),
+        yields_to_logins: false,
+    }
+}

@@ -1,0 +1,61 @@
+use std::sync::Arc;
+
+use http::{HeaderValue, Request};
+use hyper::upgrade::OnUpgrade;
+use rustls::ClientConfig;
+
+use crate::{
+    egress::{Cancellation, Egress, OutboundRequest, RequestBody, Target},
+    socket::Session,
+    traffic::CallRecord,
+    upstream::Upload,
+};
+
+/// One call on its way through the stages. Dropping it counts the call as aborted.
+pub struct Context<'a> {
+    pub egress: &'a Egress,
+    pub target: Target,
+    /// It has its body from `prepare` on. `send` takes it, and puts it back for another try.
+    pub request: Request<Upload>,
+    pub cancellation: Arc<dyn Cancellation>,
+    pub session: Arc<Session>,
+    pub record: CallRecord,
+    /// The name that the call is counted under, until `inspect` takes it.
+    pub resource: String,
+    /// Whether the configuration names the origin.
+    pub is_trusted: bool,
+    pub tls: Option<Arc<ClientConfig>>,
+    /// The caller's side of an upgrade that the request asks for.
+    pub upgrade: Option<OnUpgrade>,
+    /// The ID that the call carries, once it has one.
+    pub stamp: Option<HeaderValue>,
+    /// Whether that ID is Outweir's, and not one that the caller sent.
+    pub has_drawn_stamp: bool,
+    /// `send` sets it when an attempt has failed and a second one is harmless.
+    pub is_retry: bool,
+}
+
+impl<'a> Context<'a> {
+    /// Counts the call's arrival. The body is given back, for the stages that read it.
+    pub fn begin(egress: &'a Egress, request: OutboundRequest) -> (Self, RequestBody) {
+        let OutboundRequest { target, head, body, cancellation, session } = request;
+        let resource = target.resource();
+        let is_trusted = target.is_trusted();
+        let context = Self {
+            egress,
+            record: egress.begin_record(&target, &resource, is_trusted),
+            target,
+            request: head.map(|()| Upload::default()),
+            cancellation,
+            session,
+            resource,
+            is_trusted,
+            tls: None,
+            upgrade: None,
+            stamp: None,
+            has_drawn_stamp: false,
+            is_retry: false,
+        };
+        (context, body)
+    }
+}

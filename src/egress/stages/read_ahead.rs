@@ -1,0 +1,172 @@
+//! Reads a body before its call is admitted, within a fixed total of memory.
+
+use std::{
+    collections::VecDeque,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, header};
+use http_body::{Body, Frame};
+use http_body_util::BodyExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::{
+    egress::{Failure, RequestBody},
+    upstream::{BodyStream, BoxError},
+};
+
+/// The most bytes that all calls together may have read ahead.
+pub const MAX_MEMORY: usize = 256 << 20;
+const MAX_BODY: usize = 4 << 20;
+const MAX_TIME: Duration = Duration::from_secs(60);
+const BOM: &[u8] = b"\xef\xbb\xbf";
+
+/// What reading a body found.
+pub enum Content {
+    /// All of the body, without a byte order mark.
+    Whole(Bytes),
+    NotJson,
+    /// The body is too large, too slow, or compressed.
+    Unreadable,
+    /// Other bodies fill the memory.
+    NoMemory,
+}
+
+/// Stops as soon as the body proves unreadable or, unless `reads_any`, no JSON object. `body` is
+/// left with the same bytes to send.
+pub async fn read(
+    body: &mut RequestBody,
+    headers: &HeaderMap,
+    memory: &Arc<Semaphore>,
+    reads_any: bool,
+) -> Result<Content, Failure> {
+    if headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
+        return Ok(Content::Unreadable);
+    }
+    match std::mem::take(body) {
+        RequestBody::Empty => Ok(Content::NotJson),
+        RequestBody::Buffered(bytes) => {
+            *body = RequestBody::Buffered(bytes.clone());
+            Ok(if bytes.len() > MAX_BODY { Content::Unreadable } else { whole(bytes) })
+        }
+        RequestBody::Streamed(mut stream) => {
+            let mut buffer = Buffer::default();
+            let fill = buffer.fill(&mut stream, memory, reads_any);
+            // A slow body goes on like a large one, so that the memory is not held for good.
+            let end = tokio::time::timeout(MAX_TIME, fill).await;
+            let end = end.unwrap_or(Ok(End::Stopped(Content::Unreadable)));
+            let end = end.map_err(|_| Failure::BodyUnread)?;
+            buffer.bytes.shrink_to_fit();
+            let bytes = Bytes::from_owner(buffer);
+            match end {
+                End::Complete => *body = RequestBody::Buffered(bytes.clone()),
+                End::Trailers(trailers) => *body = resume(bytes.clone(), Some(trailers), None),
+                End::Stopped(content) => {
+                    *body = resume(bytes, None, Some(stream));
+                    return Ok(content);
+                }
+            }
+            Ok(whole(bytes))
+        }
+    }
+}
+
+fn whole(bytes: Bytes) -> Content {
+    let start = if bytes.starts_with(BOM) { BOM.len() } else { 0 };
+    Content::Whole(bytes.slice(start..))
+}
+
+/// Bytes that count against [`MAX_MEMORY`] until they are dropped.
+#[derive(Default)]
+struct Buffer {
+    bytes: Vec<u8>,
+    memory: Option<OwnedSemaphorePermit>,
+}
+
+enum End {
+    Complete,
+    Trailers(Frame<Bytes>),
+    Stopped(Content),
+}
+
+impl Buffer {
+    async fn fill(
+        &mut self,
+        stream: &mut BodyStream,
+        memory: &Arc<Semaphore>,
+        reads_any: bool,
+    ) -> Result<End, BoxError> {
+        if stream.size_hint().lower() > MAX_BODY as u64 {
+            return Ok(End::Stopped(Content::Unreadable));
+        }
+        let mut first_byte = None;
+        while let Some(frame) = stream.frame().await {
+            let data = match frame?.into_data() {
+                Ok(data) => data,
+                Err(trailers) => return Ok(End::Trailers(trailers)),
+            };
+            self.bytes.extend_from_slice(&data);
+            // Each piece is counted as it comes, so a slow sender holds only what it has sent.
+            let Ok(permit) = memory.clone().try_acquire_many_owned(data.len() as u32) else {
+                return Ok(End::Stopped(Content::NoMemory));
+            };
+            match &mut self.memory {
+                Some(held) => held.merge(permit),
+                None => self.memory = Some(permit),
+            }
+            if self.bytes.len() > MAX_BODY {
+                return Ok(End::Stopped(Content::Unreadable));
+            }
+            let is_content = |byte: &u8| !byte.is_ascii_whitespace() && !BOM.contains(byte);
+            first_byte = first_byte.or_else(|| data.iter().copied().find(is_content));
+            if !reads_any && first_byte.is_some_and(|byte| byte != b'{') {
+                return Ok(End::Stopped(Content::NotJson));
+            }
+        }
+        Ok(End::Complete)
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// A body of which a part has been read.
+struct Resumed {
+    read: VecDeque<Frame<Bytes>>,
+    rest: Option<BodyStream>,
+}
+
+fn resume(data: Bytes, trailers: Option<Frame<Bytes>>, rest: Option<BodyStream>) -> RequestBody {
+    let data = (!data.is_empty()).then(|| Frame::data(data));
+    RequestBody::streamed(Resumed { read: data.into_iter().chain(trailers).collect(), rest })
+}
+
+/// It gives no size, since the request's headers still say how it is framed.
+impl Body for Resumed {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if let Some(frame) = self.read.pop_front() {
+            return Poll::Ready(Some(Ok(frame)));
+        }
+        match &mut self.rest {
+            Some(rest) => Pin::new(rest).poll_frame(cx),
+            None => Poll::Ready(None),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.read.is_empty() && self.rest.as_ref().is_none_or(Body::is_end_stream)
+    }
+}

@@ -1,0 +1,45 @@
+use http::{Extensions, HeaderName, HeaderValue, Request};
+use http_body::Body;
+use smallvec::SmallVec;
+
+use crate::{egress::Target, upstream::Upload};
+
+/// A copy of a request, kept in case its connection turns out to have been closing.
+pub struct RetryCopy {
+    /// Its headers. Nearly every copy is thrown away, and lines are the cheapest to make.
+    lines: SmallVec<[u8; 64]>,
+    /// Hyper keeps the case of the headers' names here.
+    extensions: Extensions,
+}
+
+impl RetryCopy {
+    /// Only an idempotent request without a body is copied.
+    pub fn of(request: &Request<Upload>) -> Option<Self> {
+        if !request.method().is_idempotent() || !request.body().is_end_stream() {
+            return None;
+        }
+        let headers = request.headers();
+        let length = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 2);
+        let mut lines = SmallVec::with_capacity(length.sum());
+        for (name, value) in headers {
+            lines.extend_from_slice(name.as_str().as_bytes());
+            lines.push(b':');
+            lines.extend_from_slice(value.as_bytes());
+            lines.push(b'\n');
+        }
+        Some(Self { lines, extensions: request.extensions().clone() })
+    }
+
+    pub fn restore(self, target: &Target) -> Request<Upload> {
+        let header = |line: &[u8]| {
+            let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);
+            HeaderName::from_bytes(name).ok().zip(HeaderValue::from_bytes(&value[1..]).ok())
+        };
+        let mut request = Request::default();
+        *request.method_mut() = target.call.method.clone();
+        *request.uri_mut() = target.uri.clone();
+        *request.extensions_mut() = self.extensions;
+        request.headers_mut().extend(self.lines.split(|byte| *byte == b'\n').filter_map(header));
+        request
+    }
+}

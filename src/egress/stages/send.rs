@@ -1,0 +1,138 @@
+//! Writes the call on its stream, and waits for the reply's headers.
+
+use http::{Response, StatusCode};
+use hyper::body::Incoming;
+use smallvec::SmallVec;
+
+use super::{Context, admit::Admitted, connect::Connected, retry::RetryCopy};
+use crate::{
+    admission::Permit,
+    egress::{Failure, Target, exchange::Exchange, headers},
+    upstream::{DialError, SendError, SendOptions, Side, TimedOut, Timeouts, UploadProgress},
+};
+
+/// The most bytes of a stamp that a call's record keeps.
+const MAX_RECORDED_ID: usize = 128;
+
+pub struct Answered {
+    pub response: Response<Incoming>,
+    pub exchange: Box<Exchange>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
+pub enum Sent {
+    Answered(Answered),
+    /// A kept connection closed first. The request is back in the context, for another stream.
+    Unwritten(Admitted),
+}
+
+pub async fn send(cx: &mut Context<'_>, mut connected: Connected) -> Result<Sent, Failure> {
+    let Connected { stream, admitted } = &mut connected;
+    let is_reused = stream.is_reused();
+    let retry_copy = if is_reused { RetryCopy::of(&cx.request) } else { None };
+    if headers::logs_in_socket(cx.request.headers()) {
+        stream.bind_to(cx.session.become_owner());
+    }
+    cx.record.id = cx
+        .stamp
+        .as_ref()
+        .map(|id| String::from_utf8_lossy(&id.as_bytes()[..id.len().min(MAX_RECORDED_ID)]).into());
+    let upload = cx.request.body().progress();
+    admitted.permit.sending();
+    let was_sent = std::mem::replace(&mut cx.record.is_sent, true);
+    let result = {
+        let options = SendOptions {
+            on_first_write: admitted.on_first_write.take(),
+            timeouts: Timeouts {
+                upload_idle: cx.target.read_timeout().duration(),
+                response: cx.target.response_timeout().duration(),
+            },
+            spellings: &spellings(&cx.target, cx.has_drawn_stamp),
+        };
+        let _guard = CallerTimeGuard { permit: &mut admitted.permit, upload: &upload };
+        stream.send(&mut cx.request, options).await
+    };
+    let failure = match result {
+        Ok(response) => return Ok(Sent::Answered(answered(cx, response, connected, upload))),
+        Err(SendError::Unwritten { request, on_first_write }) => {
+            cx.record.is_sent = was_sent;
+            admitted.on_first_write = on_first_write;
+            let request = request.filter(|_| is_reused).map(|request| *request);
+            if let Some(request) = request.or_else(|| Some(retry_copy?.restore(&cx.target))) {
+                cx.request = request;
+                return Ok(Sent::Unwritten(connected.admitted));
+            }
+            Failure::ClosedBeforeWrite
+        }
+        Err(SendError::CertificateRefused(alert)) => DialError::ClientCertificate(alert).into(),
+        Err(SendError::TimedOut(which)) => timeout_failure(which, &cx.target),
+        Err(SendError::Broken(error)) => match retry_copy {
+            // A kept connection that closes under a call is no fault of the upstream.
+            Some(copy) if !error.is_parse() && cx.stamp.is_none() => {
+                cx.request = copy.restore(&cx.target);
+                cx.is_retry = true;
+                cx.record.took = Some(admitted.permit.admitted().elapsed());
+                return Err(Failure::NoReply(error));
+            }
+            _ => break_failure(error, &upload),
+        },
+    };
+    cx.record.took = Some(admitted.permit.admitted().elapsed());
+    Err(failure.reported_to(&mut admitted.permit))
+}
+
+/// Tells the breakers and the vendor's budgets of the reply.
+fn answered(
+    cx: &Context<'_>,
+    response: Response<Incoming>,
+    connected: Connected,
+    upload: UploadProgress,
+) -> Answered {
+    let mut permit = connected.admitted.permit;
+    let status = response.status();
+    // An upstream that gave up waiting for a slow caller is not unhealthy.
+    let may_have_given_up = status == StatusCode::REQUEST_TIMEOUT || status.is_server_error();
+    if !(may_have_given_up && upload.is_caller_behind()) {
+        permit.answered(status.as_u16());
+    }
+    cx.egress.engine.hear(&mut permit, &cx.target.call, status, response.headers());
+    let exchange = Exchange { stream: connected.stream, permit, upload, late_upload: None };
+    Answered { response, exchange: Box::new(exchange) }
+}
+
+/// The names of the headers that Outweir has set, as the configuration spells them.
+fn spellings(target: &Target, has_drawn_stamp: bool) -> SmallVec<[&str; 4]> {
+    let configured = target.upstream.iter().flat_map(|upstream| upstream.headers.keys());
+    let stamp = target.stamp().filter(|_| has_drawn_stamp).map(|stamp| &stamp.header);
+    configured.chain(stamp).map(String::as_str).collect()
+}
+
+fn timeout_failure(which: TimedOut, target: &Target) -> Failure {
+    match which {
+        TimedOut::Response => Failure::NoReplyIn(target.response_timeout()),
+        TimedOut::Upload(Side::Caller) => Failure::UploadStalled(target.read_timeout()),
+        TimedOut::Upload(Side::Upstream) => Failure::UploadUnread(target.read_timeout()),
+    }
+}
+
+fn break_failure(error: hyper::Error, upload: &UploadProgress) -> Failure {
+    if upload.was_broken_by_caller() {
+        Failure::UploadBroke
+    } else if upload.is_caller_behind() && !error.is_parse() {
+        Failure::UploadTooSlow
+    } else {
+        Failure::NoReply(error)
+    }
+}
+
+/// Keeps the time spent waiting for the caller from the breakers, even if the call is dropped.
+struct CallerTimeGuard<'a> {
+    permit: &'a mut Permit,
+    upload: &'a UploadProgress,
+}
+
+impl Drop for CallerTimeGuard<'_> {
+    fn drop(&mut self) {
+        self.permit.waited_for_caller(self.upload.caller_time());
+    }
+}

@@ -1,0 +1,45 @@
+use std::io;
+
+use rustls::AlertDescription;
+
+use super::destination::Forbidden;
+
+/// Why there is no socket. A timeout is an error of the kind `TimedOut`.
+#[derive(Debug, thiserror::Error)]
+pub enum DialError {
+    #[error("no socket is free: the origin is at its cap")]
+    NoRoom,
+    #[error("no socket is free: those that are idle are in the middle of a login")]
+    LoginsInProgress,
+    #[error(transparent)]
+    Forbidden(#[from] Forbidden),
+    #[error("the host's name did not resolve: {0}")]
+    Dns(io::Error),
+    #[error("could not connect: {0}")]
+    Connect(io::Error),
+    #[error("the TLS handshake failed: {0}")]
+    Tls(io::Error),
+    #[error(
+        "the upstream refused our client certificate, or requires one: it sent the TLS alert {0:?}"
+    )]
+    ClientCertificate(AlertDescription),
+}
+
+/// The alert behind an error, if it is one with which servers refuse a client's certificate.
+pub fn certificate_alert(error: &io::Error) -> Option<AlertDescription> {
+    let rustls::Error::AlertReceived(alert) = error.get_ref()?.downcast_ref()? else { return None };
+    let is_refusal = matches!(
+        alert,
+        AlertDescription::AccessDenied
+            | AlertDescription::BadCertificate
+            | AlertDescription::CertificateExpired
+            | AlertDescription::CertificateRequired
+            | AlertDescription::CertificateRevoked
+            | AlertDescription::CertificateUnknown
+            | AlertDescription::DecryptError
+            | AlertDescription::HandshakeFailure
+            | AlertDescription::UnknownCA
+            | AlertDescription::UnsupportedCertificate
+    );
+    is_refusal.then_some(*alert)
+}
