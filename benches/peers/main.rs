@@ -5,6 +5,7 @@
 mod calls;
 mod cluster;
 mod ids;
+mod large_bodies;
 mod ledger;
 mod load;
 mod memory;
@@ -26,6 +27,7 @@ const PARTS: &[(&str, Part)] = &[
     ("calls-refused", calls::cpu_per_refusal),
     ("scale-rules", scale::many_rules),
     ("scale-threads", scale::two_threads),
+    ("stalls-json-key", large_bodies::stall_from_json_key),
     ("memory-idle", memory::idle_clients),
     ("memory-stream", memory::slow_reader),
     ("cluster", cluster::cpu_and_commands),

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// Is given the first piece of a write, and gives the bytes to write in its place, if any.
+/// It is given the first piece of a write, and gives the bytes to write in its place, if any.
 pub type Rewrite = Box<dyn FnOnce(&[u8]) -> Option<Vec<u8>> + Send>;
 
 /// The handle through which a [`Rewriter`] is told what to change.
@@ -50,7 +50,7 @@ impl Rewrites {
         self.update(|queue| queue.deferred = Some(rewrite));
     }
 
-    /// Is ready once the rewrite given to [`Self::after_flush`] is next.
+    /// It is ready once the rewrite given to [`Self::after_flush`] is next.
     pub fn poll_flushed(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut queue = self.0.queue.lock();
         if queue.deferred.is_none() {

@@ -52,7 +52,8 @@ async fn a_failed_dial_is_an_error_and_a_slow_reply_is_slow() {
     let server = Server::before(&mock).await;
     server.put("upstreams/lost", json!({"url": "http://nowhere.test"})).await;
     let mut rule = breaker("1h");
-    (rule["match"], rule["key"]) = ("*".into(), "origin".into());
+    rule["match"] = "*".into();
+    rule["key"] = "origin".into();
     server.rule("each", rule).await;
     server.get("/lost/").await.own(502, "not-sent");
     server.get("/lost/").await.own(503, "refused");
@@ -181,7 +182,9 @@ async fn a_shadows_alert_says_that_it_refuses_nothing_and_whose_calls_fail() {
         [("a", "up", "caller", "calls to up from batch"), ("b", "*", "origin", "calls to up")]
     {
         let mut rule = breaker("1h");
-        (rule["match"], rule["key"], rule["mode"]) = (selector.into(), key.into(), "shadow".into());
+        rule["match"] = selector.into();
+        rule["key"] = key.into();
+        rule["mode"] = "shadow".into();
         server.rule(name, rule).await;
         server.get_with("/up/status/500", "outweir-caller", "batch").await.is(500);
         assert_eq!(

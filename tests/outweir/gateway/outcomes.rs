@@ -26,7 +26,7 @@ fn assert_unknown(reply: Reply, status: u16) {
 }
 
 #[tokio::test]
-async fn a_get_is_repeated_on_a_new_socket_and_a_written_post_is_not() {
+async fn a_get_is_retried_on_a_new_socket_and_a_written_post_is_not() {
     let mock = closes_on_reuse().await;
     let server = Server::before(&mock).await;
     server.cap(&mock, json!({"max_connections": 1})).await;
@@ -44,7 +44,7 @@ async fn a_get_is_repeated_on_a_new_socket_and_a_written_post_is_not() {
 }
 
 #[tokio::test]
-async fn a_repeat_is_admitted_anew_and_if_refused_the_outcome_is_still_unknown() {
+async fn a_retry_is_admitted_anew_and_if_refused_the_outcome_is_still_unknown() {
     let mock = closes_on_reuse().await;
     let server = Server::before(&mock).await;
     server.rate(2, "1h", "0s").await;

@@ -3,7 +3,8 @@
 use crate::support::*;
 
 fn closed(mut fields: Value) -> Value {
-    (fields["type"], fields["limit"]) = ("rate".into(), 0.into());
+    fields["type"] = "rate".into();
+    fields["limit"] = 0.into();
     fields
 }
 
@@ -13,10 +14,8 @@ async fn an_allow_list_needs_proof_and_a_deny_list_does_not() {
     let server = Server::before(&mock).await;
     let token = server.caller_token("ledger").await;
     let statuses = async || {
-        let (declared, known) = (
-            server.get_with("/up/", "outweir-caller", "ghost").await,
-            server.get_with("/up/", "outweir-token", &token).await,
-        );
+        let declared = server.get_with("/up/", "outweir-caller", "ghost").await;
+        let known = server.get_with("/up/", "outweir-token", &token).await;
         [server.get("/up/").await.status, declared.status, known.status]
     };
     server.rule("who", json!({"type": "access", "allow": ["ledger", "ghost"]})).await;
@@ -141,7 +140,8 @@ async fn a_rule_that_expires_outlives_a_prune_and_then_deletes_itself() {
 #[tokio::test]
 async fn paced_calls_wait_their_turn_and_keep_to_the_rate() {
     let mock = Mock::start().await;
-    let (server, started) = (Server::before(&mock).await, Instant::now());
+    let server = Server::before(&mock).await;
+    let started = Instant::now();
     server
         .rule("r", json!({"type": "rate", "algorithm": "pace", "limit": 20, "max_wait": "1m"}))
         .await;

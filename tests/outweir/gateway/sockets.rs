@@ -96,7 +96,7 @@ async fn a_closing_socket_counts_until_the_peer_lets_go() {
 }
 
 #[tokio::test]
-async fn a_peer_that_never_closes_does_not_hold_a_place_for_ever() {
+async fn a_peer_that_never_closes_does_not_count_under_the_cap_for_ever() {
     let mock = Mock::with(|mut socket| async move {
         socket.request().await;
         socket.reply(200, "connection: close\r\n", "ok").await;
@@ -266,7 +266,8 @@ async fn random_hang_ups_and_timeouts_leak_no_slot() {
 
 #[tokio::test]
 async fn traffic_follows_a_name_and_passes_over_a_dead_address() {
-    let (old, new) = (Mock::start().await, Mock::start().await);
+    let old = Mock::start().await;
+    let new = Mock::start().await;
     // Bound and not listening, so that it refuses and nobody else can take it.
     let dead = tokio::net::TcpSocket::new_v4().unwrap();
     dead.bind("127.0.0.1:0".parse().unwrap()).unwrap();

@@ -51,7 +51,7 @@ async fn a_call_that_is_refused_is_not_sent_or_brings_its_own_takes_no_number() 
 }
 
 #[tokio::test]
-async fn even_a_stamped_get_is_not_repeated_and_its_unknown_outcome_names_the_number() {
+async fn even_a_stamped_get_is_not_retried_and_its_unknown_outcome_names_the_number() {
     let mock = Mock::with(async |mut socket: Socket| {
         socket.request().await;
         socket.reply(200, "outweir-id: forged\r\n", "ok").await;

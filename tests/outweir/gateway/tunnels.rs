@@ -123,7 +123,7 @@ async fn upstreams_only_turns_the_proxy_and_tunnels_off() {
 }
 
 #[tokio::test]
-async fn a_tunnel_takes_an_idle_sockets_place_and_holds_it() {
+async fn a_tunnel_evicts_an_idle_socket_and_counts_under_the_cap() {
     let mock = Mock::start().await;
     let server = Server::before(&mock).await;
     server.cap(&mock, json!({"max_connections": 1, "max_wait": "100ms"})).await;
@@ -141,8 +141,8 @@ async fn a_tunnel_takes_an_idle_sockets_place_and_holds_it() {
 
 #[tokio::test]
 async fn a_bare_connect_is_challenged_and_the_retry_works_at_no_cost() {
-    let (mock, server) =
-        (Mock::start().await, Server::with(|settings| settings.require_token = true).await);
+    let mock = Mock::start().await;
+    let server = Server::with(|settings| settings.require_token = true).await;
     server.cap(&mock, json!({"max_connections": 5})).await;
     server
         .put("flow-rules/once", json!({"match": "*", "type": "rate", "limit": 1, "per": "1h"}))

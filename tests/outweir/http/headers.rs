@@ -10,7 +10,7 @@ fn assert_names(message: &Message, names: &[&str]) {
 }
 
 #[tokio::test]
-async fn header_names_keep_their_case_both_ways_and_on_a_repeat() {
+async fn header_names_keep_their_case_both_ways_and_on_a_retry() {
     let mock = Mock::with(|mut socket| async move {
         socket.request().await;
         socket.reply(200, "x-ms-meta-CustomerId: 7\r\nETag: a\r\nX-a: 1\r\nx-A: 2\r\n", "").await;

@@ -7,7 +7,8 @@ use crate::support::*;
 #[tokio::test]
 #[ignore = "needs haproxy"]
 async fn a_client_that_is_idle_between_calls_keeps_its_connection() {
-    let (folder, mock) = (TempDir::new().unwrap(), Mock::start().await);
+    let folder = TempDir::new().unwrap();
+    let mock = Mock::start().await;
     let server = Server::before(&mock).await;
     let front = free_address();
     let mut config = include_str!("../../../deploy/haproxy.cfg")

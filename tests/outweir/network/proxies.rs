@@ -22,7 +22,8 @@ async fn forwarded_for_counts_only_from_a_trusted_proxy() {
 
 #[tokio::test]
 async fn behind_a_load_balancer_links_lead_to_it_and_vendors_learn_nothing() {
-    let (folder, mock) = (TempDir::new().unwrap(), redirecting().await);
+    let folder = TempDir::new().unwrap();
+    let mock = redirecting().await;
     let serve =
         ["serve", "--gateway-url", "https://lb.test/", "--trusted-proxies", "::1,127.0.0.0/8"];
     let server = Process::start(&mut outweir(folder.path(), &serve)).await;
@@ -36,7 +37,9 @@ async fn behind_a_load_balancer_links_lead_to_it_and_vendors_learn_nothing() {
 #[tokio::test]
 #[ignore = "needs nginx"]
 async fn the_console_works_behind_nginx_which_ends_tls_and_rewrites_host() {
-    let (folder, pki, server) = (TempDir::new().unwrap(), Pki::new(), Server::start().await);
+    let folder = TempDir::new().unwrap();
+    let pki = Pki::new();
+    let server = Server::start().await;
     write_pair(&pki, folder.path());
     let front = free_address();
     let config = format!(
@@ -62,7 +65,8 @@ async fn the_console_works_behind_nginx_which_ends_tls_and_rewrites_host() {
     let mut nginx = tokio::process::Command::new("nginx");
     nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
     let _nginx = nginx.kill_on_drop(true).spawn().unwrap();
-    let (http, site) = (trusting(&pki), format!("https://{front}"));
+    let http = trusting(&pki);
+    let site = format!("https://{front}");
     eventually("nginx serves", async || http.get(&site).send().await.is_ok()).await;
 
     assert_eq!(http.get(&site).reply().await.is(303).header("location"), "/login");

@@ -15,7 +15,8 @@ struct Secured {
 
 impl Secured {
     async fn before(mock: &Mock, adjust: impl FnOnce(&mut Settings)) -> Self {
-        let (pki, folder) = (Pki::new(), TempDir::new().unwrap());
+        let pki = Pki::new();
+        let folder = TempDir::new().unwrap();
         let server = Server::with(|settings| {
             settings.tls = Some(write_pair(&pki, folder.path()));
             adjust(settings);
@@ -41,7 +42,8 @@ impl Secured {
     }
 
     async fn until_in_metrics(&self, name: &str, value: &str) {
-        let (http, url) = (trusting(&self.pki), format!("https://{}/metrics", self.server.admin));
+        let http = trusting(&self.pki);
+        let url = format!("https://{}/metrics", self.server.admin);
         eventually(name, async || {
             let text = http.get(&url).bearer_auth(TOKEN).reply().await.text;
             text.lines().any(|line| line.starts_with(name) && line.ends_with(value))
@@ -54,7 +56,8 @@ impl Secured {
 async fn links_snippets_cookies_and_commands_all_use_https() {
     let mock = redirecting().await;
     let Secured { server, pki, folder } = Secured::before(&mock, |_| {}).await;
-    let (http, base) = (trusting(&pki), format!("https://{}/up", server.gateway));
+    let http = trusting(&pki);
+    let base = format!("https://{}/up", server.gateway);
     let reply = http.get(format!("{base}/x")).reply().await;
     assert_eq!(reply.header("location"), format!("{base}/next"));
     assert_eq!(reply.header("link"), format!("<{base}/next>; rel=next"));
@@ -94,7 +97,8 @@ async fn a_new_pair_is_served_and_a_bad_one_is_not() {
 
 #[tokio::test]
 async fn a_bad_pair_stops_the_start_and_says_why() {
-    let (pki, folder) = (Pki::new(), TempDir::new().unwrap());
+    let pki = Pki::new();
+    let folder = TempDir::new().unwrap();
     let other_key = pki.issue("other").1.serialize_pem();
     for (key, reason) in [(&*other_key, "is not the key of"), ("", "private key in PEM")] {
         let files = write_pair(&pki, folder.path());
@@ -105,7 +109,7 @@ async fn a_bad_pair_stops_the_start_and_says_why() {
 }
 
 #[tokio::test]
-async fn a_stalled_handshake_holds_a_seat_only_until_the_head_timeout() {
+async fn a_stalled_handshake_holds_a_connection_only_until_the_head_timeout() {
     let mock = Mock::start().await;
     let secured = Secured::before(&mock, |settings| {
         settings.gateway_clients.max_connections = 1;

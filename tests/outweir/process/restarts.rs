@@ -76,7 +76,7 @@ async fn calls_fail_for_under_a_second_although_a_stream_and_a_tunnel_outlast_th
 }
 
 #[tokio::test]
-async fn a_call_that_turns_out_long_keeps_the_port_open_and_the_last_one_ends_the_drain() {
+async fn a_call_that_turns_out_long_keeps_the_port_open_and_an_idle_client_does_not() {
     let mock = vendor().await;
     let folder = TempDir::new().unwrap();
     let server = start(&folder, "127.0.0.1:0", "1h").await;

@@ -19,7 +19,8 @@ async fn it_prints_its_version_and_completions() {
 
 #[tokio::test]
 async fn a_second_server_on_one_folder_or_port_says_why_it_cannot_start() {
-    let (folder, other) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let folder = TempDir::new().unwrap();
+    let other = TempDir::new().unwrap();
     let server = Process::serve(folder.path()).await;
     assert_has(&refusal(&folder, &[]).await, "in use by another Outweir");
     let taken = refusal(&other, &["--admin", &server.admin]).await;
@@ -70,7 +71,8 @@ async fn without_a_token_the_first_start_makes_one_that_commands_find() {
 
 #[tokio::test]
 async fn the_drain_reports_not_ready_serves_on_and_finishes_calls() {
-    let (mock, folder) = (Mock::start().await, TempDir::new().unwrap());
+    let mock = Mock::start().await;
+    let folder = TempDir::new().unwrap();
     let server =
         Process::start(outweir(folder.path(), &["serve"]).env("OUTWEIR_DRAIN_DELAY", "2s")).await;
     server.upstream(&mock).await;
@@ -91,7 +93,8 @@ async fn the_drain_reports_not_ready_serves_on_and_finishes_calls() {
 
 #[tokio::test]
 async fn when_the_drain_times_out_each_caller_is_told_whether_it_was_sent() {
-    let (mock, folder) = (Mock::start().await, TempDir::new().unwrap());
+    let mock = Mock::start().await;
+    let folder = TempDir::new().unwrap();
     let server =
         Process::start(&mut outweir(folder.path(), &["serve", "--drain-timeout", "100ms"])).await;
     server.upstream(&mock).await;
@@ -118,7 +121,8 @@ async fn when_the_drain_times_out_each_caller_is_told_whether_it_was_sent() {
 
 #[tokio::test]
 async fn secrets_and_the_systems_roots_come_from_the_environment() {
-    let (pki, folder) = (Pki::new(), TempDir::new().unwrap());
+    let pki = Pki::new();
+    let folder = TempDir::new().unwrap();
     let mock = Mock::listen(Some((pki.acceptor(false), |_| 0)), Socket::answer_all).await;
     std::fs::write(folder.path().join("roots.pem"), pki.ca_pem()).unwrap();
     let mut command = outweir(folder.path(), &["serve"]);

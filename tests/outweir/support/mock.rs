@@ -14,16 +14,22 @@ use super::*;
 pub struct Mock {
     pub address: SocketAddr,
     scheme: &'static str,
-    tally: Arc<Tally>,
+    log: Arc<Log>,
     _accepting: JoinSet<()>,
 }
 
 #[derive(Default)]
-struct Tally {
-    /// Open now, most at once, and ever accepted.
-    sockets: Mutex<(usize, usize, usize)>,
+struct Log {
+    sockets: Mutex<SocketCounts>,
     requests: Mutex<Vec<Message>>,
     released: watch::Sender<bool>,
+}
+
+#[derive(Default)]
+struct SocketCounts {
+    open: usize,
+    most_open: usize,
+    accepted: usize,
 }
 
 /// One accepted socket. It is counted as closed just before it closes, never after.
@@ -34,7 +40,7 @@ pub struct Socket {
     pub number: usize,
 }
 
-struct Open(Arc<Tally>);
+struct Open(Arc<Log>);
 
 /// For each socket's number, how many milliseconds its handshake stalls.
 type StallMs = fn(usize) -> u64;
@@ -61,14 +67,19 @@ impl Mock {
         F: Future<Output = ()> + std::marker::Send + 'static,
     {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, tally) = (listener.local_addr().unwrap(), Arc::<Tally>::default());
+        let address = listener.local_addr().unwrap();
+        let log = Arc::<Log>::default();
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let (shared, serve, mut accepting) = (tally.clone(), Arc::new(serve), JoinSet::new());
+        let shared = log.clone();
+        let serve = Arc::new(serve);
+        let mut accepting = JoinSet::new();
         accepting.spawn(async move {
             let mut sockets = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
                 stream.set_nodelay(true).unwrap();
-                let ((open, number), tls, serve) = (Open::new(&shared), tls.clone(), serve.clone());
+                let (open, number) = Open::new(&shared);
+                let tls = tls.clone();
+                let serve = serve.clone();
                 sockets.spawn(async move {
                     let peer = match tls {
                         None => Peer::new(stream),
@@ -84,7 +95,7 @@ impl Mock {
                 });
             }
         });
-        Self { address, scheme, tally, _accepting: accepting }
+        Self { address, scheme, log, _accepting: accepting }
     }
 
     pub fn url(&self) -> String {
@@ -92,11 +103,11 @@ impl Mock {
     }
 
     pub fn release(&self) {
-        self.tally.released.send_replace(true);
+        self.log.released.send_replace(true);
     }
 
     pub fn requests(&self) -> Vec<Message> {
-        self.tally.requests.lock().clone()
+        self.log.requests.lock().clone()
     }
 
     pub fn last(&self) -> Message {
@@ -104,7 +115,7 @@ impl Mock {
     }
 
     pub fn count(&self) -> usize {
-        self.tally.requests.lock().len()
+        self.log.requests.lock().len()
     }
 
     pub fn targets(&self) -> Vec<String> {
@@ -112,15 +123,15 @@ impl Mock {
     }
 
     pub fn open(&self) -> usize {
-        self.tally.sockets.lock().0
+        self.log.sockets.lock().open
     }
 
     pub fn most_open(&self) -> usize {
-        self.tally.sockets.lock().1
+        self.log.sockets.lock().most_open
     }
 
     pub fn accepted(&self) -> usize {
-        self.tally.sockets.lock().2
+        self.log.sockets.lock().accepted
     }
 
     pub async fn until_count(&self, requests: usize) {
@@ -195,15 +206,17 @@ impl DerefMut for Socket {
 }
 
 impl Open {
-    fn new(tally: &Arc<Tally>) -> (Self, usize) {
-        let (open, most, accepted) = &mut *tally.sockets.lock();
-        (*open, *most, *accepted) = (*open + 1, (*open + 1).max(*most), *accepted + 1);
-        (Self(tally.clone()), *accepted - 1)
+    fn new(log: &Arc<Log>) -> (Self, usize) {
+        let mut sockets = log.sockets.lock();
+        sockets.open += 1;
+        sockets.most_open = sockets.most_open.max(sockets.open);
+        sockets.accepted += 1;
+        (Self(log.clone()), sockets.accepted - 1)
     }
 }
 
 impl Drop for Open {
     fn drop(&mut self) {
-        self.0.sockets.lock().0 -= 1;
+        self.0.sockets.lock().open -= 1;
     }
 }
