@@ -132,7 +132,9 @@ impl Telemetry {
         });
         let rows = rows.collect();
 
-        let is_sweep_due = start_ms / SWEEP_EVERY_MS != next_ms / SWEEP_EVERY_MS;
+        // Sweeps are timed from the node's start, so that nodes do not all sweep at once.
+        let sweeps_until = |at_ms: u64| at_ms.abs_diff(self.started_ms) / SWEEP_EVERY_MS;
+        let is_sweep_due = sweeps_until(start_ms) != sweeps_until(next_ms);
         if is_sweep_due {
             let expired = self.series.lock().expire(next_ms.saturating_sub(IDLE_MS));
             drop(expired);

@@ -35,20 +35,27 @@ async fn a_hundred_thousand_hosts_paths_and_callers_leave_memory_and_series_boun
             }
         }
     };
-    // Enough to fill every bounded set, the recent calls too.
-    tokio::join!(flood(0..26_000), flood(26_000..52_000));
+    let flood = async |from, to| {
+        let middle = (from + to) / 2;
+        tokio::join!(flood(from..middle), flood(middle..to));
+        server.resident_kilobytes()
+    };
+    // A scrape takes megabytes that the allocator keeps for a while, so it comes long before the
+    // memory is read.
+    flood(0, 20_000).await;
     let series = server.metrics().await.lines().count();
-    let megabytes = server.resident_megabytes();
-    tokio::join!(flood(52_000..76_000), flood(76_000..100_000));
-    assert!(
-        server.resident_megabytes() <= megabytes + 5,
-        "{megabytes} MB grew to {}",
-        server.resident_megabytes()
-    );
+    // The first 22,000 calls fill the cache of labels, which keeps theirs. So memory grows until
+    // 50,000 later calls have filled the list of recent calls.
+    let full = flood(20_000, 76_000).await;
+    let later = flood(76_000, 100_000).await;
+    let last = flood(100_000, 124_000).await;
+    // A leak would show in both rounds. Storing the first minute takes up to 5 MB, in one at most.
+    let growth = later.saturating_sub(full).min(last.saturating_sub(later));
+    assert!(growth <= 2048 && last <= full + 10 * 1024, "{full} kB grew to {later}, then {last}");
     assert_eq!(server.metrics().await.lines().count(), series);
     assert_eq!(
         server.metric("outweir_calls_total", "resource=\"other\"").await,
-        100_000.0 - 1999.0
+        124_000.0 - 1999.0
     );
     assert_eq!(server.burst(2, "/up/new").await, [200, 429]);
 }
