@@ -1,10 +1,12 @@
 use std::collections::HashSet;
 
-use jiff::Timestamp;
-
 use super::{Rejection, Snapshot};
-use crate::config::{
-    Change, Config, Conflict, Document, Grant, Invalid, Item, Kind, MAX_ITEMS_PER_KIND, Role, Stamp,
+use crate::{
+    clock,
+    config::{
+        Change, Config, Conflict, Document, Grant, Invalid, Item, Kind, MAX_ITEMS_PER_KIND, Role,
+        Stamp,
+    },
 };
 
 pub enum Edit {
@@ -137,7 +139,7 @@ impl Edit {
     }
 
     fn apply_to(&self, config: &mut Config) -> Result<Vec<Change>, Rejection> {
-        let now = Timestamp::now();
+        let now = clock::timestamp();
         let has_expired =
             |item: &Item| matches!(item, Item::FlowRule(rule) if rule.has_expired(now));
         match self {

@@ -1,9 +1,10 @@
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
-
 use super::{Control, Edit};
-use crate::config::{Author, Role};
+use crate::{
+    clock,
+    config::{Author, Role},
+};
 
 /// The wall clock can jump and the database can be away, so it is never trusted for longer.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -21,7 +22,7 @@ impl Control {
                 .filter_map(|rule| rule.expires_at)
                 .min();
             let left = first.map(|at| {
-                Duration::try_from(Timestamp::now().duration_until(at)).unwrap_or_default()
+                Duration::try_from(clock::timestamp().duration_until(at)).unwrap_or_default()
             });
             match left {
                 None => drop(changes.changed().await),

@@ -2,13 +2,13 @@
 
 use axum::Json;
 use http::StatusCode;
-use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::items::List;
 use crate::{
     admin::{Problem, Shared, Web, extract::Named, guard::User},
+    clock,
     cluster::Cleared,
     config::{Author, Role, Vendor},
     control::Rejection,
@@ -76,7 +76,7 @@ impl From<BudgetState> for Listed {
             credential,
             bucket: bucket.as_deref().map(Into::into),
             paused_until: paused_for.map(|time| {
-                format!("{:.3}", Timestamp::now() + std::time::Duration::from_nanos(time))
+                format!("{:.3}", clock::timestamp() + std::time::Duration::from_nanos(time))
             }),
             paused_for_ms: ms(paused_for.unwrap_or(0)),
             limits: limits

@@ -2,6 +2,8 @@
 
 mod backups;
 mod bounds;
+#[cfg(target_os = "linux")]
+mod clock;
 mod crashes;
 mod documents;
 mod old_data;

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::{header_lines, numbers};
-use crate::config::ConfigDuration;
+use crate::{clock, config::ConfigDuration};
 
 pub enum Input {
     Text,
@@ -104,5 +104,5 @@ fn from_now(text: &str) -> Result<Timestamp, String> {
     }
     let duration = ConfigDuration::parse_unbounded(text)
         .map_err(|why| format!("{why}; or a time with its zone, such as 2030-01-31T18:00Z"))?;
-    Timestamp::now().checked_add(duration).map_err(|_| "is too far ahead; leave it empty".into())
+    clock::timestamp().checked_add(duration).map_err(|_| "is too far ahead; leave it empty".into())
 }

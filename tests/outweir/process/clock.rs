@@ -1,0 +1,59 @@
+use std::{fs, path::PathBuf};
+
+use tempfile::TempDir;
+
+use crate::support::*;
+
+fn libfaketime() -> PathBuf {
+    let folders = fs::read_dir("/usr/lib").unwrap().map(|folder| folder.unwrap().path());
+    let mut files = folders.map(|folder| folder.join("faketime/libfaketimeMT.so.1"));
+    files.find(|file| file.exists()).expect("install faketime")
+}
+
+#[tokio::test]
+#[ignore = "needs faketime"]
+async fn a_clock_that_is_briefly_a_year_ahead_resets_and_deletes_nothing() {
+    let folder = TempDir::new().unwrap();
+    let offset_file = folder.path().join("offset");
+    let set_offset = |offset: &str| {
+        let draft = folder.path().join("draft");
+        fs::write(&draft, offset).unwrap();
+        fs::rename(draft, &offset_file).unwrap();
+    };
+    set_offset("+0");
+    let mut serve = outweir(folder.path(), &["serve"]);
+    serve.env("LD_PRELOAD", libfaketime()).env("FAKETIME_TIMESTAMP_FILE", &offset_file);
+    serve.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+    let server = Process::start(&mut serve).await;
+
+    let now = jiff::Timestamp::now();
+    let later = now + Duration::from_secs(6 * 3600);
+    server.put("allocators/a", json!({"reset": {"at": later.strftime("%H:%M").to_string()}})).await;
+    let rule = json!({"match": "*", "type": "rate", "limit": 5, "expires_at": later});
+    server.put("flow-rules/brief", rule).await;
+    let cookie = server.log_in(TOKEN).await;
+    let mut database = database_in(folder.path()).await;
+    let yesterday_ms = now.as_millisecond() - 86_400_000;
+    let insert = sqlx::query("INSERT INTO minutes VALUES ($1, x'00')").bind(yesterday_ms);
+    insert.execute(&mut database).await.unwrap();
+    assert_eq!(server.draw("a").await, 1);
+    let resets_at = async || server.read("allocators/a/state").await.json()["resets_at"].take();
+    let next_reset = resets_at().await;
+    assert!(next_reset.is_string());
+
+    set_offset("+365d");
+    assert_eq!(server.draw("a").await, 2);
+    // A login deletes those that have expired, and the background tasks run every second.
+    server.log_in(TOKEN).await;
+    pause(2500).await;
+    set_offset("+0");
+    pause(1200).await;
+
+    assert_eq!(server.draw("a").await, 3);
+    assert_eq!(resets_at().await, next_reset);
+    server.read("flow-rules/brief").await.is(200);
+    server.page(Method::GET, "/api/v1/config").header("cookie", cookie).reply().await.is(200);
+    assert_has(&server.stop().await, "clock has jumped");
+    let oldest = sqlx::query_scalar::<_, i64>("SELECT min(start_ms) FROM minutes");
+    assert_eq!(oldest.fetch_one(&mut database).await.unwrap(), yesterday_ms);
+}
