@@ -117,6 +117,9 @@ impl App {
             Arc::new(admin::AdminPort::new(services.web(&settings, gateway, stage.subscribe())));
         let admin_clients = Arc::new(Clients::new(settings.admin_clients).with_tls(tls.clone()));
         let mut tasks = background_tasks(&services, &tenure);
+        let control = services.control.clone();
+        let max_history = settings.max_history;
+        tasks.spawn(restarting("history pruner", move || control.clone().run_pruner(max_history)));
         let clients = admin_clients.clone();
         let accept = async move { clients.accept(&admin_listener, admin_port).await };
         tasks.spawn(services.supervisor.essential("admin port", accept));

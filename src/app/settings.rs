@@ -37,6 +37,8 @@ pub struct Settings {
     pub threads: NonZeroUsize,
     pub drain_delay: Duration,
     pub drain_timeout: Duration,
+    /// The most changes that the stored history keeps.
+    pub max_history: u32,
     pub public_metrics: bool,
     pub require_token: bool,
     pub upstreams_only: bool,
@@ -51,6 +53,8 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub const MAX_HISTORY: u32 = 100_000;
+
     /// Listens on free loopback ports. Raises the process's limit on open files as far as it may,
     /// and shares that out so that no one kind of socket can use it all.
     pub fn new(data_dir: PathBuf) -> Self {
@@ -75,6 +79,7 @@ impl Settings {
             threads: cores.min(most_threads).unwrap_or(NonZeroUsize::MIN),
             drain_delay: Duration::ZERO,
             drain_timeout: Duration::from_secs(30),
+            max_history: Self::MAX_HISTORY,
             public_metrics: false,
             require_token: false,
             upstreams_only: false,

@@ -57,6 +57,9 @@ pub struct Serve {
     /// How long to serve on after that, while long calls finish
     #[arg(long, env = "OUTWEIR_DRAIN_TIMEOUT", default_value = "30s", value_name = "DURATION")]
     drain_timeout: ConfigDuration,
+    /// How many changes to items the history keeps; the oldest revisions are deleted
+    #[arg(long, env = "OUTWEIR_MAX_HISTORY", default_value_t = Settings::MAX_HISTORY, value_name = "N", value_parser = clap::value_parser!(u32).range(20_000..))]
+    max_history: u32,
     /// Serve /metrics without a token
     #[arg(long, env = "OUTWEIR_PUBLIC_METRICS", value_parser = BoolishValueParser::new())]
     public_metrics: bool,
@@ -132,6 +135,7 @@ impl Serve {
                 .unwrap_or(defaults.threads),
             drain_delay: self.drain_delay.duration(),
             drain_timeout: self.drain_timeout.duration(),
+            max_history: self.max_history,
             public_metrics: self.public_metrics,
             require_token: self.require_token,
             upstreams_only: self.upstreams_only,

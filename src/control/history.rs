@@ -1,6 +1,6 @@
 //! The latest revisions, in memory, so that following the configuration costs no query.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{Control, Rejection};
 use crate::{
@@ -11,6 +11,7 @@ use crate::{
 const MAX_REVISIONS: usize = 1000;
 /// In all of them together. The latest revision is kept however large it is.
 const MAX_CHANGES: usize = 20_000;
+const PRUNED: &str = "is older than the history that is kept; choose one from the history";
 
 /// Consecutive revisions, oldest first, up to that of its snapshot.
 #[derive(Clone, Default)]
@@ -60,6 +61,28 @@ impl History {
 }
 
 impl Control {
+    /// Keeps the stored history within `most_changes`.
+    pub async fn run_pruner(self: Arc<Self>, most_changes: u32) {
+        let mut snapshots = self.subscribe();
+        loop {
+            if let Err(error) = self.store.prune_revisions(most_changes).await {
+                tracing::warn!(%error, "could not delete old revisions; the next change tries again");
+            }
+            // A burst of changes is followed by one pass.
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let _ = snapshots.changed().await;
+        }
+    }
+
+    /// Whether the history still has a revision before this one. If that cannot be read, it may.
+    pub async fn has_older(&self, revision: &Revision) -> bool {
+        let history = self.snapshot().history;
+        let is_older = |number| number < revision.number();
+        revision.number() > 1
+            && (history.0.front().is_some_and(|oldest| is_older(oldest.revision.number()))
+                || self.store.oldest_revision().await.ok().is_none_or(is_older))
+    }
+
     /// Oldest first.
     pub fn recent_revisions(&self) -> Vec<Arc<Revised>> {
         self.snapshot().history.0.iter().cloned().collect()
@@ -122,7 +145,10 @@ impl Control {
             return Ok(revised.clone());
         }
         let stored = self.store.load_revisions(revision, 1, MAX_CHANGES).await?.pop();
-        let why = "is that of an empty database, which made no change";
+        let why = match revision.number() {
+            0 => "is that of an empty database, which made no change",
+            _ => PRUNED,
+        };
         Ok(stored.ok_or_else(|| Invalid::field("revision", why))?.into())
     }
 
@@ -139,7 +165,11 @@ impl Control {
                     config.set(change.kind, &change.name, change.before.clone());
                 }
             }
-            None => self.store.rewind(&mut config, &snapshot.revision, revision).await?,
+            None => {
+                if !self.store.rewind(&mut config, &snapshot.revision, revision).await? {
+                    return Err(Invalid::field("revision", PRUNED).into());
+                }
+            }
         }
         Ok(config)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Revision, Store, StoreError, args, config::read_item, damaged};
+use super::{Lock, Revision, Store, StoreError, args, config::read_item, damaged};
 use crate::config::{Change, Config, Item, Kind, Name};
 
 /// The revision, the kind, the name, and the old and new bodies.
@@ -31,12 +31,15 @@ impl Store {
     ) -> Result<Vec<Revised>, StoreError> {
         let sql = "SELECT number, author, at_ms, (SELECT count(*) FROM changes WHERE revision = number) \
                    FROM revisions WHERE number <= $1 ORDER BY number DESC LIMIT $2";
-        let heads = self.rows(sql, args![last.number(), most as i64]).await?;
+        let mut reading = self.snapshot().await?;
+        let heads = reading.rows(sql, args![last.number(), most as i64]).await?;
         let mut revisions = within(last, heads, most_changes);
-        let Some(&first) = revisions.keys().next() else { return Ok(Vec::new()) };
+        let first = revisions.keys().next().copied().unwrap_or(i64::MAX);
         let sql = "SELECT revision, kind, name, old_body, new_body FROM changes \
                    WHERE revision BETWEEN $1 AND $2";
-        add_changes(&mut revisions, self.rows(sql, args![first, last.number()]).await?)?;
+        let changes = reading.rows(sql, args![first, last.number()]).await?;
+        reading.commit().await?;
+        add_changes(&mut revisions, changes)?;
         Ok(revisions.into_values().collect())
     }
 
@@ -56,31 +59,65 @@ impl Store {
                    FROM revisions JOIN changes ON revision = number WHERE number <= $1 \
                    AND (lower(name) LIKE $2 ESCAPE '!' OR lower(author) LIKE $2 ESCAPE '!') \
                    GROUP BY number, author, at_ms ORDER BY number DESC LIMIT $3";
-        let heads = self.rows(sql, args![last.number(), &*pattern, most as i64]).await?;
+        let mut reading = self.snapshot().await?;
+        let heads = reading.rows(sql, args![last.number(), &*pattern, most as i64]).await?;
         let mut revisions = within(last, heads, most_changes);
-        let Some(&first) = revisions.keys().next() else { return Ok(Vec::new()) };
+        let first = revisions.keys().next().copied().unwrap_or(i64::MAX);
         let sql = "SELECT revision, kind, name, old_body, new_body \
                    FROM revisions JOIN changes ON revision = number WHERE number BETWEEN $1 AND $2 \
                    AND (lower(name) LIKE $3 ESCAPE '!' OR lower(author) LIKE $3 ESCAPE '!')";
-        add_changes(&mut revisions, self.rows(sql, args![first, last.number(), &*pattern]).await?)?;
+        let changes = reading.rows(sql, args![first, last.number(), &*pattern]).await?;
+        reading.commit().await?;
+        add_changes(&mut revisions, changes)?;
         Ok(revisions.into_values().collect())
     }
 
-    /// Takes `config`, which is of the revision `from`, back to what it was at `to`.
+    /// Takes `config`, which is of the revision `from`, back to what it was at `to`. Gives false,
+    /// and leaves it alone, if the revisions in between are no longer kept.
     pub async fn rewind(
         &self,
         config: &mut Config,
         from: &Revision,
         to: &Revision,
-    ) -> Result<(), StoreError> {
+    ) -> Result<bool, StoreError> {
         let sql = "SELECT kind, name, old_body FROM changes WHERE (revision, kind, name) IN \
                    (SELECT min(revision), kind, name FROM changes \
                     WHERE revision > $1 AND revision <= $2 GROUP BY kind, name)";
         let rows: Vec<(String, String, Option<String>)> =
             self.rows(sql, args![to.number(), from.number()]).await?;
+        // This is asked afterwards, because they may be pruned at any moment.
+        if self.oldest_revision().await? > to.number() + 1 {
+            return Ok(false);
+        }
         for (kind, name, old) in rows {
             let (kind, name) = read_key(&kind, &name)?;
             config.set(kind, &name, read_body(kind, &name, old)?);
+        }
+        Ok(true)
+    }
+
+    /// The number of the oldest revision that is kept, or 0 if there is none.
+    pub async fn oldest_revision(&self) -> Result<i64, StoreError> {
+        let sql = "SELECT coalesce(min(number), 0) FROM revisions";
+        Ok(self.connection().await?.value(sql, args![]).await?.unwrap_or(0))
+    }
+
+    /// Deletes the oldest revisions until `most_changes` are left, or only the latest revision.
+    pub async fn prune_revisions(&self, most_changes: u32) -> Result<(), StoreError> {
+        /// About this many changes are deleted in one transaction, so that it holds nobody up.
+        const BATCH: i64 = 2000;
+        let sql = "SELECT revision, (SELECT max(number) FROM revisions) FROM changes \
+                   ORDER BY revision DESC LIMIT 1 OFFSET $1";
+        let found = self.rows::<(i64, i64)>(sql, args![i64::from(most_changes)]).await?.pop();
+        let Some((newest_surplus, latest)) = found else { return Ok(()) };
+        let last = newest_surplus.min(latest - 1);
+        while self.oldest_revision().await? <= last {
+            let mut writing = self.write(Lock::History).await?;
+            let sql = "SELECT revision FROM changes ORDER BY revision LIMIT 1 OFFSET $1";
+            let end = writing.value(sql, args![BATCH]).await?.unwrap_or(last).min(last);
+            writing.run("DELETE FROM changes WHERE revision <= $1", args![end]).await?;
+            writing.run("DELETE FROM revisions WHERE number <= $1", args![end]).await?;
+            writing.commit().await?;
         }
         Ok(())
     }

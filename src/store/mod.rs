@@ -46,6 +46,7 @@ enum Lock<'a> {
     Quotas,
     Logins,
     Traffic,
+    History,
 }
 
 #[derive(Clone)]

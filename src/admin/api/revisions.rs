@@ -80,10 +80,15 @@ pub async fn list_revisions(
     }
     let part = paging.q.unwrap_or_default();
     let page = web.control.search_revisions(before.as_ref(), part.trim(), limit).await?;
-    let oldest = page.last().map(|revised| &revised.revision);
+    let next = match page.last() {
+        Some(last) if web.control.has_older(&last.revision).await => {
+            Some(last.revision.to_string())
+        }
+        _ => None,
+    };
     Ok(Json(Revisions {
         items: page.iter().map(|revised| RevisionItem::new(revised, &revised.changes)).collect(),
-        next: oldest.filter(|oldest| oldest.number() > 1).map(ToString::to_string),
+        next,
     }))
 }
 

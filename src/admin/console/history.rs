@@ -80,13 +80,13 @@ pub async fn show(
     let before = view.before.map(|text| parameter("before", &text)).transpose()?;
     let q = view.q.trim();
     let revisions = web.control.search_revisions(before.as_ref(), q, PAGE_REVISIONS).await?;
-    let mut oldest = revisions.last().map(|it| &it.revision).filter(|oldest| oldest.number() > 1);
-    if !q.is_empty()
-        && oldest.is_some()
-        && web.control.search_revisions(oldest, q, 1).await?.is_empty()
-    {
-        oldest = None;
-    }
+    let mut oldest = revisions.last().map(|it| &it.revision);
+    let has_older = match oldest {
+        None => false,
+        Some(oldest) if q.is_empty() => web.control.has_older(oldest).await,
+        Some(_) => !web.control.search_revisions(oldest, q, 1).await?.is_empty(),
+    };
+    oldest = oldest.filter(|_| has_older);
     let older = oldest.map(|oldest| link("/history", [("q", q), ("before", &oldest.to_string())]));
     let snapshot = web.control.snapshot();
     let entries = revisions.into_iter().map(|revised| {

@@ -82,6 +82,7 @@ impl Pool {
             Lock::Quotas => part(0),
             Lock::Logins => part(1),
             Lock::Traffic => part(2),
+            Lock::History => part(3),
             Lock::Mark(allocator) => part(key_of(allocator)),
         };
         self.begin(AssertSqlSafe(format!("BEGIN ISOLATION LEVEL READ COMMITTED; {locks}"))).await

@@ -1,29 +1,42 @@
 //! Each of these runs once on SQLite and once on PostgreSQL.
 
+use outweir::app::Settings;
+
 use super::*;
 
 macro_rules! on_both {
-    ($($test:ident),*) => {$(
+    ($adjust:ident: $($test:ident),*) => {$(
         mod $test {
             use super::*;
 
             #[tokio::test]
             async fn on_sqlite() {
-                $test(Server::start().await).await;
+                $test(Server::with($adjust).await).await;
             }
 
             #[tokio::test]
             #[ignore = "needs postgresql"]
             async fn on_postgres() {
                 let postgres = Postgres::start().await;
-                $test(alone(postgres.url()).await).await;
+                let server = Server::with(|settings| {
+                    settings.database = Some(postgres.url());
+                    $adjust(settings);
+                });
+                $test(server.await).await;
             }
         }
     )*};
 }
 
+fn as_usual(_: &mut Settings) {}
+
+fn with_a_history_of_five(settings: &mut Settings) {
+    settings.max_history = 5;
+}
+
+on_both!(with_a_history_of_five: old_revisions_are_pruned_whole_but_never_the_latest);
 on_both!(
-    revisions_last,
+    as_usual:     revisions_last,
     one_revision_is_found_and_undone,
     tokens_and_logins_last,
     marks_last,
@@ -135,4 +148,37 @@ async fn grants_and_id_blocks_are_committed_while_the_console_is_stuck(server: S
         Err(_) => views.await,
     };
     assert!(pages.iter().all(|page| page.status == 200));
+}
+
+async fn old_revisions_are_pruned_whole_but_never_the_latest(server: Server) {
+    let apply = async |server: &Server, priority: u64, count: usize| {
+        let caller = |n| json!({"name": format!("c{n}"), "priority": priority});
+        let document = json!({"callers": Vec::from_iter((0..count).map(caller))});
+        let reply = server.api(Method::POST, "config").json(&document).reply().await.is(200);
+        reply.json()["revision"].as_str().unwrap().to_owned()
+    };
+    // A search reads the database, and not the revisions in memory.
+    let until_stored = async |server: &Server, count: usize| {
+        let stored = async || server.read("revisions?q=c0").await.json()["items"].take();
+        eventually("pruned", async || stored().await.as_array().unwrap().len() == count).await;
+    };
+    let mut revisions = Vec::new();
+    for (priority, count) in [(1, 2), (2, 2), (3, 2), (4, 3)] {
+        revisions.push(apply(&server, priority, count).await);
+    }
+    until_stored(&server, 2).await;
+
+    let server = server.restart().await;
+    let page = server.read("revisions").await.json();
+    assert_eq!(page["items"].as_array().unwrap().len(), 2);
+    assert!(page.get("next").is_none());
+    assert_has(&server.roll_back(&revisions[0]).await.is(422).text, "older than the history");
+    let revert = server.api(Method::POST, &format!("revisions/{}/revert", revisions[1]));
+    assert_has(&revert.reply().await.is(422).text, "older than the history");
+    server.roll_back(&revisions[1]).await.is(200);
+    assert_eq!(server.read("callers/c0").await.json()["priority"], 2);
+
+    let latest = apply(&server, 5, 9).await;
+    until_stored(&server, 1).await;
+    assert_eq!(server.restart().await.read("config").await.json()["revision"], latest);
 }

@@ -103,10 +103,6 @@ impl Process {
         self.child.id().unwrap()
     }
 
-    pub fn resident_megabytes(&self) -> u64 {
-        self.resident_kilobytes() / 1024
-    }
-
     pub fn resident_kilobytes(&self) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
