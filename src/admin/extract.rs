@@ -1,6 +1,6 @@
 //! Extractors that hold requests to the stated limits, and fail with problem documents.
 
-use std::{str::FromStr, time::Duration};
+use std::{str::FromStr, sync::Arc, time::Duration};
 
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use bytes::Bytes;
@@ -10,11 +10,11 @@ use hyper::body::Body;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Problem;
+use super::{Problem, Web};
 use crate::{
     config::{
         Invalid,
-        reading::{Format, Source},
+        reading::{Format, Size, Source},
     },
     control::Expect,
 };
@@ -46,16 +46,40 @@ pub async fn read_body(request: Request, most: usize) -> Result<Bytes, Problem> 
 /// A JSON body, whatever its declared type (`curl -d` declares a form), or a TOML one if so declared.
 pub struct Fields(pub Value);
 
-impl<S: Sync> FromRequest<S> for Fields {
+impl FromRequest<Arc<Web>> for Fields {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
-        let declared = request.headers().get(header::CONTENT_TYPE).map(|value| value.as_bytes());
-        let is_toml = declared.is_some_and(|declared| declared.starts_with(b"application/toml"));
-        let bytes = read_body(request, Source::MAX_BYTES).await?;
-        let source = Source::parse(&bytes, if is_toml { Format::Toml } else { Format::Json });
-        Ok(Self(source.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error))?.value))
+    async fn from_request(request: Request, web: &Arc<Web>) -> Result<Self, Problem> {
+        parse_body(web, request, |fields| Ok(Self(fields))).await
     }
+}
+
+/// Parses a body as [`Fields`] does, and gives what `read` makes of it. Large bodies take turns on
+/// the workers, which bounds the memory that all of them take together.
+pub async fn parse_body<T: Send + 'static>(
+    web: &Web,
+    request: Request,
+    read: fn(Value) -> Result<T, Invalid>,
+) -> Result<T, Problem> {
+    const MOST_BYTES_INLINE: usize = 64 << 10;
+    let declared = request.headers().get(header::CONTENT_TYPE).map(|value| value.as_bytes());
+    let is_toml = declared.is_some_and(|declared| declared.starts_with(b"application/toml"));
+    let (format, limit) = match is_toml {
+        true => (Format::Toml, Size::TOML_REQUEST),
+        false => (Format::Json, Size::JSON_REQUEST),
+    };
+    let bytes = read_body(request, limit.bytes).await?;
+    let is_small = bytes.len() <= MOST_BYTES_INLINE;
+    let parse = move || match Source::parse_within(&bytes, format, limit) {
+        Ok(source) => Ok(read(source.value)?),
+        Err(error) if error.is_too_large => {
+            let hint =
+                if is_toml { "; JSON, which outweir apply sends, may be larger" } else { "" };
+            Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, error.message + hint))
+        }
+        Err(error) => Err(Problem::new(StatusCode::BAD_REQUEST, error)),
+    };
+    if is_small { parse() } else { web.workers.run(parse).await? }
 }
 
 /// The query's parameters.

@@ -14,7 +14,7 @@ use crate::{
     config::{
         Conflict, Document, Invalid, Kind,
         lint::Finding,
-        reading::{FieldError, Format, Source},
+        reading::{FieldError, Format, Size, Source},
     },
 };
 
@@ -48,7 +48,7 @@ impl DocumentFile {
     /// Near misses are not looked for: only the server knows which of them it has stored already.
     pub fn read(&self) -> Result<ReadFile, Error> {
         let name = input::name(&self.file);
-        let bytes = input::read(&self.file)?;
+        let bytes = input::read(&self.file, Size::JSON_FILE.bytes)?;
         let format = FormatName::or_of_file(self.format, &self.file);
         let source = Source::parse(&bytes, format).map_err(|error| {
             let is_json = format == Format::Toml && bytes.trim_ascii_start().starts_with(b"{");

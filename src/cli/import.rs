@@ -11,7 +11,10 @@ use super::{
     document_file::{FormatName, write_document},
     examples, input, print,
 };
-use crate::import::{self, File, Interface, Options};
+use crate::{
+    config::reading,
+    import::{self, File, Interface, Options},
+};
 
 #[derive(Args)]
 pub struct Import {
@@ -68,5 +71,5 @@ impl Import {
 }
 
 fn read(path: &Path) -> Result<File, Error> {
-    Ok(File { bytes: input::read(path)?, name: input::name(path) })
+    Ok(File { bytes: input::read(path, reading::Source::MAX_BYTES)?, name: input::name(path) })
 }

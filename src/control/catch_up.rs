@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::MutexGuard;
 
-use super::{Control, History, Snapshot};
+use super::{Control, History, Snapshot, size};
 use crate::{
     config::Config,
     store::{Revision, StoreError},
@@ -66,6 +66,7 @@ impl Control {
             let (revision, config) = self.store.load_config().await?;
             snapshot.history = History::load(&self.store, &revision).await?.into();
             snapshot.config = sharing(&config, &snapshot.config).into();
+            snapshot.size = size::of(&config);
             snapshot.revision = revision;
         }
         self.publish(snapshot);
@@ -78,8 +79,11 @@ impl Control {
             return Ok(false);
         };
         let config = Arc::make_mut(&mut snapshot.config);
-        for change in missed.iter().flat_map(|revised| &revised.changes) {
-            config.set(change.kind, &change.name, change.after.clone());
+        for revised in &missed {
+            snapshot.size = size::after(snapshot.size, &revised.changes);
+            for change in &revised.changes {
+                config.set(change.kind, &change.name, change.after.clone());
+            }
         }
         snapshot.history = snapshot.history.with_all(missed).into();
         snapshot.revision = last.clone();

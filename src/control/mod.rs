@@ -7,6 +7,7 @@ mod expiry;
 mod followers;
 mod history;
 mod rejection;
+mod size;
 mod tokens;
 mod warnings;
 
@@ -23,6 +24,7 @@ use crate::{
     config::{
         Author, Change, Config, Name,
         lint::{Finding, GatewayAddress, Lint},
+        reading::Size,
     },
     store::{CONFIG_FILE, Revision, Store, StoreError, StoredToken},
 };
@@ -32,6 +34,8 @@ use crate::{
 pub struct Snapshot {
     pub revision: Revision,
     pub config: Arc<Config>,
+    /// Of `config` as a JSON document.
+    size: Size,
     pub history: Arc<History>,
     pub tokens: Arc<BTreeMap<Name, StoredToken>>,
     pub tokens_version: String,
@@ -127,6 +131,8 @@ impl Control {
     ) -> Result<Applied, Rejection> {
         let before = self.snapshot();
         let (config, changes) = edit.plan(&before, author.role)?;
+        let size = size::after(before.size, &changes);
+        size::check(before.size, size)?;
         edit.check_near_misses(&self.lint(&config), &changes)?;
         let warnings = edit.warnings([&before.config, &config], &self.gateway, &changes);
         if changes.is_empty() || edit.is_dry_run() {
@@ -141,6 +147,7 @@ impl Control {
         self.publish(Snapshot {
             revision: revision.clone(),
             config: config.into(),
+            size,
             history,
             ..before
         });

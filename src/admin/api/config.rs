@@ -2,6 +2,7 @@
 
 use axum::{
     Json,
+    extract::Request,
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
@@ -15,7 +16,7 @@ use crate::{
     admin::{
         Problem, Shared, Web,
         events::Transport,
-        extract::{Fields, Params, entity_tags, etag, expected_revision, parameter},
+        extract::{Params, entity_tags, etag, expected_revision, parameter, parse_body},
         guard::{User, no_token},
     },
     config::{
@@ -227,13 +228,13 @@ pub async fn apply(
     web: Shared,
     user: User,
     Params(Options { prune, dry_run }): Params<Options>,
-    headers: HeaderMap,
-    Fields(fields): Fields,
+    request: Request,
 ) -> Result<Json<Difference>, Problem> {
     if user.author.role == Role::Viewer {
         return Err(Rejection::Forbidden { role: Role::Viewer, noun: "item" }.into());
     }
-    let (document, expect) = (Document::read(&fields)?, expected_revision(&headers));
+    let expect = expected_revision(request.headers());
+    let document = parse_body(&web, request, |fields| Document::read(&fields)).await?;
     let edit = Edit::Apply { document, prune, expect, dry_run };
     Ok(Json(web.submit(&user.author, edit).await?.into()))
 }

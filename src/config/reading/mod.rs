@@ -2,10 +2,12 @@
 
 mod errors;
 mod fields;
+mod size;
 mod source;
 mod strict_json;
 pub mod values;
 
 pub use errors::{FieldError, Invalid, Step};
 pub use fields::Fields;
+pub use size::Size;
 pub use source::{Format, Source};

@@ -3,7 +3,7 @@ use std::{borrow::Cow, collections::HashMap, path::Path};
 use serde_json::{Value, value::RawValue};
 use toml::de::{DeTable, DeValue};
 
-use super::{FieldError, Step, strict_json};
+use super::{FieldError, Size, Step, strict_json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -26,6 +26,13 @@ impl Format {
 pub struct Unreadable {
     pub line: usize,
     pub message: String,
+    pub is_too_large: bool,
+}
+
+impl Unreadable {
+    fn at(line: usize, message: String) -> Self {
+        Self { line, message, is_too_large: false }
+    }
 }
 
 /// A parsed TOML or JSON text that can say on which line a field stands.
@@ -36,24 +43,35 @@ pub struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    /// The most bytes that a document or an admin request may have.
-    pub const MAX_BYTES: usize = 16 << 20;
+    /// The most bytes that an admin request or a file to import may have.
+    pub const MAX_BYTES: usize = Size::JSON_REQUEST.bytes;
 
+    /// Parses a document that is no larger than a file may be.
     pub fn parse(bytes: &'a [u8], format: Format) -> Result<Self, Unreadable> {
+        let limit = if format == Format::Json { Size::JSON_FILE } else { Size::TOML_FILE };
+        Self::parse_within(bytes, format, limit)
+    }
+
+    pub fn parse_within(bytes: &'a [u8], format: Format, limit: Size) -> Result<Self, Unreadable> {
         let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
         if malformed {
             let line = line_at(&text, text.find('\u{fffd}').unwrap_or(0));
-            return Err(Unreadable { line, message: "not UTF-8; save the file as UTF-8".into() });
+            return Err(Unreadable::at(line, "not UTF-8; save the file as UTF-8".into()));
+        }
+        let size = if format == Format::Json { Size::of_json(&text) } else { Size::of_toml(&text) };
+        if let Some(limit) = size.excess(limit) {
+            let message = format!("the document is over the limit of {limit}");
+            return Err(Unreadable { line: 1, message, is_too_large: true });
         }
         let value = match format {
-            Format::Json => strict_json::parse(&text).map_err(|error| Unreadable {
-                line: error.line(),
-                message: format!("not valid JSON: {error}{}", pasted_cause(&text, error.line())),
+            Format::Json => strict_json::parse(&text).map_err(|error| {
+                let hint = pasted_cause(&text, error.line());
+                Unreadable::at(error.line(), format!("not valid JSON: {error}{hint}"))
             })?,
             Format::Toml => toml::from_str(&text).map_err(|error| {
                 let line = line_at(&text, error.span().map_or(0, |span| span.start));
                 let hint = pasted_cause(&text, line);
-                Unreadable { line, message: format!("not valid TOML: {}{hint}", error.message()) }
+                Unreadable::at(line, format!("not valid TOML: {}{hint}", error.message()))
             })?,
         };
         Ok(Self { text, format, value })

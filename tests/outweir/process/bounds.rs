@@ -59,3 +59,49 @@ async fn a_hundred_thousand_hosts_paths_and_callers_leave_memory_and_series_boun
     );
     assert_eq!(server.burst(2, "/up/new").await, [200, 429]);
 }
+
+#[tokio::test]
+#[cfg_attr(not(target_os = "linux"), ignore = "reads memory from /proc")]
+async fn documents_that_would_take_gigabytes_to_parse_are_refused_unparsed() {
+    let folder = TempDir::new().unwrap();
+    let server = Process::serve(folder.path()).await;
+    for (format, body) in [
+        ("toml", format!("callers = [{}]", "1,".repeat(8_000_000))),
+        ("toml", "[[callers]]\nname=\"c\"\n".repeat(600_000)),
+        ("toml", "\n".repeat(3_000_000)),
+        ("toml", format!("{} = 1\n", ["a"; 60].join(".")).repeat(2000)),
+        ("json", format!(r#"{{"callers": [{}1]}}"#, "1,".repeat(8_000_000))),
+        ("json", format!(r#"{{"callers": [{}1]}}"#, r#"{"name":"c"},"#.repeat(600_000))),
+    ] {
+        let post = server.api(Method::POST, "config").body(body);
+        let reply = post.header("content-type", format!("application/{format}")).reply().await;
+        assert_has(&reply.is(413).text, "over the limit of");
+    }
+    assert!(server.peak_kilobytes() < 200 << 10, "{} kB", server.peak_kilobytes());
+}
+
+#[tokio::test]
+async fn the_configuration_stops_growing_where_its_export_could_no_longer_be_applied() {
+    let folder = TempDir::new().unwrap();
+    let server = Process::serve(folder.path()).await;
+    // Each upstream takes about 100 kB, so 160 fit in 16 MiB and 170 do not.
+    let headers = serde_json::Map::from_iter(
+        (0..25).map(|number| (format!("x-{number}"), json!("x".repeat(4000)))),
+    );
+    let apply = async |numbers: std::ops::Range<usize>| {
+        let upstream = |number| json!({"name": format!("u{number}"), "url": "http://127.0.0.1:1", "headers": headers});
+        let document = json!({"upstreams": Vec::from_iter(numbers.map(upstream))});
+        server.api(Method::POST, "config").json(&document).reply().await
+    };
+    apply(0..160).await.is(200);
+    assert_has(&apply(160..170).await.is(422).text, "the whole configuration would be over");
+    for file in ["export.toml", "export.json"] {
+        let command = async |name| {
+            let url = format!("http://{}", server.admin);
+            let arguments = [name, file, "--server", &url];
+            run(&mut outweir(folder.path(), &arguments), "").await.unwrap()
+        };
+        command("export").await;
+        assert_has(&command("apply").await, "Nothing to change");
+    }
+}

@@ -104,8 +104,17 @@ impl Process {
     }
 
     pub fn resident_kilobytes(&self) -> u64 {
+        self.kilobytes("RssAnon:")
+    }
+
+    /// The most that was ever resident, the program's own pages included.
+    pub fn peak_kilobytes(&self) -> u64 {
+        self.kilobytes("VmHWM:")
+    }
+
+    fn kilobytes(&self, label: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(label)).unwrap();
         line.split_whitespace().next().unwrap().parse().unwrap()
     }
 
