@@ -207,7 +207,10 @@ fn background_tasks(services: &Arc<Services>, tenure: &Tenure) -> JoinSet<()> {
     tasks.spawn(restartable(services, "pause saver", Services::run_pause_saver));
     tasks.spawn(restartable(services, "match saver", Services::run_match_saver));
     tasks.spawn(restartable(services, "minute saver", Services::run_minute_saver));
-    tasks.spawn(restartable(services, "unknown saver", Services::run_unknown_saver));
+    tasks.spawn_on(
+        restartable(services, "unknown saver", Services::run_unknown_saver),
+        priority_runtime,
+    );
     tasks.spawn(restartable(services, "rule expiry", |services| {
         services.control.clone().run_expiry()
     }));

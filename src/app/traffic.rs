@@ -79,31 +79,39 @@ impl Services {
         Ok(())
     }
 
+    /// Callers that are to be told `unknown` wait for it. Calls that end during one commit share the next.
     pub async fn run_unknown_saver(self: Arc<Self>) {
+        const RETRY: Duration = Duration::from_millis(100);
         loop {
             self.telemetry.recent.until_unsaved().await;
-            let services = self.clone();
-            // A task of its own, so that a stop cannot drop calls that have been taken.
-            let _ = tokio::spawn(async move { services.save_unknown().await }).await;
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            if let Err(error) = self.save_unknown().await {
+                tracing::warn!(%error, "could not store unknown outcomes; trying again");
+                self.telemetry.recent.mark_save_failed();
+                tokio::time::sleep(RETRY).await;
+            }
         }
     }
 
-    async fn save_unknown(&self) {
-        let calls = self.telemetry.recent.take_unsaved();
-        let rows: Vec<_> =
-            calls.iter().map(|call| (call.at_us, serde_json::json!(call).to_string())).collect();
-        if !rows.is_empty()
-            && let Err(error) = self.store.add_unknown_calls(&rows, MAX_UNKNOWN).await
-        {
-            tracing::warn!(%error, "could not store unknown outcomes; trying again");
-            self.telemetry.recent.return_unsaved(calls);
+    /// An attempt that is cut short may store a call twice. It is still listed once.
+    async fn save_unknown(&self) -> Result<(), StoreError> {
+        let batch = self.telemetry.recent.unsaved();
+        let rows: Vec<_> = batch
+            .calls
+            .iter()
+            .map(|call| (call.at_us, serde_json::json!(call).to_string()))
+            .collect();
+        if !rows.is_empty() {
+            self.priority_store.add_unknown_calls(&rows, MAX_UNKNOWN).await?;
+            self.telemetry.recent.mark_saved(&batch);
         }
+        Ok(())
     }
 
     /// At a clean stop.
     pub(super) async fn save_traffic(&self) {
-        self.save_unknown().await;
+        if let Err(error) = self.save_unknown().await {
+            tracing::warn!(%error, "could not store the last unknown outcomes");
+        }
         let mut origins = self.origins();
         let second = self.telemetry.close_second(unix_ms().next_multiple_of(1000), &mut origins);
         self.tell_second(&second, &origins);

@@ -73,10 +73,16 @@ impl Egress {
         // An `async fn` would keep both the request and its context in the future.
         let (mut cx, body) = Context::begin(self, request);
         async move {
-            match stages::run(&mut cx, body).await {
+            let completion = match stages::run(&mut cx, body).await {
                 Ok(answered) => self.pass_on(cx, answered),
                 Err(failure) => self.record_failure(cx, failure),
+            };
+            // Whoever is told `unknown` must find the call in the list, even after a crash.
+            if completion.reply.as_ref().is_err_and(|failure| failure.outcome() == Outcome::Unknown)
+            {
+                Box::pin(self.telemetry.recent.until_saved()).await;
             }
+            completion
         }
     }
 

@@ -2,11 +2,13 @@ use std::{
     collections::{BTreeMap, VecDeque},
     hash::{Hash, Hasher},
     sync::Arc,
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
+use tokio::sync::watch;
 
 use super::SeriesKey;
 use crate::{config::Name, metrics::Outcome};
@@ -99,7 +101,35 @@ impl RecentCall {
 pub struct Recent {
     ordinary: Mutex<Ring>,
     unknown: Mutex<Unknown>,
-    has_unsaved: tokio::sync::Notify,
+    unsaved: watch::Sender<Unsaved>,
+}
+
+/// This node's calls to reconcile that the database does not have yet, oldest first.
+#[derive(Default)]
+struct Unsaved {
+    calls: VecDeque<RecentCall>,
+    /// How many came before them.
+    done: u64,
+    /// Whether the last attempt to store them failed.
+    is_failing: bool,
+}
+
+/// Calls for one attempt to store. They stay unsaved until [`Recent::mark_saved`].
+pub struct Batch {
+    pub calls: Vec<RecentCall>,
+    end: u64,
+}
+
+impl Unsaved {
+    fn end(&self) -> u64 {
+        self.done + self.calls.len() as u64
+    }
+
+    fn drop_before(&mut self, end: u64) {
+        while self.done < end && self.calls.pop_front().is_some() {
+            self.done += 1;
+        }
+    }
 }
 
 /// In shared chunks, so that a search holds the lock only to count references.
@@ -115,7 +145,6 @@ struct Ring {
 #[derive(Default)]
 struct Unknown {
     calls: BTreeMap<Position, Arc<RecentCall>>,
-    unsaved: VecDeque<RecentCall>,
     untold: VecDeque<Position>,
     serials: Serials,
 }
@@ -207,7 +236,10 @@ impl Recent {
             unknown.untold.push_back(call.position());
             unknown.insert(call.clone());
         }
-        self.return_unsaved(vec![call]);
+        self.unsaved.send_modify(|unsaved| {
+            unsaved.calls.push_back(call);
+            unsaved.drop_before(unsaved.end().saturating_sub(MAX_UNKNOWN as u64));
+        });
     }
 
     /// Takes in a call that was stored, or that another node made.
@@ -243,19 +275,33 @@ impl Recent {
     }
 
     pub async fn until_unsaved(&self) {
-        self.has_unsaved.notified().await;
+        let _ = self.unsaved.subscribe().wait_for(|unsaved| !unsaved.calls.is_empty()).await;
     }
 
-    pub fn take_unsaved(&self) -> Vec<RecentCall> {
-        std::mem::take(&mut self.unknown.lock().unsaved).into()
+    pub fn unsaved(&self) -> Batch {
+        let unsaved = self.unsaved.borrow();
+        Batch { calls: unsaved.calls.iter().cloned().collect(), end: unsaved.end() }
     }
 
-    pub fn return_unsaved(&self, calls: Vec<RecentCall>) {
-        let unsaved = &mut self.unknown.lock().unsaved;
-        unsaved.extend(calls);
-        let surplus = unsaved.len().saturating_sub(MAX_UNKNOWN);
-        unsaved.drain(..surplus);
-        self.has_unsaved.notify_one();
+    pub fn mark_saved(&self, batch: &Batch) {
+        self.unsaved.send_modify(|unsaved| {
+            unsaved.drop_before(batch.end);
+            unsaved.is_failing = false;
+        });
+    }
+
+    pub fn mark_save_failed(&self) {
+        self.unsaved.send_modify(|unsaved| unsaved.is_failing = true);
+    }
+
+    /// Returns when the calls to reconcile that have ended so far would survive a crash, or else
+    /// when the database has failed to store them or has taken too long.
+    pub async fn until_saved(&self) {
+        const MAX_WAIT: Duration = Duration::from_secs(3);
+        let mut unsaved = self.unsaved.subscribe();
+        let end = unsaved.borrow().end();
+        let saved = unsaved.wait_for(|unsaved| unsaved.done >= end || unsaved.is_failing);
+        let _ = tokio::time::timeout(MAX_WAIT, saved).await;
     }
 
     pub fn calls(&self) -> RecentCalls {

@@ -31,7 +31,7 @@ fn an_unknown_call_is_kept_once_however_often_it_is_heard_of() {
         peer.begin("a", "/", "b").end(Outcome::Unknown);
     }
     let mut rows: Vec<_> =
-        peer.telemetry.recent.take_unsaved().iter().map(|it| json!(it)).collect();
+        peer.telemetry.recent.unsaved().calls.iter().map(|it| json!(it)).collect();
     for id in ["1", "2"] {
         rows.push(json!({"at_us": 5, "is_known_caller": true, "outcome": "Unknown", "id": id,
             "subject": {"origin": "https://a.test", "upstream": "a", "resource": "GET:https://a.test/", "caller": "b"},

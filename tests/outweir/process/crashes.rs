@@ -131,3 +131,49 @@ async fn a_vendors_pause_survives_a_kill() {
     server.kill().await;
     Process::serve(folder.path()).await.get("/up/").await.own(429, "refused");
 }
+
+async fn mock_that_never_replies() -> Mock {
+    Mock::with(async |mut socket: Socket| drop(socket.request().await)).await
+}
+
+#[tokio::test]
+async fn every_call_that_was_answered_with_unknown_is_listed_after_a_kill() {
+    let (mock, folder) = (mock_that_never_replies().await, TempDir::new().unwrap());
+    let server = Process::serve(folder.path()).await;
+    server.upstream(&mock).await;
+    // The database is slow, so a reply that did not wait for it would come before the commit.
+    let mut lock = database_in(folder.path()).await;
+    sqlx::query("BEGIN IMMEDIATE").execute(&mut lock).await.unwrap();
+    let unlock = async move {
+        pause(500).await;
+        drop(lock);
+    };
+    let call_and_kill = async {
+        let call = async || server.post("/up/pay").await.own(502, "unknown");
+        join_all((0..40).map(|_| call())).await;
+        server.kill().await;
+    };
+    tokio::join!(unlock, call_and_kill);
+    let server = Process::serve(folder.path()).await;
+    let listed = server.read("calls?outcome=to-reconcile").await.json();
+    assert_eq!((listed["items"].as_array().unwrap().len(), mock.count()), (40, 40));
+}
+
+#[tokio::test]
+async fn unknown_is_answered_while_the_database_fails_and_is_stored_later() {
+    let mock = mock_that_never_replies().await;
+    let server = Server::before(&mock).await;
+    let mut database = server.database().await;
+    sqlx::query("ALTER TABLE unknown_calls RENAME TO away").execute(&mut database).await.unwrap();
+    let began = Instant::now();
+    for _ in 0..3 {
+        server.post("/up/pay").await.own(502, "unknown");
+    }
+    assert!(began.elapsed() < Duration::from_secs(3));
+    sqlx::query("ALTER TABLE away RENAME TO unknown_calls").execute(&mut database).await.unwrap();
+    eventually("they are stored", async || {
+        let count = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM unknown_calls");
+        count.fetch_one(&mut database).await.unwrap() == 3
+    })
+    .await;
+}
