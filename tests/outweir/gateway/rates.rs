@@ -7,15 +7,16 @@ async fn no_second_at_the_mock_holds_more_than_the_limit() {
     let mock = Mock::start().await;
     let server = Server::before(&mock).await;
     server.rate(100, "1s", "0s").await;
+    let began = Instant::now();
     server.get("/up/").await.is(200);
     pause(950).await;
     let overload = async || {
-        while mock.count() < 250 {
+        while mock.count() < 550 {
             server.get("/up/").await;
         }
     };
     join_all((0..8).map(|_| overload())).await;
-    assert!(mock.most_in_a_second() <= 100, "{}", mock.most_in_a_second());
+    mock.assert_keeps_to(100, began);
     assert!(server.metric("outweir_rule_decisions_total", "block").await > 0.0);
 }
 
@@ -78,18 +79,22 @@ async fn a_backlog_behind_a_stalled_socket_keeps_to_the_rate() {
     let stall = async {
         server.until_waiting(29).await;
         pause(3000).await;
+        let released = Instant::now();
         mock.release();
+        released
     };
-    assert_eq!(tokio::join!(server.burst(30, "/up/hold"), stall).0, [200; 30]);
-    assert!(mock.most_in_a_second() <= 10);
+    let (statuses, released) = tokio::join!(server.burst(30, "/up/hold"), stall);
+    assert_eq!(statuses, [200; 30]);
+    mock.assert_keeps_to(10, released);
 }
 
 #[tokio::test]
 async fn slow_dials_cannot_bunch_calls_up() {
     let (mock, server) = Pki::pair(|socket| if socket < 5 { 1200 } else { 0 }).await;
     server.rate(5, "1s", "20s").await;
+    let began = Instant::now();
     assert_eq!(server.burst(10, "/up/").await, [200; 10]);
-    assert!(mock.most_in_a_second() <= 5);
+    mock.assert_keeps_to(5, began);
 }
 
 #[tokio::test]

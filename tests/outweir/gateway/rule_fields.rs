@@ -146,5 +146,6 @@ async fn paced_calls_wait_their_turn_and_keep_to_the_rate() {
         .rule("r", json!({"type": "rate", "algorithm": "pace", "limit": 20, "max_wait": "1m"}))
         .await;
     assert_eq!(server.burst(30, "/up/").await, [200; 30]);
-    assert!(mock.most_in_a_second() <= 20 && started.elapsed() >= Duration::from_millis(29 * 50));
+    mock.assert_keeps_to(20, started);
+    assert!(started.elapsed() >= Duration::from_millis(29 * 50));
 }

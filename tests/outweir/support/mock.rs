@@ -144,6 +144,21 @@ impl Mock {
             .await;
     }
 
+    /// Checks the calls that came since `began`, before which none of them was sent. At most `limit`
+    /// may have come in any nine tenths of a second, and at most `limit` for each whole second
+    /// begun since then. The second check needs no tolerance, so it also finds a small excess.
+    #[track_caller]
+    pub fn assert_keeps_to(&self, limit: usize, began: Instant) {
+        assert!(self.most_in_a_second() <= limit, "{} in a second", self.most_in_a_second());
+        let requests = self.requests();
+        let mut times =
+            Vec::from_iter(requests.iter().filter_map(|it| it.at.checked_duration_since(began)));
+        times.sort();
+        for (before, time) in times.into_iter().enumerate() {
+            assert!(before / limit <= time.as_secs() as usize, "{} calls in {time:?}", before + 1);
+        }
+    }
+
     /// The mock reads a call a little after it is written, so this counts nine tenths of a second.
     pub fn most_in_a_second(&self) -> usize {
         let times: Vec<_> = self.requests().iter().map(|request| request.at).collect();
