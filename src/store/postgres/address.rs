@@ -1,6 +1,11 @@
 use std::{fmt, str::FromStr};
 
-use sqlx::{ConnectOptions, Executor, PgConnection, postgres::PgConnectOptions};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use rustls::RootCertStore;
+use sqlx::{
+    ConnectOptions, Executor, PgConnection,
+    postgres::{PgConnectOptions, PgSslMode},
+};
 use url::Url;
 
 use super::{QUICK_TIMEOUT, within};
@@ -53,11 +58,50 @@ impl FromStr for Address {
         let options = PgConnectOptions::from_url(&url).map_err(|_| {
             wrong("a value cannot be read; sslmode is disable, prefer, require, verify-ca or verify-full")
         })?;
+        let names_authorities = url.query_pairs().any(|(name, _)| name == "sslrootcert")
+            || std::env::var_os("PGSSLROOTCERT").is_some();
+        let options = with_authorities(options, names_authorities).map_err(wrong)?;
         let name = options.get_application_name().unwrap_or("outweir").to_owned();
         // PgBouncer refuses this parameter, and no column holds a float.
         let options = options.extra_float_digits(None);
         Ok(Self(options.application_name(&name).disable_statement_logging()))
     }
+}
+
+/// A server is checked against the authorities that the user names, or else against the system's.
+fn with_authorities(
+    options: PgConnectOptions,
+    are_named: bool,
+) -> Result<PgConnectOptions, &'static str> {
+    match options.get_ssl_mode() {
+        PgSslMode::VerifyCa if !are_named => Err(
+            "sslmode=verify-ca needs sslrootcert, since anyone can get a public certificate; add it, or use verify-full",
+        ),
+        PgSslMode::VerifyFull if !are_named => {
+            Ok(options.ssl_root_cert_from_pem(system_roots_pem()))
+        }
+        // Cargo leaves patches out when it builds a crate from a registry.
+        PgSslMode::VerifyCa | PgSslMode::VerifyFull
+            if !webpki_roots::TLS_SERVER_ROOTS.is_empty() =>
+        {
+            Err(
+                "this build would trust public authorities beside sslrootcert; build Outweir from its repository",
+            )
+        }
+        _ => Ok(options),
+    }
+}
+
+fn system_roots_pem() -> Vec<u8> {
+    let mut pem = String::new();
+    for root in rustls_native_certs::load_native_certs().certs {
+        // The driver would refuse all of them for one that it cannot read.
+        if RootCertStore::empty().add(root.clone()).is_ok() {
+            let body = BASE64_STANDARD.encode(&root);
+            pem += &format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n");
+        }
+    }
+    pem.into_bytes()
 }
 
 impl Address {

@@ -79,18 +79,36 @@ async fn an_install_moves_once_and_is_recovered_after_a_restore() {
 
 #[tokio::test]
 #[ignore = "needs postgresql"]
-async fn tls_checks_the_server() {
+async fn tls_trusts_only_the_named_authority_or_else_the_systems() {
     let (pki, folder) = (Pki::new(), TempDir::new().unwrap());
     let postgres = Postgres::with_tls(Some(&pki)).await;
-    let url = |name: &str, pki: &Pki| {
-        let file = folder.path().join(name);
-        std::fs::write(&file, pki.ca_pem()).unwrap();
-        format!("{}?sslmode=verify-full&sslrootcert={}", postgres.url(), file.display())
-    };
-    let refused =
-        command(folder.path(), &["serve", "--database", &url("other", &Pki::new())]).await;
-    assert_has(&refused.unwrap_err(), "certificate");
-    alone(url("own", &pki)).await.put("callers/c", json!({})).await;
+    std::fs::write(folder.path().join("own"), pki.ca_pem()).unwrap();
+    std::fs::write(folder.path().join("other"), Pki::new().ca_pem()).unwrap();
+    // No test can get a public certificate, so this checks that the driver has no public roots.
+    assert!(webpki_roots::TLS_SERVER_ROOTS.is_empty());
+    // The server's certificate is for 127.0.0.1, and not for localhost.
+    for (host, parameters, system, refusal) in [
+        ("127.0.0.1", "verify-full&sslrootcert=own", "other", None),
+        ("127.0.0.1", "verify-full&sslrootcert=other", "own", Some("certificate")),
+        ("localhost", "verify-full&sslrootcert=own", "own", Some("certificate")),
+        ("localhost", "verify-ca&sslrootcert=own", "other", None),
+        ("127.0.0.1", "verify-ca&sslrootcert=other", "own", Some("certificate")),
+        ("127.0.0.1", "verify-full", "own", None),
+        ("127.0.0.1", "verify-full", "other", Some("certificate")),
+        ("127.0.0.1", "verify-ca", "own", Some("needs sslrootcert")),
+    ] {
+        let url = format!("{}?sslmode={parameters}", postgres.url().replace("127.0.0.1", host));
+        let mut serve = outweir(folder.path(), &["serve", "--database", &url]);
+        serve.env("SSL_CERT_FILE", system).env_remove("SSL_CERT_DIR");
+        match refusal {
+            Some(why) => assert_has(&run(&mut serve, "").await.unwrap_err(), why),
+            None => {
+                let server = Process::start(&mut serve).await;
+                server.put("callers/c", json!({})).await;
+                server.stop().await;
+            }
+        }
+    }
 }
 
 #[tokio::test]
