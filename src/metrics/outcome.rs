@@ -2,18 +2,21 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 /// How a call ended.
+///
+/// Stored minutes hold its number, and stored calls its name, so neither may change. A new outcome
+/// takes the next number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
-    Success,
-    Redirect,
-    ClientError,
-    ServerError,
-    Refused,
-    NotSent,
+    Success = 0,
+    Redirect = 1,
+    ClientError = 2,
+    ServerError = 3,
+    Refused = 4,
+    NotSent = 5,
     /// It was written, and no reply came.
-    Unknown,
+    Unknown = 6,
     /// The caller left, or the reply's body broke off.
-    Aborted,
+    Aborted = 7,
 }
 
 impl Outcome {
@@ -51,6 +54,17 @@ impl Outcome {
 pub struct Counts(pub [u64; Outcome::ALL.len()]);
 
 impl Counts {
+    /// From pairs of an outcome's number and its calls. Outcomes of a later version are left out.
+    pub fn from_numbered(pairs: impl IntoIterator<Item = (usize, u64)>) -> Self {
+        let mut counts = Self::default();
+        for (outcome, calls) in pairs {
+            if let Some(count) = counts.0.get_mut(outcome) {
+                *count = calls;
+            }
+        }
+        counts
+    }
+
     pub fn of(&self, outcomes: &[Outcome]) -> u64 {
         outcomes.iter().map(|outcome| self.0[*outcome as usize]).sum()
     }

@@ -103,9 +103,9 @@ impl TimeBucket {
     }
 
     fn as_minute(&self) -> Minute {
-        let (mut texts, mut places) = (Vec::new(), HashMap::default());
-        let mut place_of = |text: String| {
-            *places.entry(text).or_insert_with_key(|text: &String| {
+        let (mut texts, mut indexes) = (Vec::new(), HashMap::default());
+        let mut index_of = |text: String| {
+            *indexes.entry(text).or_insert_with_key(|text: &String| {
                 texts.push(text.clone());
                 texts.len() - 1
             })
@@ -116,7 +116,7 @@ impl TimeBucket {
             let calls = stats.calls.0.into_iter().enumerate();
             Row {
                 labels: [origin.into(), upstream.into(), resource, caller.into()]
-                    .map(&mut place_of),
+                    .map(&mut index_of),
                 flags: u8::from(series_key.is_proxied) | u8::from(series_key.is_folded) << 1,
                 calls: calls.filter(|(_, calls)| *calls > 0).collect(),
                 aborted_unsent: stats.aborted_unsent,
@@ -135,17 +135,12 @@ impl Minute {
     fn into_bucket(self) -> Option<TimeBucket> {
         let Self { start_ms, seconds, node, texts, rows, sockets } = self;
         let row = |row: Row| {
-            let [origin, upstream, resource, caller] = row.labels.map(|place| texts.get(place));
+            let [origin, upstream, resource, caller] = row.labels.map(|index| texts.get(index));
             let resource = resource?.replacen(ORIGIN, origin?, 1);
             let mut series_key = SeriesKey::new(origin?, upstream?, &resource, caller?);
             series_key.is_proxied = row.flags & 1 != 0;
             series_key.is_folded = row.flags & 2 != 0;
-            let mut calls = Counts::default();
-            for (outcome, count) in row.calls {
-                if let Some(slot) = calls.0.get_mut(outcome) {
-                    *slot = count;
-                }
-            }
+            let calls = Counts::from_numbered(row.calls);
             let Row { aborted_unsent, latencies, in_flight, waiting, .. } = row;
             Some((
                 series_key.into(),
@@ -162,8 +157,8 @@ impl UnversionedMinute {
         let Self { start_ms, seconds, node, rows, sockets } = self;
         let row = |UnversionedRow { labels, calls, latencies, in_flight, waiting }| {
             let [origin, upstream, resource, caller] = &labels;
-            let stats =
-                Stats { calls: Counts(calls), aborted_unsent: 0, latencies, in_flight, waiting };
+            let calls = Counts::from_numbered(calls.into_iter().enumerate());
+            let stats = Stats { calls, aborted_unsent: 0, latencies, in_flight, waiting };
             (SeriesKey::new(origin, upstream, resource, caller).into(), stats)
         };
         TimeBucket {
@@ -182,7 +177,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::metrics::OTHER;
+    use crate::metrics::{OTHER, Outcome};
 
     fn row(upstream: &str, path: &str, caller: &str, calls: u64) -> (Arc<SeriesKey>, Stats) {
         let origin = format!("https://{upstream}.test");
@@ -209,6 +204,21 @@ mod tests {
         let resource = |path| ([format!("POST:http://127.0.0.1:17555/{path}")], 1);
         assert_eq!(totals(&minute, [2]), [resource("lost"), resource("pay")].into());
         assert_eq!(totals(&minute, [1, 3]), [(["up".into(), "anonymous".into()], 2)].into());
+    }
+
+    #[test]
+    fn a_row_of_this_version_keeps_its_outcomes_beside_one_that_is_not_known() {
+        let head = [2, 1, 0, 60, 0];
+        let texts = [1, 1, b'a'];
+        let row_labels = [1, 0, 0, 0, 0, 0];
+        let calls = [9, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7, 8, 99, 9];
+        let bytes = [&head[..], &texts, &row_labels, &calls, &[0; 5]].concat();
+        let counts = TimeBucket::from_stored(&bytes).unwrap().rows[0].1.calls;
+        let names = ["2xx", "3xx", "4xx", "5xx", "refused", "not-sent", "unknown", "aborted"];
+        for (name, calls) in names.into_iter().zip(1..) {
+            let outcome = Outcome::ALL.into_iter().find(|it| it.as_str() == name).unwrap();
+            assert_eq!(counts.of(&[outcome]), calls, "{name}");
+        }
     }
 
     #[test]
