@@ -38,7 +38,9 @@ fn decisions() -> Result<()> {
         ("warm_up", json!({"type": "rate", "warm_up": "1s"})),
         ("concurrency", json!({"type": "concurrency"})),
     ] {
-        (rule["name"], rule["match"], rule["limit"]) = (json!("r"), json!("job"), json!(LIMIT));
+        rule["name"] = json!("r");
+        rule["match"] = json!("job");
+        rule["limit"] = json!(LIMIT);
         let job = Weir::builder().rules(json!({"flow_rules": [rule]})).build()?.resource("job")?;
         let governor = governor::RateLimiter::direct(governor::Quota::per_second(LIMIT));
         let figure = format!("A `{name}` decision, beside `governor`");
@@ -48,7 +50,8 @@ fn decisions() -> Result<()> {
 }
 
 fn ids() -> Result<()> {
-    let (runtime, folder) = (tokio::runtime::Runtime::new()?, tempfile::tempdir()?);
+    let runtime = tokio::runtime::Runtime::new()?;
+    let folder = tempfile::tempdir()?;
     let mut settings = Settings::new(folder.path().to_owned());
     settings.token = Some(TOKEN.into());
     let app = runtime.block_on(App::start(settings))?;
@@ -76,7 +79,8 @@ fn compare(figure: &str, own: impl Fn() -> bool + Sync, peer: impl Fn() -> bool 
             figures.sort_by(f64::total_cmp);
             figures[ROUNDS / 2]
         };
-        let (own, peer) = (median(|(own, _)| own), median(|(_, peer)| peer));
+        let own = median(|(own, _)| own);
+        let peer = median(|(_, peer)| peer);
         let ratio = median(|(own, peer)| own / peer);
         println!("| {figure}, on {words} | {ratio:.2} ({own:.1} and {peer:.1} ns) |");
     }

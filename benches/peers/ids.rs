@@ -55,7 +55,8 @@ pub fn slow_commits(scratch: &Path) -> Result<()> {
     if delayed < 100 {
         return Err(format!("only {delayed} commits were slowed").into());
     }
-    let (slow, usual) = (with_slow.median(), with_usual.median());
+    let slow = with_slow.median();
+    let usual = with_usual.median();
     report(
         "Added to the 99th percentile by 50 ms commits, at 5,000 IDs a second",
         format!("{:.2} ms ({slow:.2} and {usual:.2} ms)", slow - usual),

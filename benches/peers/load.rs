@@ -75,7 +75,8 @@ pub fn p99_at_rate(port: u16, request: &str, per_second: u32) -> Result<f64> {
             exchange(&mut socket, &request).await?;
             sockets.push(socket);
         }
-        let (start, mut tasks) = (Instant::now(), tokio::task::JoinSet::new());
+        let start = Instant::now();
+        let mut tasks = tokio::task::JoinSet::new();
         for (number, mut socket) in (0..).zip(sockets) {
             let request = request.clone();
             tasks.spawn(async move {

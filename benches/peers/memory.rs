@@ -20,7 +20,8 @@ pub fn idle_clients(scratch: &Path) -> Result<()> {
     let outweir = Program::outweir(MEASURED_CORE, scratch, RULES, 18083)?;
     runtime()?.block_on(async {
         exchange(&mut connect(outweir.port).await?, CALL).await?;
-        let (before, mut clients) = (outweir.resident_megabytes()?, Vec::new());
+        let before = outweir.resident_megabytes()?;
+        let mut clients = Vec::new();
         for _ in 0..CLIENTS {
             let mut client = connect(outweir.port).await?;
             exchange(&mut client, CALL).await?;
@@ -40,7 +41,9 @@ pub fn slow_reader(scratch: &Path) -> Result<()> {
     runtime()?.block_on(async {
         let mut reader = connect(outweir.port).await?;
         exchange(&mut reader, CALL).await?;
-        let (before, mut most, mut piece) = (outweir.resident_megabytes()?, 0f64, vec![0; 1 << 20]);
+        let before = outweir.resident_megabytes()?;
+        let mut most = 0f64;
+        let mut piece = vec![0; 1 << 20];
         reader.write_all(CALL.replace("items", "files/huge").as_bytes()).await?;
         for _ in 0..MEGABYTES {
             tokio::time::timeout(Duration::from_secs(10), reader.read_exact(&mut piece)).await??;

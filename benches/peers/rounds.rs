@@ -17,7 +17,8 @@ pub fn take_turns<const N: usize>(
         warm_up()?;
     }
     let mut figures = [const { Figures(Vec::new()) }; N];
-    let (mut order, mut random) = (Vec::from_iter(0..N), StdRng::seed_from_u64(1));
+    let mut order = Vec::from_iter(0..N);
+    let mut random = StdRng::seed_from_u64(1);
     for _ in 0..ROUNDS {
         order.shuffle(&mut random);
         for &turn in &order {

@@ -28,7 +28,8 @@ pub fn many_rules(scratch: &Path) -> Result<()> {
     report("CPU per call with 10,000 rules, beside one", with_many.beside(&with_one, "µs"));
 
     let mut times = runtime()?.block_on(async {
-        let (mut admin, mut times) = (connect(many.port + 100).await?, Vec::new());
+        let mut admin = connect(many.port + 100).await?;
+        let mut times = Vec::new();
         for limit in 1..=21 {
             let sent = Instant::now();
             save_rate(&mut admin, limit).await?;
@@ -49,7 +50,8 @@ pub fn two_threads(scratch: &Path) -> Result<()> {
         outweir.env("OUTWEIR_THREADS", threads);
         Program::serve(outweir, scratch, RULES, port)
     };
-    let (two, one) = (start("2", 18083)?, start("1", 18084)?);
+    let two = start("2", 18083)?;
+    let one = start("1", 18084)?;
     let cost = |outweir| cpu_each(outweir, |port| wrk_on(BOTH_CORES, port, "/up/items"));
     let [on_two, on_one] = take_turns([&|| cost(&two), &|| cost(&one)])?;
     report("CPU per call on two threads, beside one", on_two.beside(&on_one, "µs"));

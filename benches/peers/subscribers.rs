@@ -24,11 +24,13 @@ pub fn fan_out(scratch: &Path) -> Result<()> {
     let (outweir, admin) = start(scratch, 18084)?;
     let bearer = format!("authorization: Bearer {TOKEN}");
     runtime()?.block_on(async {
-        let (before, mut streams) = (outweir.resident_megabytes()?, Vec::new());
+        let before = outweir.resident_megabytes()?;
+        let mut streams = Vec::new();
         for _ in 0..SUBSCRIBERS {
             streams.push(subscribe(admin, "changes", &bearer).await?);
         }
-        let (mut control, mut times) = (connect(admin).await?, Vec::new());
+        let mut control = connect(admin).await?;
+        let mut times = Vec::new();
         for limit in 1..=CHANGES {
             let sent = Instant::now();
             save_rate(&mut control, limit).await?;
@@ -39,7 +41,8 @@ pub fn fan_out(scratch: &Path) -> Result<()> {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         times.sort();
-        let (median, worst) = (times[CHANGES / 2], times[CHANGES - 1]);
+        let median = times[CHANGES / 2];
+        let worst = times[CHANGES - 1];
         report(
             "From sending a change until 5,000 subscribers have it",
             format!("{median} ms (at worst {worst} ms)"),
@@ -52,8 +55,10 @@ pub fn fan_out(scratch: &Path) -> Result<()> {
 
 pub fn cpu_with_consoles(scratch: &Path) -> Result<()> {
     let _upstream = Program::upstream(scratch)?;
-    let ((watched, admin), (alone, _)) = (start(scratch, 18085)?, start(scratch, 18086)?);
-    let (runtime, mut consoles) = (runtime()?, JoinSet::new());
+    let (watched, admin) = start(scratch, 18085)?;
+    let (alone, _) = start(scratch, 18086)?;
+    let runtime = runtime()?;
+    let mut consoles = JoinSet::new();
     for _ in 0..CONSOLES {
         let cookie = runtime.block_on(log_in(admin))?;
         consoles.spawn_on(console(admin, cookie), runtime.handle());
@@ -74,8 +79,8 @@ fn start(scratch: &Path, port: u16) -> Result<(Program, u16)> {
 
 /// Does what an open overview does: it fetches itself at each `metrics` event.
 async fn console(admin: u16, cookie: String) -> io::Result<()> {
-    let (mut events, mut pages) =
-        (subscribe(admin, "metrics,changes,alerts", &cookie).await?, connect(admin).await?);
+    let mut events = subscribe(admin, "metrics,changes,alerts", &cookie).await?;
+    let mut pages = connect(admin).await?;
     loop {
         until(&mut events, "event: metrics").await?;
         exchange(&mut pages, &format!("GET / HTTP/1.1\r\nhost: localhost\r\n{cookie}\r\n\r\n"))
@@ -85,7 +90,8 @@ async fn console(admin: u16, cookie: String) -> io::Result<()> {
 
 /// The `Cookie` header of a new login.
 async fn log_in(admin: u16) -> io::Result<String> {
-    let (mut socket, body) = (connect(admin).await?, format!("token={TOKEN}"));
+    let mut socket = connect(admin).await?;
+    let body = format!("token={TOKEN}");
     let request = format!(
         "POST /login HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n{body}",
         body.len()

@@ -88,7 +88,8 @@ impl Collection {
         match self {
             Self::Config(kind) => {
                 let item = kind.read(fields)?;
-                let (name, fields) = (item.name().clone(), item.to_json());
+                let name = item.name().clone();
+                let fields = item.to_json();
                 let applied = web.control.submit(author, Edit::Put(item, expect)).await?;
                 let created =
                     applied.changes.iter().any(|change| change.action() == Action::Create);
@@ -96,7 +97,8 @@ impl Collection {
             }
             Self::Tokens => {
                 let token = Token::read(fields)?;
-                let (name, fields) = (token.name.clone(), json!(token));
+                let name = token.name.clone();
+                let fields = json!(token);
                 let secret = web.control.put_token(author, token, expect).await?;
                 Ok(Saved { name, fields, created: secret.is_some(), secret })
             }

@@ -64,7 +64,7 @@ pub async fn check(
         }
     }
     if let Some(credential) = credential.filter(|_| !is_open) {
-        web.look_for(credential).await;
+        web.refresh_on_miss(credential).await;
     }
     if let Some(Credential::Token(token)) = credential {
         if is_open {

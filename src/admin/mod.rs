@@ -9,9 +9,9 @@ mod explain;
 mod extract;
 mod findings;
 mod guard;
-mod newcomers;
 mod probes;
 mod problem;
+mod refresh;
 mod workers;
 
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use tower::ServiceExt;
 
 pub use self::{
     api::{Difference, DocumentCache, Warning},
-    events::{Channels, Seats, Transport},
+    events::{Channels, SubscriberLimit, Transport},
     problem::Problem,
 };
 use crate::{
@@ -60,11 +60,11 @@ pub struct Web {
     pub peers: Arc<Peers>,
     pub own_node: Box<dyn Fn() -> NodeInfo + Send + Sync>,
     pub tell_peers: Box<dyn Fn(Cleared) + Send + Sync>,
-    pub last_look: newcomers::LastLook,
+    pub last_refresh: refresh::LastRefresh,
     pub telemetry: Arc<Telemetry>,
     pub gauges: Box<dyn Fn() -> Gauges + Send + Sync>,
     pub stage: watch::Receiver<Stage>,
-    pub seats: Seats,
+    pub subscriber_limit: SubscriberLimit,
     pub channels: Channels,
     pub submissions: console::Submissions,
     pub document: DocumentCache,
@@ -93,7 +93,8 @@ pub struct AdminPort {
 
 impl AdminPort {
     pub fn new(web: Web) -> Self {
-        let (proxies, web) = (web.proxies.clone(), Arc::new(web));
+        let proxies = web.proxies.clone();
+        let web = Arc::new(web);
         let routes = api::routes()
             .merge(console::routes(&web))
             .route("/static/{*file}", get(assets::file))

@@ -7,9 +7,9 @@ use super::{
     Settings, StartError, node::Node, priority_thread::PriorityThread, supervisor::Supervisor,
 };
 use crate::{
-    admin::{Seats, Stage, Web},
+    admin::{Stage, SubscriberLimit, Web},
     admission::{Engine, Fingerprints, Host, Rules},
-    auth::{Admittance, Auth, MIN_TOKEN_LEN, TrustedProxies},
+    auth::{Auth, CallerPolicy, MIN_TOKEN_LEN, TrustedProxies},
     cluster::Peers,
     config::{Author, Digest, Document, Item, Role, lint::GatewayAddress},
     control::{Control, Edit, Expect, Rejection, Snapshot},
@@ -51,9 +51,10 @@ impl Services {
         admin: SocketAddr,
     ) -> Result<Self, StartError> {
         let on_loopback = gateway.ip().to_canonical().is_loopback();
-        let admittance = Admittance { on_loopback, require_token: settings.require_token };
-        let auth =
-            Arc::new(Auth::open(store.clone(), &admin_token(settings, folder)?, admittance).await?);
+        let caller_policy = CallerPolicy { on_loopback, require_token: settings.require_token };
+        let auth = Arc::new(
+            Auth::open(store.clone(), &admin_token(settings, folder)?, caller_policy).await?,
+        );
         let dialler = Dialler::new(settings.resolver.clone(), vec![gateway, admin]);
         let is_one_of_several = settings.redis.is_some();
         let node = Node::new(is_one_of_several, gateway);
@@ -164,9 +165,12 @@ impl Services {
             peers: self.peers.clone(),
             own_node: Box::new(move || of_node.node.info.lock().clone()),
             tell_peers: Box::new(move |cleared| teller.node.tell_cleared(cleared)),
-            last_look: Default::default(),
+            last_refresh: Default::default(),
             stage,
-            seats: Seats::new(settings.admin_clients.max_connections, &self.telemetry),
+            subscriber_limit: SubscriberLimit::new(
+                settings.admin_clients.max_connections,
+                &self.telemetry,
+            ),
             channels: Default::default(),
             submissions: Default::default(),
             document: Default::default(),

@@ -17,7 +17,7 @@ const SEC_FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
 /// How the gateway was started.
 #[derive(Clone, Copy, Debug)]
-pub struct Admittance {
+pub struct CallerPolicy {
     pub on_loopback: bool,
     pub require_token: bool,
 }
@@ -127,7 +127,7 @@ impl Auth {
     }
 
     pub fn admits_unknown_callers(&self) -> bool {
-        self.admittance.on_loopback && !self.admittance.require_token
+        self.caller_policy.on_loopback && !self.caller_policy.require_token
     }
 
     /// `proxied` is true for forward-proxy requests and tunnels, whose `Host` is the target's.
@@ -145,7 +145,7 @@ impl Auth {
         }
         // A page can point its own name at 127.0.0.1, and then sends neither header above.
         // Every browser sends `Host`, so a request without one is no web page's.
-        if self.admittance.on_loopback
+        if self.caller_policy.on_loopback
             && !proxied
             && headers.get(header::HOST).is_some_and(|host| !is_loopback_host(host))
         {

@@ -69,7 +69,8 @@ impl Auth {
         let mut version = version.lock().await;
         if *version != stored {
             let logins = read(store).await?;
-            (*open.lock(), *version) = (logins, stored);
+            *open.lock() = logins;
+            *version = stored;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ mod throttle;
 use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
 use arc_swap::ArcSwap;
-pub use callers::{Admittance, CallerToken, Denial, is_loopback_host};
+pub use callers::{CallerPolicy, CallerToken, Denial, is_loopback_host};
 use http::HeaderValue;
 pub use logins::LOGIN_LIFETIME;
 pub use proxies::{FORWARDED_HOST, FORWARDED_PROTO, TrustedProxies};
@@ -34,7 +34,7 @@ pub struct Auth {
     admin_throttle: Throttle,
     directory: ArcSwap<Directory>,
     logins: Logins,
-    admittance: Admittance,
+    caller_policy: CallerPolicy,
 }
 
 #[derive(Default)]
@@ -61,7 +61,7 @@ impl Auth {
     pub async fn open(
         store: Store,
         admin_token: &str,
-        admittance: Admittance,
+        caller_policy: CallerPolicy,
     ) -> Result<Self, StoreError> {
         let logins = Logins::load(store).await?;
         Ok(Self {
@@ -70,7 +70,7 @@ impl Auth {
             admin_throttle: Throttle::default(),
             directory: ArcSwap::default(),
             logins,
-            admittance,
+            caller_policy,
         })
     }
 

@@ -42,20 +42,21 @@ struct Table {
 
 #[derive(Default)]
 struct Record {
-    failures: Allowance,
+    failures: TokenBucket,
     /// The failures that were not repeats.
-    guesses: Allowance,
+    guesses: TokenBucket,
     wrong: [Option<Digest>; REMEMBERED],
 }
 
 /// A token bucket, kept as the moment when it is full again.
 #[derive(Default)]
-struct Allowance(Option<Instant>);
+struct TokenBucket(Option<Instant>);
 
 impl Throttle {
     /// Counts a failure. `token` is given where it could be a guess at a chosen token.
     pub fn fail(&self, source: IpAddr, token: Option<Digest>) -> Result<(), Throttled> {
-        let (mut table, now) = (self.0.lock(), Instant::now());
+        let mut table = self.0.lock();
+        let now = Instant::now();
         let record = table.record(network(source), now);
         // First, and changing nothing, so that a wrong guess gets just what the right one would.
         record.guesses.check(now)?;
@@ -71,7 +72,8 @@ impl Throttle {
 
     /// Whether a right token that could have been guessed is accepted.
     pub fn admit_guessable(&self, source: IpAddr) -> Result<(), Throttled> {
-        let (mut table, now) = (self.0.lock(), Instant::now());
+        let mut table = self.0.lock();
+        let now = Instant::now();
         table.record(network(source), now).guesses.check(now)
     }
 }
@@ -90,7 +92,7 @@ impl Table {
     }
 }
 
-impl Allowance {
+impl TokenBucket {
     fn check(&self, now: Instant) -> Result<(), Throttled> {
         let owed = self.0.map_or(Duration::ZERO, |full| full.saturating_duration_since(now));
         match owed.saturating_sub(INTERVAL * (BURST - 1)) {
@@ -128,7 +130,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_hour_of_guessing_has_ten_a_minute_judged() {
-        let (throttle, source, mut judged) = (Throttle::default(), at("192.0.2.1"), 0);
+        let throttle = Throttle::default();
+        let source = at("192.0.2.1");
+        let mut judged = 0;
         for _ in 0..36_000 {
             let right = throttle.admit_guessable(source);
             assert_eq!(guess(&throttle, source), right);
@@ -140,7 +144,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_repeated_token_is_throttled_but_locks_nobody_out() {
-        let (throttle, source) = (Throttle::default(), at("127.0.0.1"));
+        let throttle = Throttle::default();
+        let source = at("127.0.0.1");
         let stale = || throttle.fail(source, Some(Digest::of("stale")));
         assert_eq!((0..100).filter(|_| stale().is_ok()).count(), 10);
         assert_eq!(stale(), Err(Throttled { seconds: 6 }));
@@ -152,7 +157,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_ipv6_network_is_one_source() {
         let throttle = Throttle::default();
-        (0..10).for_each(|host| guess(&throttle, at(&format!("2001:db8::{host}"))).unwrap());
+        for host in 0..10 {
+            guess(&throttle, at(&format!("2001:db8::{host}"))).unwrap();
+        }
         assert!(guess(&throttle, at("2001:db8::ffff:1")).is_err());
         assert!(guess(&throttle, at("2001:db8:0:1::1")).is_ok());
     }

@@ -19,7 +19,8 @@ pub fn open(file: &Path) -> io::Result<Box<dyn Read>> {
 
 /// All of it, if it is no larger than `most_bytes`.
 pub fn read(file: &Path, most_bytes: usize) -> Result<Vec<u8>, Error> {
-    let (name, mut bytes) = (name(file), Vec::new());
+    let name = name(file);
+    let mut bytes = Vec::new();
     open(file)
         .and_then(|input| input.take(most_bytes as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {name}: {error}"))?;

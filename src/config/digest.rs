@@ -17,7 +17,8 @@ impl Digest {
     }
 
     pub fn of_stream(stream: &mut impl io::Read) -> io::Result<Self> {
-        let (mut context, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 1 << 16]);
+        let mut context = digest::Context::new(&digest::SHA256);
+        let mut buffer = vec![0; 1 << 16];
         while let count @ 1.. = stream.read(&mut buffer)? {
             context.update(&buffer[..count]);
         }

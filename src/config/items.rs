@@ -69,7 +69,8 @@ impl Config {
 
     /// The change, unless the item is there already.
     pub fn put(&mut self, item: Item) -> Option<Change> {
-        let (kind, name) = (item.kind(), item.name().clone());
+        let kind = item.kind();
+        let name = item.name().clone();
         let before = self.kinds[kind as usize].insert(name.clone(), item.clone());
         if before.as_ref() == Some(&item) {
             return None;

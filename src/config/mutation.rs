@@ -21,7 +21,9 @@ pub fn fuzz(count: u64, seeds: &[impl AsRef<[u8]>], words: &str, check: impl Fn(
     let mut dice = StdRng::seed_from_u64(setting("OUTWEIR_FUZZ_SEED").unwrap_or(1));
     let words = Vec::from_iter(words.split(' ').chain([" ", "\n", "\0", "é", "İ", "\u{feff}"]));
     let mut kept = Vec::from_iter(seeds.iter().map(|seed| seed.as_ref().to_vec()));
-    let (start, mut tried, mut accepted) = (Instant::now(), 0, 0);
+    let start = Instant::now();
+    let mut tried = 0;
+    let mut accepted = 0;
     while length.map_or(tried < count, |length| start.elapsed() < length) {
         let mut input = kept.choose(&mut dice).unwrap().clone();
         for _ in 0..dice.random_range(1..=3) {
@@ -51,7 +53,8 @@ fn mutate(input: &mut Vec<u8>, others: &[Vec<u8>], words: &[&str], dice: &mut St
         start..bytes.len().min(start + (1 << dice.random_range(0..7)))
     };
     let at = piece(input, dice);
-    let (before, word) = (at.start..at.start, words.choose(dice).unwrap().as_bytes().to_vec());
+    let before = at.start..at.start;
+    let word = words.choose(dice).unwrap().as_bytes().to_vec();
     // The next whole run of such bytes, so that a value changes and the syntax around it stays.
     let run = |is_part: fn(&u8) -> bool| {
         let start = at.start + input[at.start..].iter().take_while(|byte| !is_part(byte)).count();

@@ -46,7 +46,8 @@ impl Usage {
         let mut fields = Fields::of(value)?;
         let resources = fields.optional("resources", list(Self::MAX_ROWS, ResourceCounts::read));
         let rules = fields.optional("rules", list(Self::MAX_ROWS, RuleCounts::read));
-        let (resources, rules) = (resources.unwrap_or_default(), rules.unwrap_or_default());
+        let resources = resources.unwrap_or_default();
+        let rules = rules.unwrap_or_default();
         fields.finish(|| Some(Self { resources, rules }))
     }
 

@@ -16,7 +16,8 @@ const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(5);
 impl Control {
     /// Puts in force all that had been committed when it was called.
     pub async fn catch_up(&self) -> Result<(), StoreError> {
-        let (stored, known) = (self.store.versions().await?, self.snapshot());
+        let stored = self.store.versions().await?;
+        let known = self.snapshot();
         if (stored.revision, stored.tokens) != (known.revision, known.tokens_version) {
             drop(self.turn().await?);
         }
@@ -48,7 +49,8 @@ impl Control {
     /// Reads only what has changed.
     pub(super) async fn reload(&self) -> Result<(), StoreError> {
         // The versions first: what is read after them is no older.
-        let (stored, mut snapshot) = (self.store.versions().await?, self.snapshot());
+        let stored = self.store.versions().await?;
+        let mut snapshot = self.snapshot();
         let is_first = snapshot.revision == Revision::default();
         let has_new_tokens = is_first || stored.tokens != snapshot.tokens_version;
         if !has_new_tokens && stored.revision == snapshot.revision {
@@ -57,8 +59,8 @@ impl Control {
         if has_new_tokens {
             let tokens = self.store.load_tokens().await?.into_iter();
             let tokens = tokens.map(|stored| (stored.token.name.clone(), stored));
-            (snapshot.tokens, snapshot.tokens_version) =
-                (Arc::new(tokens.collect()), stored.tokens);
+            snapshot.tokens = Arc::new(tokens.collect());
+            snapshot.tokens_version = stored.tokens;
         }
         if stored.revision != snapshot.revision
             && !self.replay(&mut snapshot, &stored.revision).await?

@@ -12,8 +12,8 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 impl Control {
     /// Deletes rules as they expire. Calls ignore them from that instant, even if this is late.
     pub async fn run_expiry(self: Arc<Self>) {
-        let (mut changes, author) =
-            (self.current.subscribe(), Author { name: "expires_at".into(), role: Role::Admin });
+        let mut changes = self.current.subscribe();
+        let author = Author { name: "expires_at".into(), role: Role::Admin };
         loop {
             let first = changes
                 .borrow_and_update()

@@ -21,8 +21,8 @@ use crate::{
 const MAX_FOLLOWERS: usize = 10_000;
 /// Counts are far larger than the rest of a report, so fewer followers' are kept.
 const MAX_WITH_COUNTS: usize = 1000;
-/// In each piece of news, for nodes that missed them.
-const RETOLD: usize = 50;
+/// In each heartbeat, for nodes that missed them.
+const REPUBLISHED: usize = 50;
 const FORGET_AFTER_MS: i64 = 24 * 3600 * 1000;
 /// How long a follower has to apply a revision before it is said to lag.
 const GRACE_MS: i64 = 30_000;
@@ -61,10 +61,10 @@ pub enum FollowerState {
 #[derive(Default)]
 pub(super) struct Followers {
     reports: Mutex<BTreeMap<Name, Report>>,
-    /// Those who have reported here since the other nodes were last told.
-    untold: Mutex<BTreeSet<Name>>,
-    /// How far the retelling of all reports has come.
-    retold: AtomicUsize,
+    /// Those who have reported here since the last heartbeat.
+    unpublished: Mutex<BTreeSet<Name>>,
+    /// How far the republishing of all reports has come.
+    republished: AtomicUsize,
 }
 
 impl Followers {
@@ -99,11 +99,11 @@ impl Followers {
     fn list(&self, snapshot: &Snapshot, now_ms: i64) -> Vec<Follower> {
         let mut reports = self.reports.lock();
         reports.retain(|_, report| now_ms - report.at_ms < FORGET_AFTER_MS);
-        self.untold.lock().retain(|name| reports.contains_key(name));
-        let judge = |(name, report): (&Name, &Report)| {
+        self.unpublished.lock().retain(|name| reports.contains_key(name));
+        let evaluate = |(name, report): (&Name, &Report)| {
             Follower::new(name.clone(), report.clone(), snapshot, now_ms)
         };
-        reports.iter().map(judge).collect()
+        reports.iter().map(evaluate).collect()
     }
 }
 
@@ -137,29 +137,38 @@ impl Control {
             return Err(Invalid::field("applied", why));
         }
         self.followers.put(name.clone(), report.clone())?;
-        self.followers.untold.lock().insert(name.clone());
+        self.followers.unpublished.lock().insert(name.clone());
         let now_ms = report.at_ms;
         Ok(Follower::new(name, report, &snapshot, now_ms))
     }
 
     /// For the other nodes: the `most` oldest that are new, and a few of all, without counts.
     pub fn reports_to_tell(&self, most: usize) -> Vec<(Name, Report)> {
-        let (reports, mut untold) = (self.followers.reports.lock(), self.followers.untold.lock());
-        let mut told: Vec<_> = untold.iter().filter_map(|it| reports.get_key_value(it)).collect();
-        told.sort_by_key(|(_, report)| report.at_ms);
-        told.truncate(most);
-        told.iter().for_each(|(name, _)| _ = untold.remove(*name));
-        let from = self.followers.retold.fetch_add(RETOLD, Relaxed) % reports.len().max(1);
-        let again = reports.iter().cycle().skip(from).take(RETOLD.min(reports.len()));
+        let reports = self.followers.reports.lock();
+        let mut unpublished = self.followers.unpublished.lock();
+        let mut reports_due: Vec<_> =
+            unpublished.iter().filter_map(|it| reports.get_key_value(it)).collect();
+        reports_due.sort_by_key(|(_, report)| report.at_ms);
+        reports_due.truncate(most);
+        for (name, _) in &reports_due {
+            unpublished.remove(*name);
+        }
+        let from =
+            self.followers.republished.fetch_add(REPUBLISHED, Relaxed) % reports.len().max(1);
+        let again = reports.iter().cycle().skip(from).take(REPUBLISHED.min(reports.len()));
         let again = again
-            .filter(|(name, _)| !untold.contains(*name))
+            .filter(|(name, _)| !unpublished.contains(*name))
             .map(|(name, report)| (name.clone(), Report { counts: None, ..report.clone() }));
-        told.into_iter().map(|(name, report)| (name.clone(), report.clone())).chain(again).collect()
+        reports_due
+            .into_iter()
+            .map(|(name, report)| (name.clone(), report.clone()))
+            .chain(again)
+            .collect()
     }
 
     /// A report that came to another node.
     pub fn hear_report(&self, name: Name, report: Report) {
-        // A retold report has no counts, and can come before the one that has.
+        // A republished report has no counts, and can come before the one that has.
         let age = |report: &Report| (report.at_ms, report.counts.is_some());
         let known = self.followers.reports.lock().get(&name).map(age);
         if known < Some(age(&report)) {
@@ -195,7 +204,8 @@ mod tests {
 
     #[test]
     fn a_follower_lags_after_the_grace_and_is_forgotten_after_a_day() {
-        let (followers, revision) = (Followers::default(), "abc-1".parse::<Revision>().unwrap());
+        let followers = Followers::default();
+        let revision = "abc-1".parse::<Revision>().unwrap();
         let revised = Revised {
             revision: revision.clone(),
             author: String::new(),
@@ -219,7 +229,8 @@ mod tests {
     fn past_their_bound_counts_are_kept_only_in_place_of_a_silent_followers() {
         let followers = Followers::default();
         let keeps = |name: &str, at_ms| {
-            let (applied, counts) = ("abc-0".parse().ok(), Some(Arc::default()));
+            let applied = "abc-0".parse().ok();
+            let counts = Some(Arc::default());
             followers
                 .put(name.parse().unwrap(), Report { applied, error: None, counts, at_ms })
                 .unwrap();
@@ -232,7 +243,9 @@ mod tests {
     #[test]
     fn past_the_bound_only_known_names_may_report() {
         let followers = Followers::default();
-        (0..MAX_FOLLOWERS).for_each(|number| put(&followers, &number.to_string()).unwrap());
+        for number in 0..MAX_FOLLOWERS {
+            put(&followers, &number.to_string()).unwrap();
+        }
         assert!(put(&followers, "new").is_err() && put(&followers, "7").is_ok());
     }
 }

@@ -91,7 +91,8 @@ impl Control {
         author: &Author,
         edit: Edit,
     ) -> Result<Applied, Rejection> {
-        let (control, author) = (self.clone(), author.clone());
+        let control = self.clone();
+        let author = author.clone();
         uncancellable(async move {
             let _turn = control.turn().await?;
             loop {
@@ -143,7 +144,8 @@ impl Control {
             return Ok(Applied { revision: before.revision, changes, warnings });
         }
         let revised = self.store.commit(file, &before.revision, &author.name, &changes).await?;
-        let (revision, history) = (revised.revision.clone(), before.history.with(revised).into());
+        let revision = revised.revision.clone();
+        let history = before.history.with(revised).into();
         self.publish(Snapshot {
             revision: revision.clone(),
             config: config.into(),

@@ -16,7 +16,8 @@ impl Control {
         token: Token,
         expect: Expect,
     ) -> Result<Option<String>, Rejection> {
-        let (control, author) = (self.clone(), author.name.clone());
+        let control = self.clone();
+        let author = author.name.clone();
         uncancellable(async move {
             let secret = Digest::new_secret();
             let digest = Digest::of(&secret);
@@ -50,7 +51,8 @@ impl Control {
         name: String,
         expect: Expect,
     ) -> Result<(), Rejection> {
-        let (control, author) = (self.clone(), author.name.clone());
+        let control = self.clone();
+        let author = author.name.clone();
         uncancellable(async move {
             let plan = |snapshot: &Snapshot| {
                 let present = snapshot.tokens.get(name.as_str());
@@ -76,15 +78,18 @@ impl Control {
         loop {
             let mut snapshot = self.snapshot();
             let token = plan(&snapshot)?;
-            let base = (&snapshot.revision, &*snapshot.tokens_version);
-            snapshot.tokens_version =
-                match self.store.change_token(base, name, token.as_ref()).await {
-                    Err(StoreError::Outdated) => {
-                        self.reload().await?;
-                        continue;
-                    }
-                    version => version?,
-                };
+
+            snapshot.tokens_version = match self
+                .store
+                .change_token(&snapshot.revision, &snapshot.tokens_version, name, token.as_ref())
+                .await
+            {
+                Err(StoreError::Outdated) => {
+                    self.reload().await?;
+                    continue;
+                }
+                version => version?,
+            };
             let tokens = Arc::make_mut(&mut snapshot.tokens);
             let before = match token {
                 Some(stored) => tokens.insert(stored.token.name.clone(), stored),

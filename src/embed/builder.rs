@@ -94,7 +94,8 @@ impl Builder {
     /// [cache](Self::cache), or else from the rules given, and keeps trying.
     pub async fn follow(mut self, admin: Remote, name: &str) -> Result<Weir, Error> {
         let name = name.parse().map_err(|why| Error::invalid("the follower's name", why))?;
-        let (allows_no_rules, cache) = (self.allows_no_rules, self.cache.take());
+        let allows_no_rules = self.allows_no_rules;
+        let cache = self.cache.take();
         let (core, has_rules) = self.into_core()?;
         let follower = Follower::new(core.clone(), admin, name, cache);
         let (follower, first) = Task::spawn(follower.begin())?.finish().await?;

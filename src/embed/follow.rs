@@ -24,7 +24,7 @@ use super::{
 use crate::config::{Name, Usage};
 
 /// For a reply that should come at once.
-const PROMPTLY: Duration = Duration::from_secs(5);
+const SHORT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Three of the stream's heartbeats, and more than a long poll.
 const MAX_SILENCE: Duration = Duration::from_secs(45);
 /// How long it polls after a stream has failed, before it tries one again.
@@ -37,11 +37,11 @@ pub struct Follower {
     admin: Remote,
     name: Name,
     cache: Option<PathBuf>,
-    standing: watch::Sender<Standing>,
+    progress: watch::Sender<Progress>,
 }
 
 #[derive(Clone, Default)]
-struct Standing {
+struct Progress {
     /// The last revision that the server gave, good or not. Empty before the first.
     seen: String,
     applied: Option<String>,
@@ -51,13 +51,13 @@ struct Standing {
 
 impl Follower {
     pub fn new(core: Arc<Core>, admin: Remote, name: Name, cache: Option<PathBuf>) -> Self {
-        Self { core, admin, name, cache, standing: watch::Sender::default() }
+        Self { core, admin, name, cache, progress: watch::Sender::default() }
     }
 
     /// Gets the first rules from the server or the cache, or says why the server gave none.
     pub async fn begin(self) -> (Self, Result<(), String>) {
-        let fetched = self.fetch("0s", PROMPTLY).await;
-        let rejection = self.standing.borrow().error.clone();
+        let fetched = self.fetch("0s", SHORT_TIMEOUT).await;
+        let rejection = self.progress.borrow().error.clone();
         let why = fetched.as_ref().err().map(Error::to_string).or(rejection);
         if let Some(why) = &why {
             tracing::warn!(follower = %self.name, "starting without the server's rules: {why}");
@@ -67,7 +67,7 @@ impl Follower {
             // Even if the program now gives up, the console says why.
             self.report().await;
         }
-        let has_rules = self.standing.borrow().applied.is_some();
+        let has_rules = self.progress.borrow().applied.is_some();
         (self, why.filter(|_| !has_rules).map_or(Ok(()), Err))
     }
 
@@ -76,12 +76,13 @@ impl Follower {
     }
 
     async fn keep_following(&self) {
-        let (mut backoff, mut stream_from) = (Backoff::up_to(MAX_BACKOFF), Instant::now());
+        let mut backoff = Backoff::up_to(MAX_BACKOFF);
+        let mut stream_from = Instant::now();
         loop {
             let began = Instant::now();
             let Err(error) = self.stay_connected(&mut stream_from).await;
             tracing::warn!(follower = %self.name, "keeping the last rules: {error}");
-            if began.elapsed() > 2 * PROMPTLY {
+            if began.elapsed() > 2 * SHORT_TIMEOUT {
                 backoff.reset();
             }
             backoff.pause().await;
@@ -94,7 +95,7 @@ impl Follower {
     ) -> Result<std::convert::Infallible, Error> {
         self.fetch("0s", MAX_SILENCE).await?;
         // A server that has restarted has forgotten the last report.
-        self.standing.send_modify(|_| {});
+        self.progress.send_modify(|_| {});
         loop {
             while Instant::now() < *stream_from {
                 let began = Instant::now();
@@ -104,7 +105,7 @@ impl Follower {
                 }
             }
             // The server has just answered, so it is the stream that something refuses or buffers.
-            match timeout(PROMPTLY, self.open_stream()).await {
+            match timeout(SHORT_TIMEOUT, self.open_stream()).await {
                 Ok(Some(stream)) => return Err(self.listen(stream).await),
                 _ => *stream_from = Instant::now() + POLL_FOR,
             }
@@ -140,9 +141,9 @@ impl Follower {
     }
 
     /// True if there was a new revision within `wait`.
-    async fn fetch(&self, wait: &str, patience: Duration) -> Result<bool, Error> {
-        let seen = self.standing.borrow().seen.clone();
-        let request = self.admin.api(Method::GET, "config").timeout(patience);
+    async fn fetch(&self, wait: &str, reply_timeout: Duration) -> Result<bool, Error> {
+        let seen = self.progress.borrow().seen.clone();
+        let request = self.admin.api(Method::GET, "config").timeout(reply_timeout);
         let response = send(request.query(&[("after", &*seen), ("wait", wait)])).await?;
         if response.status() == 304 {
             return if seen.is_empty() { Err(strange_reply()) } else { Ok(false) };
@@ -152,7 +153,8 @@ impl Follower {
         if revision == seen {
             return Ok(false);
         }
-        let (core, cache) = (self.core.clone(), self.cache.clone());
+        let core = self.core.clone();
+        let cache = self.cache.clone();
         // A large document, or a slow disk, must not hold up the timers on this thread.
         let applied = tokio::task::spawn_blocking(move || {
             core.install(&read_value(&document).map_err(|invalid| invalid.to_string())?);
@@ -163,12 +165,15 @@ impl Follower {
         });
         let error = applied.await.unwrap_or_else(|error| Err(error.to_string())).err();
         let error = error.map(|why| format!("revision {revision} cannot be applied: {why}"));
-        error.iter().for_each(|error| tracing::error!(follower = %self.name, "{error}"));
-        self.standing.send_modify(|standing| {
+        if let Some(error) = &error {
+            tracing::error!(follower = %self.name, "{error}");
+        }
+        self.progress.send_modify(|progress| {
             if error.is_none() {
-                standing.applied = Some(revision.clone());
+                progress.applied = Some(revision.clone());
             }
-            (standing.seen, standing.error) = (revision, error);
+            progress.seen = revision;
+            progress.error = error;
         });
         Ok(true)
     }
@@ -178,12 +183,12 @@ impl Follower {
         let document = serde_json::from_slice(&std::fs::read(self.cache.as_ref()?).ok()?).ok()?;
         let revision = revision_of(&document)?;
         self.core.install(&read_value(&document).ok()?);
-        self.standing.send_modify(|standing| standing.applied = Some(revision));
+        self.progress.send_modify(|progress| progress.applied = Some(revision));
         Some(())
     }
 
     async fn keep_reporting(&self) {
-        let mut changes = self.standing.subscribe();
+        let mut changes = self.progress.subscribe();
         loop {
             let _ = timeout(REPORT_EVERY, changes.changed()).await;
             self.report().await;
@@ -191,7 +196,7 @@ impl Follower {
     }
 
     async fn report(&self) {
-        let Standing { seen, applied, error } = self.standing.borrow().clone();
+        let Progress { seen, applied, error } = self.progress.borrow().clone();
         if seen.is_empty() {
             return;
         }
@@ -212,11 +217,11 @@ impl Follower {
 
     async fn send_report(&self, report: &Value) -> Result<Response, Error> {
         let request = self.admin.api(Method::PUT, &format!("subscribers/{}", self.name));
-        send(request.timeout(PROMPTLY).json(report)).await
+        send(request.timeout(SHORT_TIMEOUT).json(report)).await
     }
 }
 
-/// Anything else is news. A heartbeat that was split in transit only costs a 304.
+/// Anything else means a change. A heartbeat that was split in transit only costs a 304.
 fn is_heartbeat(chunk: &[u8]) -> bool {
     chunk == b": keep-alive\n\n"
 }

@@ -51,7 +51,11 @@ impl<B: Body<Data = Bytes>> Body for ReplyBody<B> {
         let frame = ready!(body.as_mut().poll_frame(cx));
         match &frame {
             Some(Ok(frame)) if frame.is_data() && !body.is_end_stream() => {}
-            Some(Err(_)) => exchange.take().into_iter().for_each(Exchange::broke),
+            Some(Err(_)) => {
+                if let Some(exchange) = exchange.take() {
+                    exchange.broke();
+                }
+            }
             _ => *exchange = None,
         }
         Poll::Ready(frame)

@@ -33,7 +33,7 @@ pub async fn serve<B>(
     let drawn = async {
         if let Some(name) = route.strip_suffix("/block") {
             let issuer = ids.get(name)?;
-            let block = Box::pin(issuer.lend(caller, size(request.uri().query()))).await?;
+            let block = Box::pin(issuer.lease_block(caller, size(request.uri().query()))).await?;
             let (first, last) = block.into_inner();
             let mut reply =
                 reply(JSON, format!(r#"{{"key":"{name}","first":{first},"last":{last}}}"#));
@@ -64,7 +64,7 @@ pub async fn serve<B>(
 
 /// Tells a block's holder how to write its IDs, and how large a block is worth asking for.
 fn describe(allocator: &Allocator, headers: &mut HeaderMap) {
-    let largest = allocator.grown_block().min(allocator.largest_loan());
+    let largest = allocator.grown_block().min(allocator.largest_lease());
     headers.insert("outweir-largest-block", largest.into());
     if let Some(width) = allocator.width {
         headers.insert("outweir-id-width", width.into());

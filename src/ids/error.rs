@@ -1,4 +1,4 @@
-use super::numbering::Dry;
+use super::numbering::ReserveError;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DrawError {
@@ -24,11 +24,11 @@ pub enum DrawError {
     BlockSize(u64),
 }
 
-impl From<Dry> for DrawError {
-    fn from(dry: Dry) -> Self {
-        match dry {
-            Dry::Exhausted => Self::Exhausted,
-            Dry::NeedsAdvance => Self::NeedsAdvance,
+impl From<ReserveError> for DrawError {
+    fn from(error: ReserveError) -> Self {
+        match error {
+            ReserveError::Exhausted => Self::Exhausted,
+            ReserveError::NeedsAdvance => Self::NeedsAdvance,
         }
     }
 }

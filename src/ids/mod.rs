@@ -1,8 +1,8 @@
 //! Allocators: reserve a block in the database, then issue from memory.
 
+mod buffer;
 mod demand;
 mod error;
-mod hand;
 mod issuer;
 mod numbering;
 #[cfg(test)]
@@ -45,8 +45,8 @@ impl Ids {
         let issuers = config.allocators().map(|settings| {
             let name = &settings.name;
             let issuer = old.remove(name).unwrap_or_else(|| {
-                let (mark, issued) =
-                    (marks.remove(&**name).unwrap_or_default(), metrics.ids_issued(name));
+                let mark = marks.remove(&**name).unwrap_or_default();
+                let issued = metrics.ids_issued(name);
                 Issuer::new(
                     settings.clone(),
                     mark,
@@ -107,7 +107,9 @@ impl Ids {
     }
 
     pub fn hear(&self, name: &str, mark: Mark) {
-        self.get(name).iter().for_each(|issuer| issuer.hear(mark));
+        if let Ok(issuer) = self.get(name) {
+            issuer.hear(mark);
+        }
     }
 
     /// At a clean stop, so that it leaves no gap.

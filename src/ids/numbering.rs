@@ -4,7 +4,7 @@ use crate::config::{Allocator, Mark, Strategy};
 
 /// Why the mark has no number to give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dry {
+pub enum ReserveError {
     Exhausted,
     NeedsAdvance,
 }
@@ -30,43 +30,53 @@ impl Block {
 }
 
 /// The mark with `next` at the number that these settings would issue now, or past `max`.
-pub fn settled(mut mark: Mark, settings: &Allocator, now: i64) -> Mark {
+pub fn normalized(mut mark: Mark, settings: &Allocator, now: i64) -> Mark {
     if mark.start.is_none_or(|seen| settings.start > seen) && settings.start >= mark.next {
-        (mark.next, mark.chosen) = (settings.start, true);
+        mark.next = settings.start;
+        mark.chosen = true;
     }
     mark.start = Some(settings.start);
 
     if let Some(reset) = &settings.reset {
         // A day lasts at least as long as it was going to, however `reset` or the clock has changed.
-        if mark.daily && now >= reset.first_from(mark.day_ends) && !mark.lent {
+        if mark.daily && now >= reset.first_from(mark.day_ends) && !mark.has_leased_blocks {
             start_over(&mut mark, settings);
         }
         mark.day_ends = reset.first_from(mark.day_ends.max(now + 1));
     }
     mark.daily = settings.reset.is_some();
 
-    // An allocator that has stopped starting over must stay clear of all earlier eras.
+    // An allocator that has stopped starting over must stay clear of all earlier generations.
     let floor = if settings.starts_over() { settings.min } else { settings.min.max(mark.past) };
     if floor > mark.next {
-        (mark.next, mark.chosen) = (floor, floor == settings.min);
+        mark.next = floor;
+        mark.chosen = floor == settings.min;
     }
     if settings.strategy == Strategy::Hilo && !mark.chosen && mark.next <= settings.max {
         mark.next = mark.next.next_multiple_of(settings.block_size).min(settings.max + 1);
     }
     // A mark further on was left there by a lower `max`, and an edit must not bring numbers back.
-    if mark.next == settings.max + 1 && settings.wraps() && !mark.lent {
+    if mark.next == settings.max + 1 && settings.wraps() && !mark.has_leased_blocks {
         start_over(&mut mark, settings);
     }
     mark
 }
 
 fn start_over(mark: &mut Mark, settings: &Allocator) {
-    (mark.era, mark.past) = (mark.era + 1, mark.past.max(mark.next));
-    (mark.next, mark.chosen, mark.floor) = (settings.min, true, 0);
+    mark.generation += 1;
+    mark.past = mark.past.max(mark.next);
+    mark.next = settings.min;
+    mark.chosen = true;
+    mark.floor = 0;
 }
 
 /// A block of about `size` for this node to issue from.
-pub fn reserve(mark: &mut Mark, settings: &Allocator, size: u64, now: i64) -> Result<Block, Dry> {
+pub fn reserve(
+    mark: &mut Mark,
+    settings: &Allocator,
+    size: u64,
+    now: i64,
+) -> Result<Block, ReserveError> {
     let step = settings.block_size;
     take(mark, settings, now, |first| match settings.strategy {
         Strategy::Linear => first + size,
@@ -75,9 +85,14 @@ pub fn reserve(mark: &mut Mark, settings: &Allocator, size: u64, now: i64) -> Re
 }
 
 /// A block of exactly `size`, unless `max` comes first, for a caller to issue from.
-pub fn lend(mark: &mut Mark, settings: &Allocator, size: u64, now: i64) -> Result<Block, Dry> {
+pub fn lease_block(
+    mark: &mut Mark,
+    settings: &Allocator,
+    size: u64,
+    now: i64,
+) -> Result<Block, ReserveError> {
     let block = take(mark, settings, now, |first| first + size)?;
-    mark.lent = true;
+    mark.has_leased_blocks = true;
     Ok(block)
 }
 
@@ -86,13 +101,13 @@ fn take(
     settings: &Allocator,
     now: i64,
     end_from: impl FnOnce(u64) -> u64,
-) -> Result<Block, Dry> {
-    let position = Mark { serial: mark.serial + 1, ..settled(*mark, settings, now) };
+) -> Result<Block, ReserveError> {
+    let position = Mark { serial: mark.serial + 1, ..normalized(*mark, settings, now) };
     if position.needs_advance {
-        return Err(Dry::NeedsAdvance);
+        return Err(ReserveError::NeedsAdvance);
     }
     if position.next > settings.max {
-        return Err(Dry::Exhausted);
+        return Err(ReserveError::Exhausted);
     }
     let end = end_from(position.next).min(settings.max + 1);
     *mark = Mark { next: end, chosen: false, ..position };
@@ -101,7 +116,8 @@ fn take(
 
 /// Undoes the reservation of unused blocks, newest first, for as long as nobody else came between.
 pub fn give_back(mark: &mut Mark, unused: &[Block]) {
-    let (serial, mut expected) = (mark.serial + 1, mark.serial);
+    let serial = mark.serial + 1;
+    let mut expected = mark.serial;
     for block in unused.iter().rev() {
         if block.position.serial != expected {
             break;
@@ -111,23 +127,26 @@ pub fn give_back(mark: &mut Mark, unused: &[Block]) {
     }
 }
 
-/// Whether advancing may begin a new era: the database that a backup came from may have done so,
+/// Whether advancing may begin a new generation: the database that a backup came from may have done so,
 /// and a lower `max` may have stranded the mark.
 pub fn may_start_over(mark: &Mark, settings: &Allocator) -> bool {
     settings.starts_over()
-        && !mark.lent
+        && !mark.has_leased_blocks
         && (mark.needs_advance || (settings.wraps() && mark.next > settings.max))
 }
 
 /// Makes `next` the next number, unless the mark is past it already.
 pub fn advance(mark: &mut Mark, settings: &Allocator, next: u64, now: i64) {
-    // Settled as if linear, so that a hi/lo allocator can be advanced within its block.
-    *mark = settled(*mark, &Allocator { strategy: Strategy::Linear, ..settings.clone() }, now);
+    // Normalized as if linear, so that a hi/lo allocator can be advanced within its block.
+    *mark = normalized(*mark, &Allocator { strategy: Strategy::Linear, ..settings.clone() }, now);
     if next < mark.next && may_start_over(mark, settings) {
         start_over(mark, settings);
     }
     if next >= mark.next {
-        (mark.next, mark.chosen) = (next, true);
+        mark.next = next;
+        mark.chosen = true;
     }
-    (mark.serial, mark.needs_advance, mark.floor) = (mark.serial + 1, false, next.max(mark.floor));
+    mark.serial += 1;
+    mark.needs_advance = false;
+    mark.floor = next.max(mark.floor);
 }

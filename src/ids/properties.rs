@@ -8,7 +8,7 @@ use proptest::{
 };
 use serde_json::{Value, json};
 
-use super::{demand::Demand, hand::Hand, numbering::*};
+use super::{buffer::BlockBuffer, demand::Demand, numbering::*};
 use crate::config::{Allocator, Mark};
 
 fn allocator(mut fields: Value) -> Arc<Allocator> {
@@ -30,7 +30,7 @@ enum Step {
     Draw(usize, u8),
     /// Whether the commit lands, and whether the node learns that it did.
     Refill(usize, u64, bool, bool),
-    Lend(u64),
+    LeaseBlock(u64),
     Edit(Value),
     Advance(usize, u64),
     Crash(usize),
@@ -45,7 +45,7 @@ fn steps(settings: impl Strategy<Value = Value> + 'static) -> impl Strategy<Valu
     let step = prop_oneof![
         8 => (node(), 1..30u8).prop_map(|(node, count)| Step::Draw(node, count)),
         8 => (node(), 1..40u64, 0..8u8).prop_map(|(node, size, luck)| Step::Refill(node, size, luck > 0, luck > 1)),
-        1 => (1..20u64).prop_map(Step::Lend),
+        1 => (1..20u64).prop_map(Step::LeaseBlock),
         2 => settings.prop_map(Step::Edit),
         1 => (node(), 0..300u64).prop_map(|(node, next)| Step::Advance(node, next)),
         1 => node().prop_map(Step::Crash),
@@ -70,61 +70,66 @@ fn settings(may_start_over: bool) -> impl Strategy<Value = Value> {
     )
 }
 
-/// Every number issued, with its era and whether its allocator ever starts over.
+/// Every number issued, with its generation and whether its allocator ever starts over.
 fn run(steps: Vec<Step>) -> Vec<(u64, u64, bool)> {
     let mut settings = allocator(json!({"block_size": 5}));
-    let mut hands = [(); 2].map(|()| Hand::new(settings.clone()));
-    let (mut disk, mut backup, mut now, mut issued) =
-        (Mark::default(), Mark::default(), 1_800_000_000, Vec::new());
+    let mut buffers = [(); 2].map(|()| BlockBuffer::new(settings.clone()));
+    let mut disk = Mark::default();
+    let mut backup = Mark::default();
+    let mut now = 1_800_000_000;
+    let mut issued = Vec::new();
     for step in steps {
         match step {
             Step::Draw(node, count) => {
                 for _ in 0..count {
-                    let Some(era) = hands[node].present(|| now).map(|block| block.position.era)
+                    let Some(generation) =
+                        buffers[node].current(|| now).map(|block| block.position.generation)
                     else {
                         break;
                     };
-                    let value = hands[node].take(|| now).unwrap();
+                    let value = buffers[node].take(|| now).unwrap();
                     assert!((settings.min..=settings.max).contains(&value));
-                    issued.push((era, value, settings.starts_over()));
+                    issued.push((generation, value, settings.starts_over()));
                 }
             }
-            Step::Refill(node, size, lands, is_learnt) => {
+            Step::Refill(node, size, lands, is_received) => {
                 let mut mark = disk;
-                give_back(&mut mark, &hands[node].take_unused());
+                give_back(&mut mark, &buffers[node].take_unused());
                 let block = reserve(&mut mark, &settings, size, now);
                 disk = if lands { mark } else { disk };
-                block
-                    .into_iter()
-                    .filter(|_| is_learnt)
-                    .for_each(|block| hands[node].receive(block, &settings));
+                if is_received && let Ok(block) = block {
+                    buffers[node].receive(block, &settings);
+                }
             }
-            Step::Lend(_) if settings.starts_over() => {}
-            Step::Lend(size) => {
-                let block = lend(&mut disk, &settings, size, now).into_iter();
+            Step::LeaseBlock(_) if settings.starts_over() => {}
+            Step::LeaseBlock(size) => {
+                let block = lease_block(&mut disk, &settings, size, now).into_iter();
                 issued.extend(
                     block
                         .flat_map(|block| block.first..block.end)
-                        .map(|value| (disk.era, value, false)),
+                        .map(|value| (disk.generation, value, false)),
                 );
             }
             Step::Edit(fields) => {
                 settings = allocator(fields);
-                hands.iter_mut().for_each(|hand| hand.edit(settings.clone()));
+                for buffer in buffers.iter_mut() {
+                    buffer.edit(settings.clone());
+                }
             }
             Step::Advance(node, next) => {
-                hands[node].retire();
-                give_back(&mut disk, &hands[node].take_unused());
+                buffers[node].retire();
+                give_back(&mut disk, &buffers[node].take_unused());
                 advance(&mut disk, &settings, next, now);
             }
-            Step::Crash(node) => hands[node] = Hand::new(settings.clone()),
+            Step::Crash(node) => buffers[node] = BlockBuffer::new(settings.clone()),
             Step::Stop(node) => {
-                hands[node].retire();
-                give_back(&mut disk, &hands[node].take_unused());
+                buffers[node].retire();
+                give_back(&mut disk, &buffers[node].take_unused());
             }
             Step::BackUp => backup = disk,
             Step::Restore => {
-                (disk, hands) = (disk.later(backup), [(); 2].map(|()| Hand::new(settings.clone())))
+                disk = disk.later(backup);
+                buffers = [(); 2].map(|()| BlockBuffer::new(settings.clone()));
             }
             Step::Clock(seconds) => now += seconds,
         }
@@ -145,9 +150,10 @@ proptest! {
 
     #[test]
     fn a_number_comes_again_only_in_a_later_cycle_or_day(steps in steps(settings(true))) {
-        let (mut in_era, mut ever) = (HashSet::new(), HashSet::new());
-        for (era, value, starts_over) in run(steps) {
-            prop_assert!(in_era.insert((era, value)), "{value} was repeated in era {era}");
+let mut in_generation = HashSet::new();
+let mut ever = HashSet::new();
+        for (generation, value, starts_over) in run(steps) {
+            prop_assert!(in_generation.insert((generation, value)), "{value} was repeated in era {generation}");
             prop_assert!(ever.insert(value) || starts_over, "{value} was repeated by a plain allocator");
         }
     }
@@ -155,13 +161,13 @@ proptest! {
 
 #[test]
 fn hilo_blocks_end_at_multiples_however_they_grow() {
-    let (settings, mut mark) =
-        (allocator(json!({"strategy": "hilo", "start": 13, "block_size": 10})), Mark::default());
+    let settings = allocator(json!({"strategy": "hilo", "start": 13, "block_size": 10}));
+    let mut mark = Mark::default();
     let mut next =
         |size| reserve(&mut mark, &settings, size, 0).map(|block| block.first..block.end).unwrap();
     assert_eq!([next(10), next(10), next(35)], [13..20, 20..30, 30..60]);
-    let lent = lend(&mut mark, &settings, 4, 0).unwrap();
-    assert_eq!((lent.first, lent.end, settled(mark, &settings, 0).next), (60, 64, 70));
+    let leased = lease_block(&mut mark, &settings, 4, 0).unwrap();
+    assert_eq!((leased.first, leased.end, normalized(mark, &settings, 0).next), (60, 64, 70));
 }
 
 #[test]
@@ -169,9 +175,10 @@ fn nothing_overflows_at_the_greatest_number() {
     for strategy in ["linear", "hilo"] {
         let greatest = i64::MAX as u64;
         let fields = json!({"strategy": strategy, "min": 0, "start": greatest - 1, "max": greatest, "block_size": 1_000_000});
-        let (settings, mut mark) = (allocator(fields), Mark::default());
+        let settings = allocator(fields);
+        let mut mark = Mark::default();
         assert_eq!(reserve(&mut mark, &settings, 1_000_000, 0).unwrap().left(), 2);
-        assert_eq!(reserve(&mut mark, &settings, 1, 0).unwrap_err(), Dry::Exhausted);
+        assert_eq!(reserve(&mut mark, &settings, 1, 0).unwrap_err(), ReserveError::Exhausted);
         assert_eq!(
             reserve(&mut mark, &Allocator { cycle: true, ..Allocator::clone(&settings) }, 1, 0)
                 .unwrap()
@@ -201,7 +208,8 @@ fn an_hour_that_daylight_saving_repeats_or_skips_resets_once() {
 
 #[test]
 fn a_clock_set_back_or_an_edit_never_resets_a_day_twice() {
-    let (settings, mut mark) = (allocator(json!({"start": 7, "reset": {}})), Mark::default());
+    let settings = allocator(json!({"start": 7, "reset": {}}));
+    let mut mark = Mark::default();
     let times = ["01T23:59", "02T00:00", "01T23:58", "02T00:01"];
     assert_eq!(
         times.map(|time| draw(&mut mark, &settings, &format!("2027-01-{time}Z"))),
@@ -217,10 +225,9 @@ fn a_clock_set_back_or_an_edit_never_resets_a_day_twice() {
 
 #[test]
 fn taking_the_reset_away_and_back_does_not_end_the_day() {
-    let (mut mark, [midnight, none, noon]) = (
-        Mark::default(),
-        [json!({"reset": {}}), json!({}), json!({"reset": {"at": "12:00"}})].map(allocator),
-    );
+    let mut mark = Mark::default();
+    let [midnight, none, noon] =
+        [json!({"reset": {}}), json!({}), json!({"reset": {"at": "12:00"}})].map(allocator);
     let draws = [(&midnight, "01:00"), (&none, "02:00"), (&noon, "03:00"), (&noon, "13:00")];
     assert_eq!(
         draws.map(|(settings, time)| draw(&mut mark, settings, &format!("2027-01-01T{time}Z"))),
@@ -231,7 +238,8 @@ fn taking_the_reset_away_and_back_does_not_end_the_day() {
 #[test]
 fn a_node_drops_a_block_before_the_others_come_round_to_it_or_once_they_advance_past_it() {
     let settings = allocator(json!({"max": 100, "cycle": true, "start": 91, "block_size": 5}));
-    let (mut idle, mut mark) = (Hand::new(settings.clone()), Mark::default());
+    let mut idle = BlockBuffer::new(settings.clone());
+    let mut mark = Mark::default();
     idle.receive(reserve(&mut mark, &settings, 5, 0).unwrap(), &settings);
     let blocks_kept = (0..20).take_while(|_| {
         reserve(&mut mark, &settings, 5, 0).unwrap();
@@ -247,18 +255,20 @@ fn a_node_drops_a_block_before_the_others_come_round_to_it_or_once_they_advance_
 }
 
 #[test]
-fn a_block_in_hand_ends_with_its_day() {
+fn a_block_in_buffer_ends_with_its_day() {
     let settings = allocator(json!({"reset": {}, "cycle": true, "max": 5}));
-    let (mut hand, mut mark, noon) =
-        (Hand::new(settings.clone()), Mark::default(), unix("2027-01-01T12:00Z"));
-    hand.receive(reserve(&mut mark, &settings, 5, noon).unwrap(), &settings);
-    assert_eq!(reserve(&mut mark, &settings, 5, noon).unwrap_err(), Dry::Exhausted);
-    assert_eq!([hand.take(|| noon + 43_199), hand.take(|| noon + 43_200)], [Some(1), None]);
+    let mut buffer = BlockBuffer::new(settings.clone());
+    let mut mark = Mark::default();
+    let noon = unix("2027-01-01T12:00Z");
+    buffer.receive(reserve(&mut mark, &settings, 5, noon).unwrap(), &settings);
+    assert_eq!(reserve(&mut mark, &settings, 5, noon).unwrap_err(), ReserveError::Exhausted);
+    assert_eq!([buffer.take(|| noon + 43_199), buffer.take(|| noon + 43_200)], [Some(1), None]);
 }
 
 #[test]
 fn blocks_grow_under_load_up_to_a_two_hundredth_and_shrink_when_quiet() {
-    let (long, short) = (allocator(json!({})), allocator(json!({"width": 6})));
+    let long = allocator(json!({}));
+    let short = allocator(json!({"width": 6}));
     let mut demand = Demand::default();
     for second in 1..=60 {
         demand.drawn += 5000;

@@ -39,7 +39,7 @@ impl AllocatorState {
     pub(super) fn new(
         settings: &Allocator,
         position: &Mark,
-        in_hand: (u64, u64),
+        buffered: (u64, u64),
         rate: f64,
         now: i64,
     ) -> Self {
@@ -60,8 +60,8 @@ impl AllocatorState {
             next: position.next,
             remaining,
             used: (settings.range() - remaining) as f64 / settings.range() as f64,
-            blocks_in_hand: in_hand.0,
-            ids_in_hand: in_hand.1,
+            blocks_in_hand: buffered.0,
+            ids_in_hand: buffered.1,
             rate,
             seconds_left,
             then,

@@ -18,14 +18,15 @@ impl Names {
         self.taken.entry(name.to_owned()).or_insert(1);
     }
 
-    /// `subject-role`, with a number after it if that is taken.
-    pub fn claim(&mut self, subject: &str, role: &str) -> String {
-        let mut stem = slug(&format!("{subject} {role}"));
+    /// `topic-role`, with a number after it if that is taken.
+    pub fn claim(&mut self, topic: &str, role: &str) -> String {
+        let mut stem = slug(&format!("{topic} {role}"));
         if stem.len() > LONGEST {
             let role = fitted(role, 24);
-            stem = slug(&format!("{} {role}", fitted(subject, LONGEST - role.len() - 1)));
+            stem = slug(&format!("{} {role}", fitted(topic, LONGEST - role.len() - 1)));
         }
-        let (mut name, mut number) = (stem.clone(), self.taken.get(&stem).copied().unwrap_or(1));
+        let mut name = stem.clone();
+        let mut number = self.taken.get(&stem).copied().unwrap_or(1);
         while self.taken.contains_key(&name) {
             number += 1;
             name = format!("{stem}-{number}");
@@ -36,9 +37,9 @@ impl Names {
     }
 }
 
-/// Whether [`Names::claim`] can give this name for this subject and role.
-pub fn could_be(name: &str, subject: &str, role: &str) -> bool {
-    let rest = name.strip_prefix(&Names::default().claim(subject, role));
+/// Whether [`Names::claim`] can give this name for this topic and role.
+pub fn could_be(name: &str, topic: &str, role: &str) -> bool {
+    let rest = name.strip_prefix(&Names::default().claim(topic, role));
     rest.is_some_and(|rest| {
         rest.is_empty() || rest.strip_prefix('-').is_some_and(|it| it.parse::<u32>().is_ok())
     })
@@ -79,11 +80,11 @@ mod tests {
 
     proptest! {
         #[test]
-        fn names_are_valid_and_distinct(subject in "[a-c./ _é-]{0,150}", role in "rate[a-c /é]{0,80}") {
+        fn names_are_valid_and_distinct(topic in "[a-c./ _é-]{0,150}", role in "rate[a-c /é]{0,80}") {
             let mut names = Names::default();
-            let [first, second] = [(); 2].map(|()| names.claim(&subject, &role));
+            let [first, second] = [(); 2].map(|()| names.claim(&topic, &role));
             prop_assert_ne!(&first, &second);
-            for name in [first, second, respelled(&subject)] {
+            for name in [first, second, respelled(&topic)] {
                 prop_assert!(name.parse::<Name>().is_ok(), "{}", name);
             }
         }

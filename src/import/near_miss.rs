@@ -46,7 +46,8 @@ impl Fix {
         config: &'a Config,
         lint: &Lint<'a>,
     ) -> Option<(Item, String)> {
-        let (mut fields, mut written) = (item.to_json(), Vec::new());
+        let mut fields = item.to_json();
+        let mut written = Vec::new();
         for Finding { error, .. } in errors {
             let value = value_at(&mut fields, &error.path)?;
             let text = value.as_str()?;

@@ -56,7 +56,8 @@ impl Reconciled {
         if role.may_change(item.kind()) {
             return self.items.push(item);
         }
-        let (role, noun) = (role.as_str(), item.kind().noun());
+        let role = role.as_str();
+        let noun = item.kind().noun();
         let why = format!("the {role} role may not add {noun}s; ask an admin to add it, {effect}");
         self.note(NoteKind::LeftOut, (item.kind(), item.name()), why);
     }
@@ -66,7 +67,8 @@ impl Reconciled {
         let by_url: HashMap<_, _> = config.upstreams().map(|it| (it.url.to_string(), it)).collect();
         let mut names = taken_names(Kind::Upstream, [config, imported]);
         for new in imported.upstreams() {
-            let (about, url) = ((Kind::Upstream, &new.name), &new.url);
+            let about = (Kind::Upstream, &new.name);
+            let url = &new.url;
             let namesake = config.upstream(&new.name);
             if namesake.is_some_and(|present| present.url == *url) {
                 continue;
@@ -139,7 +141,8 @@ impl Reconciled {
         let others = config.flow_rules().filter(|rule| imported.flow_rule(&rule.name).is_none());
         let others: HashMap<_, _> = others.map(|rule| (likeness(rule), &rule.name)).collect();
         for new in imported.flow_rules() {
-            let (about, item) = ((Kind::FlowRule, &new.name), Item::FlowRule(new.clone()));
+            let about = (Kind::FlowRule, &new.name);
+            let item = Item::FlowRule(new.clone());
             if let Some(present) = config.get(Kind::FlowRule, &new.name) {
                 let lost = lost_fields(present, &item);
                 if !lost.is_empty() {
@@ -198,7 +201,8 @@ impl Reconciled {
             }
             let name = item.name().clone();
             let mut near_miss = NearMiss { name, errors, fixes: Vec::new(), chosen: None };
-            let (present, mut kept) = (server.config.get(item.kind(), item.name()), None);
+            let present = server.config.get(item.kind(), item.name());
+            let mut kept = None;
             for fix in Fix::ALL {
                 let Some((mended, written)) = fix.apply(&item, &near_miss.errors, &after, &lint)
                 else {
@@ -234,7 +238,8 @@ fn free_name(names: &mut Names, taken: &Name) -> Name {
 }
 
 fn lost_fields(present: &Item, new: &Item) -> Vec<String> {
-    let (present, new) = (present.to_json(), new.to_json());
+    let present = present.to_json();
+    let new = new.to_json();
     let fields = present.as_object().into_iter().flat_map(|fields| fields.keys());
     fields.filter(|field| new.get(field).is_none()).cloned().collect()
 }

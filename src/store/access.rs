@@ -32,7 +32,8 @@ impl Store {
     /// Gives the tokens' new version.
     pub async fn change_token(
         &self,
-        (revision, tokens): (&Revision, &str),
+        revision: &Revision,
+        tokens: &str,
         name: &str,
         token: Option<&StoredToken>,
     ) -> Result<String, StoreError> {

@@ -2,7 +2,8 @@ use std::{fmt, str::FromStr};
 
 use super::{
     Connection, Lock, Revised, Store, StoreError, access::orphans_a_token, args, damaged,
-    history::sort_changes, marks::check_lent, put_fact, quotas::drop_ended, unix_ms, versions,
+    history::sort_changes, marks::check_leased_blocks, put_fact, quotas::drop_ended, unix_ms,
+    versions,
 };
 use crate::config::{Change, Config, Item, Kind};
 
@@ -83,10 +84,13 @@ impl Store {
         author: &str,
         changes: &[Change],
     ) -> Result<Revised, StoreError> {
-        let (mut history, mut saved, mut deleted) = (Vec::new(), Vec::new(), Vec::new());
+        let mut history = Vec::new();
+        let mut saved = Vec::new();
+        let mut deleted = Vec::new();
         let number = base.number + 1;
         for change in changes {
-            let (kind, name) = (change.kind.slug(), &*change.name);
+            let kind = change.kind.slug();
+            let name = &*change.name;
             let [old, new] = [&change.before, &change.after]
                 .map(|item| item.as_ref().map(|i| i.to_json().to_string()));
             history.push(args![number, kind, name, old, new.clone()]);
@@ -97,7 +101,7 @@ impl Store {
         }
 
         let mut writing = self.write_after(base, changes).await?;
-        check_lent(&mut writing, changes).await?;
+        check_leased_blocks(&mut writing, changes).await?;
         let at_ms = unix_ms();
         writing
             .run("INSERT INTO revisions VALUES ($1, $2, $3)", args![number, author, at_ms])

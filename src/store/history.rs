@@ -125,7 +125,8 @@ impl Store {
 
 /// The newest of `heads` that together have at most `most_changes`, but at least one.
 fn within(last: &Revision, heads: Vec<HeadRow>, most_changes: usize) -> BTreeMap<i64, Revised> {
-    let (mut revisions, mut total) = (BTreeMap::new(), 0);
+    let mut revisions = BTreeMap::new();
+    let mut total = 0;
     for (number, author, at_ms, count) in heads {
         total += count as usize;
         if total > most_changes && !revisions.is_empty() {
@@ -143,7 +144,8 @@ fn add_changes(
 ) -> Result<(), StoreError> {
     for (number, kind, name, old, new) in rows {
         let (kind, name) = read_key(&kind, &name)?;
-        let (before, after) = (read_body(kind, &name, old)?, read_body(kind, &name, new)?);
+        let before = read_body(kind, &name, old)?;
+        let after = read_body(kind, &name, new)?;
         if let Some(revised) = revisions.get_mut(&number) {
             revised.changes.push(Change { kind, name, before, after });
         }

@@ -37,21 +37,21 @@ impl Store {
     /// What [`Self::commit`] would refuse, besides an outdated revision.
     pub async fn check_changes(&self, changes: &[Change]) -> Result<(), StoreError> {
         match changes.iter().any(|change| change.kind == Kind::Allocator) {
-            true => check_lent(&mut self.connection().await?, changes).await,
+            true => check_leased_blocks(&mut self.connection().await?, changes).await,
             false => Ok(()),
         }
     }
 }
 
 /// A block that a caller holds could outlive a cycle or a day.
-pub(super) async fn check_lent(
+pub(super) async fn check_leased_blocks(
     connection: &mut Connection,
     changes: &[Change],
 ) -> Result<(), StoreError> {
     for change in changes {
         if let Some(Item::Allocator(allocator)) = &change.after
             && allocator.starts_over()
-            && read_mark(connection, &allocator.name).await?.lent
+            && read_mark(connection, &allocator.name).await?.has_leased_blocks
         {
             return Err(StoreError::Lent(allocator.name.clone()));
         }

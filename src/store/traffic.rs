@@ -9,7 +9,8 @@ const KEEP_MINUTES_MS: i64 = 7 * 86_400_000;
 impl Store {
     /// Safe to repeat, since a write that failed may have committed.
     pub async fn add_minute(&self, start_ms: u64, bytes: &[u8]) -> Result<(), StoreError> {
-        let (mut writing, start_ms) = (self.write(Lock::Traffic).await?, start_ms as i64);
+        let mut writing = self.write(Lock::Traffic).await?;
+        let start_ms = start_ms as i64;
         let earlier_try = "DELETE FROM minutes WHERE start_ms = $1 AND slice = $2";
         writing.run(earlier_try, args![start_ms, bytes.to_vec()]).await?;
         writing.run("INSERT INTO minutes VALUES ($1, $2)", args![start_ms, bytes.to_vec()]).await?;

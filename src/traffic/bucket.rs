@@ -183,8 +183,8 @@ impl TimeBucket {
             *rows_of.entry(key(series_key)).or_default() += 1;
         }
         let is_mergeable = |(it, _): &Row| &*it.resource != OTHER && rows_of[&key(it)] > 1;
-        let mut verdicts = Vec::from_iter(self.rows.iter().map(is_mergeable)).into_iter();
-        self.rows.extract_if(.., |_| verdicts.next() == Some(true)).collect()
+        let mut mergeable = Vec::from_iter(self.rows.iter().map(is_mergeable)).into_iter();
+        self.rows.extract_if(.., |_| mergeable.next() == Some(true)).collect()
     }
 
     /// Gives up the quietest resources, until the paths of the others take at most `bytes`.

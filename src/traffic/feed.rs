@@ -18,7 +18,7 @@ use crate::{
     metrics::OriginGauges,
 };
 
-/// How many rows a second tells apart once it is past, and when it is told to other nodes.
+/// How many rows a second tells apart once it is past, and when it is sent to other nodes.
 const SECOND_BOUNDS: Bounds = Bounds { resources: 250, callers: 1000 };
 const ORIGINS_WITH_SOCKETS: usize = 64;
 
@@ -57,12 +57,12 @@ impl Published {
 #[derive(Default)]
 pub struct Feed {
     latest: watch::Sender<Arc<Published>>,
-    heard: Mutex<Heard>,
+    from_peers: Mutex<FromPeers>,
 }
 
-/// What other nodes have told since the last second was published.
+/// What other nodes have published since the last second was published.
 #[derive(Default)]
-struct Heard {
+struct FromPeers {
     calls: Sum,
     /// Each node's latest.
     origins: HashMap<u64, Vec<OriginGauges>>,
@@ -77,14 +77,14 @@ impl Feed {
         self.latest.borrow().clone()
     }
 
-    /// Shows this node's second, with what the others have told of theirs.
+    /// Shows this node's second, with what the others have published of theirs.
     pub fn publish(&self, mut bucket: TimeBucket, mut origins: Vec<OriginGauges>) {
-        let mut heard = std::mem::take(&mut *self.heard.lock());
-        if !heard.origins.is_empty() {
-            heard.calls.add(&bucket);
-            bucket = heard.calls.into_bucket(bucket.node, bucket.start_ms);
+        let mut from_peers = std::mem::take(&mut *self.from_peers.lock());
+        if !from_peers.origins.is_empty() {
+            from_peers.calls.add(&bucket);
+            bucket = from_peers.calls.into_bucket(bucket.node, bucket.start_ms);
         }
-        for gauges in heard.origins.into_values().flatten() {
+        for gauges in from_peers.origins.into_values().flatten() {
             match origins.iter_mut().find(|own| own.origin == gauges.origin) {
                 Some(own) => own.add(&gauges),
                 None => origins.push(gauges),
@@ -124,9 +124,9 @@ impl Telemetry {
     pub fn add_peer(&self, bucket: TimeBucket, origins: Vec<OriginGauges>) {
         self.note_calls_in(&bucket);
         {
-            let mut heard = self.feed.heard.lock();
-            heard.calls.add(&bucket);
-            heard.origins.insert(bucket.node, origins);
+            let mut from_peers = self.feed.from_peers.lock();
+            from_peers.calls.add(&bucket);
+            from_peers.origins.insert(bucket.node, origins);
         }
         self.seconds.add(bucket);
     }

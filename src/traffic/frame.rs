@@ -11,7 +11,8 @@ use crate::metrics::{OriginGauges, Outcome};
 const MOST_ROWS: usize = 100;
 
 pub fn frame(bucket: &TimeBucket, origins: &[OriginGauges], filter: Filter) -> Value {
-    let (takes_all, end_ms) = (filter.takes_all(), bucket.start_ms + 1000);
+    let takes_all = filter.takes_all();
+    let end_ms = bucket.start_ms + 1000;
     let mut query = RangeQuery::new(filter, end_ms, 1000, 1);
     query.add(bucket);
     let rows = |name: &str, label: fn(&SeriesKey) -> &str| {

@@ -17,7 +17,9 @@ impl Latencies {
     }
 
     pub fn add(&mut self, other: &Self) {
-        other.0.iter().for_each(|(bucket, calls)| self.count(*bucket, *calls));
+        for (bucket, calls) in &other.0 {
+            self.count(*bucket, *calls);
+        }
     }
 
     fn count(&mut self, bucket: u16, calls: u32) {
@@ -30,7 +32,8 @@ impl Latencies {
     /// In milliseconds, unless it is empty.
     pub fn percentile(&self, percent: u64) -> Option<f64> {
         let total: u64 = self.0.iter().map(|(_, calls)| u64::from(*calls)).sum();
-        let (wanted, mut seen) = ((total * percent).div_ceil(100), 0);
+        let wanted = (total * percent).div_ceil(100);
+        let mut seen = 0;
         let (bucket, _) = self.0.iter().find(|(_, calls)| {
             seen += u64::from(*calls);
             seen >= wanted
@@ -49,9 +52,10 @@ mod tests {
     fn percentiles_are_close_after_histograms_are_added() {
         let [mut odd, mut even] = [(); 2].map(|()| Latencies::default());
         assert_eq!(odd.percentile(50), None);
-        (1..=1000).for_each(|ms| {
-            if ms % 2 == 1 { &mut odd } else { &mut even }.observe(Duration::from_millis(ms))
-        });
+        for ms in (1..=1000).step_by(2) {
+            odd.observe(Duration::from_millis(ms));
+            even.observe(Duration::from_millis(ms + 1));
+        }
         odd.observe(Duration::MAX);
         odd.add(&even);
         let [median, tail] = [50, 99].map(|percent| odd.percentile(percent).unwrap());

@@ -171,7 +171,9 @@ impl Node {
         self.is_folded &= self.children.contains_key(PLACEHOLDER);
         if self.is_folded {
             // Older calls weigh less, so that a value is judged by what it does now.
-            self.unlabelled.values_mut().for_each(|calls| *calls /= 2);
+            for calls in self.unlabelled.values_mut() {
+                *calls /= 2;
+            }
         } else {
             self.unlabelled = HashMap::default();
         }
@@ -201,7 +203,8 @@ mod tests {
     use super::*;
 
     fn label(tree: &mut PathTree, path: &str, now_ms: u64) -> Option<String> {
-        let (mut label, calls) = (String::new(), [("/users/me/keys", 10), ("/users/u1", 9)]);
+        let mut label = String::new();
+        let calls = [("/users/me/keys", 10), ("/users/u1", 9)];
         tree.write_label(&mut label, path, || 0, now_ms, true, calls.into_iter()).map(|()| label)
     }
 

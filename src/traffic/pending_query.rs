@@ -67,7 +67,8 @@ impl PendingQuery {
     pub fn add_stored(&mut self, bytes: &[u8]) {
         self.unsaved.retain(|minute| minute.bytes != bytes);
         let Some(minute) = TimeBucket::from_stored(bytes) else { return };
-        let (key, span_ms) = ((minute.node, minute.start_ms), self.span_of(&minute));
+        let key = (minute.node, minute.start_ms);
+        let span_ms = self.span_of(&minute);
         if span_ms.end <= self.asked_ms.start || span_ms.start >= self.asked_ms.end {
             return;
         }

@@ -137,7 +137,7 @@ impl Unsaved {
 struct Ring {
     full: VecDeque<Arc<Vec<RecentCall>>>,
     filling: Vec<RecentCall>,
-    untold: usize,
+    unpublished: usize,
     serials: Serials,
 }
 
@@ -145,7 +145,7 @@ struct Ring {
 #[derive(Default)]
 struct Unknown {
     calls: BTreeMap<Position, Arc<RecentCall>>,
-    untold: VecDeque<Position>,
+    unpublished: VecDeque<Position>,
     serials: Serials,
 }
 
@@ -173,7 +173,7 @@ impl Serials {
 
 impl Ring {
     fn push(&mut self, call: RecentCall) {
-        self.untold += 1;
+        self.unpublished += 1;
         self.filling.push(call);
         if self.filling.len() == CHUNK {
             let oldest = self.is_full().then(|| self.full.pop_front()).flatten();
@@ -192,7 +192,7 @@ impl Ring {
         let newest_first =
             self.full.iter().flat_map(|chunk| chunk.iter()).chain(&self.filling).rev();
         newest_first
-            .take(std::mem::take(&mut self.untold))
+            .take(std::mem::take(&mut self.unpublished))
             .filter(|call| call.is_own)
             .take(most)
             .cloned()
@@ -213,7 +213,7 @@ impl Unknown {
     }
 
     fn take_untold(&mut self, most: usize) -> Vec<RecentCall> {
-        let newest_first = std::mem::take(&mut self.untold).into_iter().rev();
+        let newest_first = std::mem::take(&mut self.unpublished).into_iter().rev();
         let calls = newest_first.filter_map(|position| self.calls.get(&position));
         calls.take(most).map(|call| RecentCall::clone(call)).collect()
     }
@@ -230,10 +230,10 @@ impl Recent {
         {
             let mut unknown = self.unknown.lock();
             call.serial = unknown.serials.next();
-            if unknown.untold.len() == MAX_UNKNOWN {
-                unknown.untold.pop_front();
+            if unknown.unpublished.len() == MAX_UNKNOWN {
+                unknown.unpublished.pop_front();
             }
-            unknown.untold.push_back(call.position());
+            unknown.unpublished.push_back(call.position());
             unknown.insert(call.clone());
         }
         self.unsaved.send_modify(|unsaved| {

@@ -226,7 +226,8 @@ fn fits(wanted: &str, label: &str) -> bool {
 
 /// Whether the two resources differ only where the second has a placeholder.
 fn folds_to(resource: &str, folded: &str) -> bool {
-    let (own, folded) = (resource.split('/'), folded.split('/'));
+    let own = resource.split('/');
+    let folded = folded.split('/');
     own.clone().count() == folded.clone().count()
         && own.zip(folded).all(|(own, folded)| own == folded || folded == PLACEHOLDER)
 }

@@ -103,7 +103,8 @@ impl TimeBucket {
     }
 
     fn as_minute(&self) -> Minute {
-        let (mut texts, mut indexes) = (Vec::new(), HashMap::default());
+        let mut texts = Vec::new();
+        let mut indexes = HashMap::default();
         let mut index_of = |text: String| {
             *indexes.entry(text).or_insert_with_key(|text: &String| {
                 texts.push(text.clone());
@@ -268,7 +269,8 @@ mod tests {
             let crowd = (0..callers).map(|n| row("one", "/send", &format!("tenant-{n}"), 1));
             let quiet = (0..40).map(|n| row("quiet", &format!("/path{n}"), "web", 1));
             let bucket = TimeBucket { rows: crowd.chain(quiet).collect(), ..TimeBucket::default() };
-            let (second, bytes) = (bucket.bounded(), bucket.clone().into_stored());
+            let second = bucket.bounded();
+            let bytes = bucket.clone().into_stored();
             assert!(second.rows.len() <= 1250 && bytes.len() <= MAX_BYTES);
             for kept in [second, TimeBucket::from_stored(&bytes).unwrap()] {
                 assert_eq!(totals(&kept, [2]), totals(&bucket, [2]));

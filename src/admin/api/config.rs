@@ -136,7 +136,7 @@ async fn hold(
     after: &Revision,
     wait: ConfigDuration,
 ) -> Result<(), Problem> {
-    let _seat = web.seats.take(&web.telemetry, Transport::LongPoll)?;
+    let _permit = web.subscriber_limit.take(&web.telemetry, Transport::LongPoll)?;
     let has_ended = || web.auth.bearer(user.credential).is_none();
     let mut snapshots = web.control.subscribe();
     tokio::select! {
@@ -181,7 +181,9 @@ pub struct Warning {
 
 impl From<Finding> for Warning {
     fn from(Finding { kind, name, error, .. }: Finding) -> Self {
-        let (kind, name, field) = (kind.slug().into(), name.to_string(), error.field());
+        let kind = kind.slug().into();
+        let name = name.to_string();
+        let field = error.field();
         Self { kind, name, field, message: error.message }
     }
 }

@@ -71,8 +71,8 @@ fn page(
     problem: Option<Problem>,
 ) -> Result<Response, Problem> {
     Collection::Config(Kind::Allocator).check_write(&user.author)?;
-    let (chrome, state) =
-        (Chrome::new(web, user, Some("allocators")), allocators::issuer(web, name)?.state());
+    let chrome = Chrome::new(web, user, Some("allocators"));
+    let state = allocators::issuer(web, name)?.state();
     let status = problem.as_ref().map_or(StatusCode::OK, Problem::status);
     let error = problem.map(|problem| {
         sentence(problem.errors.first().map_or(&problem.detail, |error| &error.message))

@@ -21,7 +21,8 @@ struct AlertsPage {
 }
 
 pub async fn show(web: Shared, user: User) -> Response {
-    let (chrome, alerts) = (Chrome::new(&web, &user, Some("alerts")), with_details(&web, |_| true));
+    let chrome = Chrome::new(&web, &user, Some("alerts"));
+    let alerts = with_details(&web, |_| true);
     render(StatusCode::OK, &AlertsPage { chrome, alerts })
 }
 

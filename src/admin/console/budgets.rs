@@ -44,8 +44,8 @@ pub async fn show(web: Shared, user: User) -> Response {
         (budget, name)
     };
     let budgets = budgets.into_iter().map(named).collect();
-    let (chrome, may_lift) =
-        (Chrome::new(&web, &user, Some("budgets")), user.author.role != Role::Viewer);
+    let chrome = Chrome::new(&web, &user, Some("budgets"));
+    let may_lift = user.author.role != Role::Viewer;
     render(StatusCode::OK, &BudgetsPage { chrome, budgets, more, may_lift })
 }
 

@@ -210,7 +210,8 @@ impl CallsPage<'_> {
     }
 
     fn page_in_words(&self) -> String {
-        let (all, shown) = (counted(self.total as u64, "call"), self.calls.rows.len());
+        let all = counted(self.total as u64, "call");
+        let shown = self.calls.rows.len();
         if shown == self.total {
             return format!("{all}.");
         }

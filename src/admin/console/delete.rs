@@ -64,7 +64,8 @@ fn confirmation(
     problem: Option<Problem>,
 ) -> Result<Response, Problem> {
     section.check_write()?;
-    let (fields, collection) = (section.get(name)?, section.collection);
+    let fields = section.get(name)?;
+    let collection = section.collection;
     let dependents = dependents::of(&section.web.control.snapshot(), collection, name);
     let (blocking, affected) = dependents.into_iter().partition(|dependent| dependent.blocks);
     let [blocking, affected] = [blocking, affected].map(|mut list: Vec<_>| {

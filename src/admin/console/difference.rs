@@ -163,8 +163,8 @@ fn shorten(text: &mut String) -> bool {
     if letters.len() <= MAX_VALUE_CHARS {
         return false;
     }
-    let (start, end) =
-        (&letters[..MAX_VALUE_CHARS / 2], &letters[letters.len() - MAX_VALUE_CHARS / 2..]);
+    let start = &letters[..MAX_VALUE_CHARS / 2];
+    let end = &letters[letters.len() - MAX_VALUE_CHARS / 2..];
     *text = format!("{} … {}", String::from_iter(start), String::from_iter(end));
     true
 }

@@ -75,8 +75,10 @@ impl From<Problem> for Remarks {
 /// `name` is `None` for a new item.
 pub fn form(section: &Section, name: Option<&str>, typed: &Typed, remarks: Remarks) -> Response {
     let Remarks { problem, mut alerts } = remarks;
-    let (web, collection) = (&section.web, section.collection);
-    let (form, config) = (forms::of(collection), web.control.snapshot().config);
+    let web = &section.web;
+    let collection = section.collection;
+    let form = forms::of(collection);
+    let config = web.control.snapshot().config;
     let errors = problem.as_ref().map_or(&[][..], |problem| &problem.errors);
     let (mut views, unplaced) = form.views(typed, errors, &web.secrets);
     alerts.extend(unplaced);

@@ -44,7 +44,7 @@ struct ExplainPage<'a> {
 struct Answer<'a> {
     explanation: &'a Explanation,
     /// The whole answer in a sentence, and its tone.
-    verdict: (&'static str, &'static str),
+    summary: (&'static str, &'static str),
     lines: Vec<Line<'a>>,
     refused_calls: String,
 }
@@ -72,7 +72,8 @@ impl Line<'_> {
 }
 
 pub async fn show(web: Shared, user: User, Params(typed): Params<Typed>) -> Response {
-    let (method, caller) = (Some(typed.method.clone()), Some(typed.caller.clone()));
+    let method = Some(typed.method.clone());
+    let caller = Some(typed.caller.clone());
     let question = Question { url: typed.url.clone(), method, caller };
     let asked = (!typed.url.trim().is_empty()).then(|| explain::answer(&web, &question));
     let config = web.control.snapshot().config;
@@ -94,7 +95,7 @@ pub async fn show(web: Shared, user: User, Params(typed): Params<Typed>) -> Resp
 }
 
 fn answer<'a>(web: &Web, config: &Config, explanation: &'a Explanation) -> Answer<'a> {
-    let verdict = match explanation.checks.first().map(|it| (it.now, it.condition.is_some())) {
+    let summary = match explanation.checks.first().map(|it| (it.now, it.condition.is_some())) {
         Some((Effect::Refuses, false)) => ("bad", "This call would be refused now."),
         Some((Effect::Refuses, true)) => ("warn", "This call may be refused now: see when, below."),
         Some((Effect::Waits, false)) => ("warn", "This call would have to wait now."),
@@ -115,15 +116,15 @@ fn answer<'a>(web: &Web, config: &Config, explanation: &'a Explanation) -> Answe
         let rule = rule.map(|rule| (rule_in_words(rule), rows::flow_state(web, rule)));
         Line { check, noun, link, rule }
     };
-    let subject = match explanation.upstreams.as_slice() {
+    let destination = match explanation.upstreams.as_slice() {
         [upstream] => ("upstream", &**upstream),
         _ if explanation.resource.starts_with("resource:") => ("resource", ""),
         _ => ("resource", &*explanation.resource),
     };
     Answer {
         explanation,
-        verdict,
+        summary,
         lines: explanation.checks.iter().map(line).collect(),
-        refused_calls: link("/calls", [subject, ("outcome", "refused")]),
+        refused_calls: link("/calls", [destination, ("outcome", "refused")]),
     }
 }

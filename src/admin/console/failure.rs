@@ -35,7 +35,8 @@ pub async fn as_page(web: Shared, request: Request, next: Next) -> Response {
     let Some(problem) = response.extensions().get::<Problem>() else { return response };
 
     let chrome = Chrome { notice: None, ..Chrome::new(&web, &user, None) };
-    let (status, path) = (problem.status(), user.uri.path());
+    let status = problem.status();
+    let path = user.uri.path();
     let mut ways_on = Vec::from_iter(posted_from.map(|page| (page, "Go back to the page".into())));
     let is_unreadable =
         matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY);

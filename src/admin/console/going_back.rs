@@ -112,7 +112,8 @@ async fn confirmation(
 }
 
 async fn overtaken(web: &Web, revision: &Revision) -> Result<Vec<Name>, Problem> {
-    let (revised, config) = (web.control.revision(revision).await?, web.control.snapshot().config);
+    let revised = web.control.revision(revision).await?;
+    let config = web.control.snapshot().config;
     let changes = revised.changes.iter().filter(|change| !change.is_in_force(&config));
     Ok(changes.take(MOST_LISTED).map(|change| change.name.clone()).collect())
 }

@@ -77,7 +77,8 @@ pub async fn show(section: Section, Params(view): Params<View>) -> Result<Respon
 }
 
 fn page(section: &Section, mut view: View) -> Response {
-    let (web, collection) = (&section.web, section.collection);
+    let web = &section.web;
+    let collection = section.collection;
     let snapshot = web.control.snapshot();
     let rows = Rows::new(web, &snapshot, collection);
     let mut names = collection.names(&snapshot);

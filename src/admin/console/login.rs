@@ -90,7 +90,7 @@ pub async fn submit(
     let typed = Typed::read(request, MOST_LOGIN_BYTES).await?;
     let token = typed.get("token").trim();
     let page = LoginPage { next: typed.get("next"), resume: typed.get("resume"), error: None };
-    web.look_for(Credential::Token(Digest::of(token))).await;
+    web.refresh_on_miss(Credential::Token(Digest::of(token))).await;
     if !token.is_empty()
         && let Err(throttled) = web.auth.throttle(Digest::of(token), source)
     {

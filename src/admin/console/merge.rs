@@ -17,7 +17,8 @@ const MOST_SHOWN_CHARS: usize = 200;
 
 /// Brings the form up to the present item, so that it can be saved, and says what has changed.
 pub fn catch_up(section: &Section, typed: &mut Typed) -> Vec<String> {
-    let (noun, form) = (section.collection.noun(), forms::of(section.collection));
+    let noun = section.collection.noun();
+    let form = forms::of(section.collection);
     let Ok(present) = section.get(typed.get("name")) else {
         typed.set("tag", DELETED.into());
         return vec![format!(
@@ -31,7 +32,8 @@ pub fn catch_up(section: &Section, typed: &mut Typed) -> Vec<String> {
         "This {noun} has changed since the form was opened. Check it, and save again."
     )];
     for field in form.fields {
-        let (own, their) = (typed.get(field.key), theirs.get(field.key));
+        let own = typed.get(field.key);
+        let their = theirs.get(field.key);
         let old = opened.as_ref().map(|opened| opened.get(field.key));
         if field.means_the_same(own, their) || old.is_some_and(|old| old == their) {
             continue;

@@ -39,7 +39,7 @@ pub enum Revising {
 }
 
 /// A notice as the layout shows it.
-pub struct Said {
+pub struct NoticeView {
     pub text: String,
     pub warnings: Vec<String>,
     /// A path and its label.
@@ -84,9 +84,9 @@ impl Notice {
     }
 
     /// `None` if it is no longer so.
-    pub fn say(&self, web: &Web, may_see: impl Fn(Collection) -> bool) -> Option<Said> {
+    pub fn say(&self, web: &Web, may_see: impl Fn(Collection) -> bool) -> Option<NoticeView> {
         let snapshot = web.control.snapshot();
-        let plain = |text: String| Some(Said { text, warnings: Vec::new(), link: None });
+        let plain = |text: String| Some(NoticeView { text, warnings: Vec::new(), link: None });
         match self {
             Self::Saved(collection, _) | Self::Deleted(collection, _) if !may_see(*collection) => {
                 None
@@ -103,7 +103,7 @@ impl Notice {
                 let link = (*collection != Collection::Tokens)
                     .then(|| (link("/history", [("q", &**name)]), "Find it in the history"));
                 let text = format!("Deleted {} {name}.", collection.noun());
-                Some(Said { text, warnings: Vec::new(), link })
+                Some(NoticeView { text, warnings: Vec::new(), link })
             }
             Self::Advanced(name) => {
                 let Item::Allocator(allocator) = snapshot.config.get(Kind::Allocator, name)? else {
@@ -141,7 +141,7 @@ impl fmt::Display for Notice {
     }
 }
 
-fn saved(web: &Web, snapshot: &Snapshot, item: &Item) -> Said {
+fn saved(web: &Web, snapshot: &Snapshot, item: &Item) -> NoticeView {
     let mut findings = web.findings(&web.control.lint(&snapshot.config), item);
     let revisions = web.control.recent_revisions();
     let mut changes = revisions.iter().rev().flat_map(|revised| &revised.changes);
@@ -154,22 +154,29 @@ fn saved(web: &Web, snapshot: &Snapshot, item: &Item) -> Said {
         Mode::Enforce if findings.is_empty() => "It is in force.",
         Mode::Enforce => "It may not do what you expect:",
     };
-    let (kind, name) = (item.kind(), item.name());
-    Said {
+    let kind = item.kind();
+    let name = item.name();
+    NoticeView {
         text: format!("Saved {} {name}. {state}", kind.noun()),
         warnings: findings.iter().take(MOST_WARNINGS).map(forms::finding_in_words).collect(),
         link: (!findings.is_empty()).then(|| (format!("/{}/{name}/edit", kind.slug()), "Edit it")),
     }
 }
 
-fn revised(web: &Web, snapshot: &Snapshot, how: Revising, revision: &Revision) -> Option<Said> {
+fn revised(
+    web: &Web,
+    snapshot: &Snapshot,
+    how: Revising,
+    revision: &Revision,
+) -> Option<NoticeView> {
     let changes = &snapshot.history.after(&revision.previous()?)?.changes;
     let done = match how {
         Revising::Apply => "Applied",
         Revising::Rollback => "Rolled back",
         Revising::Undo => "Undone",
     };
-    let (number, count) = (revision.number(), counted(changes.len() as u64, "item"));
+    let number = revision.number();
+    let count = counted(changes.len() as u64, "item");
     let mut text = format!("{done}: revision {number} changed {count}.");
     let items = || changes.iter().filter_map(|it| snapshot.config.get(it.kind, &it.name));
     for (mode, state) in [(Mode::Shadow, "only counting, as a shadow"), (Mode::Off, "switched off")]
@@ -187,7 +194,11 @@ fn revised(web: &Web, snapshot: &Snapshot, how: Revising, revision: &Revision) -
     if findings.len() > MOST_WARNINGS {
         warnings.push(format!("The lists flag {} more.", findings.len() - MOST_WARNINGS));
     }
-    Some(Said { text, warnings, link: Some((format!("/history/{revision}"), "See the changes")) })
+    Some(NoticeView {
+        text,
+        warnings,
+        link: Some((format!("/history/{revision}"), "See the changes")),
+    })
 }
 
 fn mode_of(item: &Item) -> Mode {

@@ -6,7 +6,7 @@ use http::StatusCode;
 
 use super::{
     alerts::Banner,
-    notice::{Notice, Said},
+    notice::{Notice, NoticeView},
 };
 use crate::admin::{Problem, Web, collection::Collection, guard::User};
 use crate::config::Role;
@@ -28,7 +28,7 @@ pub struct Chrome {
     /// Each with its heading.
     pub groups: Vec<(&'static str, Vec<Link>)>,
     pub banner: Banner,
-    pub notice: Option<Said>,
+    pub notice: Option<NoticeView>,
     pub user: String,
     pub role: &'static str,
     /// The login's proof, a dot, and a value that is new on each page.

@@ -53,7 +53,8 @@ fn first_ids(web: &Web, allocator: &Arc<Allocator>) -> String {
     if texts.is_empty() {
         return "It would have no ID to issue: its mark is past the greatest number.".into();
     }
-    let (min, max) = (allocator.text(allocator.min), allocator.text(allocator.max));
+    let min = allocator.text(allocator.min);
+    let max = allocator.text(allocator.max);
     let ending = match &allocator.reset {
         Some(reset) => format!(
             "It returns to {min} each day at {} {}, and never within a day: after {max}, draws get 409.",

@@ -10,7 +10,7 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::concern::Concern;
+use super::filter::EventFilter;
 use crate::{
     admin::{Problem, api::RevisionItem},
     config::{Change, Config, Selector},
@@ -31,7 +31,8 @@ pub struct Channel {
 
 impl Channels {
     pub(super) fn join(&self, selector: Option<Selector>) -> Result<Arc<Channel>, Problem> {
-        let (mut channels, key) = (self.0.lock(), selector.as_ref().map(Selector::to_string));
+        let mut channels = self.0.lock();
+        let key = selector.as_ref().map(Selector::to_string);
         if let Some(channel) = channels.get(&key).and_then(Weak::upgrade) {
             return Ok(channel);
         }
@@ -64,8 +65,8 @@ impl Channel {
     }
 
     fn build(&self, revised: &Revised, config: &Config) -> Bytes {
-        let concern = self.selector.as_ref().map(|selector| Concern { selector, config });
-        let is_wanted = |change: &&Change| concern.as_ref().is_none_or(|c| c.has_change(change));
+        let filter = self.selector.as_ref().map(|selector| EventFilter { selector, config });
+        let is_wanted = |change: &&Change| filter.as_ref().is_none_or(|c| c.has_change(change));
         let item = RevisionItem::new(revised, revised.changes.iter().filter(is_wanted));
         if item.changes.is_empty() {
             return position(&revised.revision);

@@ -1,8 +1,8 @@
 //! Server-sent events, and what they share with long polls.
 
 mod channel;
-mod concern;
-mod seats;
+mod filter;
+mod limit;
 mod stream;
 
 use std::{convert::Infallible, sync::Arc};
@@ -18,7 +18,7 @@ use utoipa::IntoParams;
 use self::stream::{Stream, Topics};
 pub use self::{
     channel::Channels,
-    seats::{Seats, Transport},
+    limit::{SubscriberLimit, Transport},
 };
 use super::{
     Problem, Shared,
@@ -50,14 +50,15 @@ pub async fn events(
 ) -> Result<Response, Problem> {
     let topics = subscription.topics.as_deref().map_or(Ok(Topics::ALL), read_topics)?;
     let selector = subscription.selector.map(|text| parameter("match", &text)).transpose()?;
-    let seat = web.seats.take(&web.telemetry, Transport::Sse)?;
+    let permit = web.subscriber_limit.take(&web.telemetry, Transport::Sse)?;
     let channel = web.channels.join(selector)?;
     let last_seen = headers.get("last-event-id").filter(|id| !id.is_empty());
     let last_seen = last_seen.map(|id| id.to_str().unwrap_or_default());
     if let Some(seen) = last_seen.and_then(|id| id.parse().ok()) {
         web.control.reach(&seen).await?;
     }
-    let stream = Stream::open(Arc::clone(&web), user.credential, topics, channel, seat, last_seen);
+    let stream =
+        Stream::open(Arc::clone(&web), user.credential, topics, channel, permit, last_seen);
     let frames = futures_util::stream::unfold(stream, |mut stream| async move {
         Some((Ok::<_, Infallible>(stream.next().await?), stream))
     });

@@ -11,8 +11,8 @@ use tokio::{
 
 use super::{
     channel::{Channel, position, reset},
-    concern::Concern,
-    seats::Seat,
+    filter::EventFilter,
+    limit::SubscriberPermit,
 };
 use crate::{
     admin::Web,
@@ -48,7 +48,7 @@ pub struct Stream {
     sent: Option<Revision>,
     metrics: Option<watch::Receiver<Arc<Published>>>,
     alerts: Option<broadcast::Receiver<Arc<Announced>>>,
-    _seat: Seat,
+    _permit: SubscriberPermit,
 }
 
 impl Stream {
@@ -57,18 +57,30 @@ impl Stream {
         credential: Credential,
         topics: Topics,
         channel: Arc<Channel>,
-        seat: Seat,
+        permit: SubscriberPermit,
         last_seen: Option<&str>,
     ) -> Self {
         let mut metrics = topics.metrics.then(|| web.telemetry.feed.subscribe());
-        metrics.iter_mut().for_each(watch::Receiver::mark_changed);
+        if let Some(metrics) = &mut metrics {
+            metrics.mark_changed();
+        }
         let alerts = topics.alerts.then(|| web.telemetry.alerts.subscribe());
         let snapshots = web.control.subscribe();
         let (sent, opening) =
             topics.changes.then(|| resume(&snapshots.borrow(), last_seen)).unzip();
         // Something goes out at once, so that a proxy passes the headers on.
         let opening = opening.or((!topics.metrics).then_some(COMMENT));
-        Self { web, credential, channel, opening, snapshots, sent, metrics, alerts, _seat: seat }
+        Self {
+            web,
+            credential,
+            channel,
+            opening,
+            snapshots,
+            sent,
+            metrics,
+            alerts,
+            _permit: permit,
+        }
     }
 
     /// The next frame, or `None` at the end.
@@ -105,16 +117,17 @@ impl Stream {
             alerts.recv().await.ok()
         };
         Some(tokio::select! {
-            () = self.web.stopping() => return None,
-            changed = self.snapshots.changed() => changed.ok().map(|()| None)?,
-            published = metrics => Some(published?.event(selector, &self.web.control.snapshot().config)),
-            announced = alerts => {
-                let (announced, config) = (announced?, &self.web.control.snapshot().config);
-                let is_wanted = |selector| Concern { selector, config }.has_alert(&announced.alert.about);
-                selector.is_none_or(is_wanted).then(|| announced.event.clone())
-            }
-            () = sleep_until(heartbeat) => Some(COMMENT),
-        })
+                    () = self.web.stopping() => return None,
+                    changed = self.snapshots.changed() => changed.ok().map(|()| None)?,
+                    published = metrics => Some(published?.event(selector, &self.web.control.snapshot().config)),
+                    announced = alerts => {
+        let announced = announced?;
+        let config = &self.web.control.snapshot().config;
+                        let is_wanted = |selector| EventFilter { selector, config }.has_alert(&announced.alert.about);
+                        selector.is_none_or(is_wanted).then(|| announced.event.clone())
+                    }
+                    () = sleep_until(heartbeat) => Some(COMMENT),
+                })
     }
 }
 

@@ -88,7 +88,8 @@ impl Inquiry<'_> {
             0 => (Effect::Refuses, "it has no ID left to stamp the call with"),
             _ => (Effect::Passes, "it has an ID to stamp the call with"),
         };
-        let (name, condition) = (name.to_string(), self.by_route(upstream, None));
+        let name = name.to_string();
+        let condition = self.by_route(upstream, None);
         Some(Check { kind: CheckKind::Stamp, name, now, condition, reason: reason.into() })
     }
 

@@ -9,14 +9,16 @@ impl Inquiry<'_> {
     /// The call as it would have to be for this rule to match, and what that takes. `None` if
     /// the rule asks for nothing that the question leaves open.
     pub(super) fn variant_for(&self, rule: &FlowRule) -> Option<(Call, Vec<String>)> {
-        let (call, selector) = (self.call, &rule.selector);
+        let call = self.call;
+        let selector = &rule.selector;
         let given = call.path.as_deref()?;
         match &selector.scope {
             Scope::Origin(origin) if *origin == call.origin => {}
             Scope::Subdomains(parent) if call.origin.host().ends_with(parent.host()) => {}
             _ => return None,
         }
-        let (mut path, mut conditions) = (String::new(), Vec::new());
+        let mut path = String::new();
+        let mut conditions = Vec::new();
         let mut wanted = selector.path.segments().iter();
         for segment in path::segments(given) {
             path.push('/');

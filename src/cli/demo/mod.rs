@@ -1,6 +1,6 @@
 //! `serve --demo`: mock vendors on loopback, and generated traffic through the real gateway.
 
-mod allowance;
+mod limits;
 mod traffic;
 mod vendor;
 
@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
-use self::{allowance::Allowance, vendor::Vendor};
+use self::{limits::RateLimits, vendor::Vendor};
 use super::Error;
 use crate::config::{
     Document,
@@ -18,12 +18,9 @@ use crate::config::{
 
 fn mocks() -> [(&'static str, Vendor); 3] {
     [
-        ("ACQUIRER", Vendor { usual_ms: 160, fails_one_in: 200, allowance: None }),
-        (
-            "MODELS",
-            Vendor { usual_ms: 450, fails_one_in: 25, allowance: Some(Allowance::default()) },
-        ),
-        ("CATALOG", Vendor { usual_ms: 25, fails_one_in: 40, allowance: None }),
+        ("ACQUIRER", Vendor { usual_ms: 160, fails_one_in: 200, limits: None }),
+        ("MODELS", Vendor { usual_ms: 450, fails_one_in: 25, limits: Some(RateLimits::default()) }),
+        ("CATALOG", Vendor { usual_ms: 25, fails_one_in: 40, limits: None }),
     ]
 }
 

@@ -40,7 +40,8 @@ const MOST_UNANSWERED: usize = 200;
 
 impl Flow {
     pub async fn run(self, client: Client, gateway: String) {
-        let (started, mut calls) = (Instant::now(), JoinSet::new());
+        let started = Instant::now();
+        let mut calls = JoinSet::new();
         let mut next = started;
         loop {
             let swell =

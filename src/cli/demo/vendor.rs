@@ -6,14 +6,14 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use tokio::net::TcpListener;
 
-use super::allowance::Allowance;
+use super::limits::RateLimits;
 use crate::server::{Client, ClientLimits, Clients, Handler};
 
 /// A mock API that answers anything, in its own time.
 pub struct Vendor {
     pub usual_ms: u64,
     pub fails_one_in: u32,
-    pub allowance: Option<Allowance>,
+    pub limits: Option<RateLimits>,
 }
 
 impl Vendor {
@@ -32,10 +32,10 @@ impl Handler for Vendor {
         _: &Arc<Client>,
     ) -> Response<Full<Bytes>> {
         let mut response = Response::new(Full::from("{\"demo\": true}\n"));
-        if let Some(allowance) = &self.allowance {
+        if let Some(limits) = &self.limits {
             let body = Limited::new(body, 1 << 20).collect().await;
             let body = body.map(|body| body.to_bytes()).unwrap_or_default();
-            if !allowance.spend(&body, response.headers_mut()) {
+            if !limits.spend(&body, response.headers_mut()) {
                 *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
                 return response;
             }

@@ -120,7 +120,7 @@ impl Allocator {
     }
 
     /// The most numbers that a caller may take at once.
-    pub fn largest_loan(&self) -> u64 {
+    pub fn largest_lease(&self) -> u64 {
         (self.range() / 10).clamp(1, Self::LARGEST_BLOCK)
     }
 

@@ -42,7 +42,8 @@ fn read_network(value: &Value) -> Result<IpNet, Invalid> {
         .or_else(|_| text.parse::<IpNet>())
         .map_err(|_| "must be an address or a network, such as 10.1.2.3 or 10.1.0.0/16")?;
     if network != network.trunc() {
-        let (address, whole) = (network.addr(), network.trunc());
+        let address = network.addr();
+        let whole = network.trunc();
         return Err(
             format!("write {address} for the one address, or {whole} for its network").into()
         );

@@ -146,7 +146,8 @@ impl Upstream {
             fields.optional("account_headers", list(20, account_header)).unwrap_or_default();
         let stamp = fields.optional("stamp", |value| Stamp::read(value, &headers));
         fields.finish(|| {
-            let (name, url) = (name?, url?);
+            let name = name?;
+            let url = url?;
             Some(Self {
                 name,
                 url,

@@ -43,7 +43,8 @@ impl Config {
         self.indexes.upstream_urls.get_or_init(|| {
             let mut urls = UpstreamUrls::default();
             for upstream in self.upstreams() {
-                let (origin, path) = (upstream.url.origin(), upstream.url.canonical_path());
+                let origin = upstream.url.origin();
+                let path = upstream.url.canonical_path();
                 urls.by_host.entry(origin.host().into()).or_insert_with(|| upstream.clone());
                 let paths = urls.by_origin.entry(origin.clone()).or_default();
                 paths.entry(format!("{path}/")).or_insert_with(|| upstream.clone());

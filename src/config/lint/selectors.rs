@@ -36,7 +36,8 @@ impl Lint<'_> {
         }
         let as_resource = format!("for a name sent in Outweir-Resource, write resource:{name}");
         if let Some(upstream) = self.config.upstream_urls().on_host(&name.to_ascii_lowercase()) {
-            let (meant, origin) = (&upstream.name, upstream.url.origin());
+            let meant = &upstream.name;
+            let origin = upstream.url.origin();
             let why = format!("{name} is the host of upstream {meant}, and no call has that name");
             return Some(Fault(Error, format!("{why}; write {meant}, or {origin}")));
         }
@@ -56,9 +57,11 @@ impl Lint<'_> {
     }
 
     fn check_url(&self, origin: &Origin, selector: &Selector, takes_names: bool) -> Option<Fault> {
-        let (urls, path) = (self.config.upstream_urls(), selector.path.to_string());
+        let urls = self.config.upstream_urls();
+        let path = selector.path.to_string();
         if let Some(first) = urls.on_origin(origin).filter(|_| !self.is_gateway(origin, &path)) {
-            let (name, url) = (&first.name, &first.url);
+            let name = &first.name;
+            let url = &first.url;
             return (self.knows_all_items() && !urls.may_reach(origin, &selector.path)).then(
                 || {
                     let why =
@@ -86,7 +89,8 @@ impl Lint<'_> {
         ];
         let meant = spellings.iter().flatten().find_map(|origin| urls.on_origin(origin));
         let meant = meant.or_else(|| self.config.upstream(origin.host()).map(AsRef::as_ref))?;
-        let (name, url) = (&meant.name, &meant.url);
+        let name = &meant.name;
+        let url = &meant.url;
         let why = format!("no upstream is at {origin}, so only proxy calls can match");
         Some(Fault(Warning, format!("{why}; upstream {name} is at {url}")))
     }

@@ -75,7 +75,8 @@ fn an_upstream_on_the_gateways_address_does_not_excuse_a_rule_on_it() {
     let rule =
         json!({"name": "a", "match": "http://localhost:7480/github", "type": "rate", "limit": 1});
     let items = [Kind::Upstream.read(&upstream).unwrap(), Kind::FlowRule.read(&rule).unwrap()];
-    let (mut config, gateway) = (config(), GatewayAddress::DEFAULT);
+    let mut config = config();
+    let gateway = GatewayAddress::DEFAULT;
     assert_eq!(Lint::of_file(&config).upstream_like("Loop"), None);
     config.put(items[0].clone());
     let lint = Lint::of_server(&config, &gateway);
@@ -200,7 +201,8 @@ fn only_the_errors_that_a_change_brings_in_are_new() {
         let fields = json!({"name": "a", "match": "GitHub", "type": "access", "deny": deny});
         Kind::FlowRule.read(&fields).unwrap()
     };
-    let (config, stored) = (config(), rule(json!(["a, b"])));
+    let config = config();
+    let stored = rule(json!(["a, b"]));
     let count = |item| Lint::of_file(&config).new_errors(&item, Some(&stored)).len();
     assert_eq!(count(rule(json!(["billing", "a, b"]))), 0);
     assert_eq!(count(rule(json!(["a, b", "Billing"]))), 1);

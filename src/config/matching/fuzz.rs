@@ -28,7 +28,8 @@ fn a_selector_reads_back_as_itself_from_its_text_and_from_its_parts() {
             Scope::Subdomains(parent) => (parent, "*."),
         };
         let method = selector.method.as_ref().map_or(String::new(), |method| format!("{method}:"));
-        let (scheme, authority) = (origin.scheme().as_str(), origin.authority());
+        let scheme = origin.scheme().as_str();
+        let authority = origin.authority();
         let plain = format!("{method}{scheme}://{star}{authority}{}", selector.path);
         // Escapes can take it past the limit on length.
         if plain.len() <= 4096 {
@@ -62,7 +63,9 @@ fn a_path_has_one_canonical_form_and_climbs_out_or_stays_under_its_base() {
         assert_eq!(canonical(&resolved), plain);
         assert_eq!(without_dots(&resolved), resolved);
         assert!(!other_readings(&path).contains(&plain));
-        segments(&plain).for_each(|segment| _ = looks_like_id(segment));
+        for segment in segments(&plain) {
+            looks_like_id(segment);
+        }
         // A request's line cannot carry these in its path.
         let is_foreign = |c: char| c.is_ascii_control() || " ?#".contains(c);
         if climbs_out(&path) || path.contains(is_foreign) {

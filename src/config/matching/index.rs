@@ -144,7 +144,8 @@ mod tests {
 
     fn get(url: &str) -> Call {
         let url = url::Url::parse(url).unwrap();
-        let (origin, path) = (Origin::of_url(&url).unwrap(), path::canonical(url.path()));
+        let origin = Origin::of_url(&url).unwrap();
+        let path = path::canonical(url.path());
         Call {
             method: Method::GET,
             path: Some(path),

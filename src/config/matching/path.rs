@@ -190,7 +190,8 @@ impl FromStr for Template {
         let texts = resolved.split('/').filter(|segment| !segment.is_empty());
         let template = Self(texts.map(parse_segment).collect::<Result<_, _>>()?);
         if template.0.len() > Self::MAX_SEGMENTS || template.to_string().len() > Self::MAX_LEN {
-            let (segments, bytes) = (Self::MAX_SEGMENTS, Self::MAX_LEN);
+            let segments = Self::MAX_SEGMENTS;
+            let bytes = Self::MAX_LEN;
             return Err(format!("a path has at most {segments} segments and {bytes} bytes"));
         }
         Ok(template)

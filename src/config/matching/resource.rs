@@ -74,7 +74,8 @@ pub fn looks_like_id(segment: &str) -> bool {
     let is_number = |word: &[u8]| !word.is_empty() && word.iter().all(u8::is_ascii_digit);
     let is_random = |word: &[u8]| {
         let count = |kind: fn(&u8) -> bool| word.iter().filter(|byte| kind(byte)).count();
-        let (numerals, capitals) = (count(u8::is_ascii_digit), count(u8::is_ascii_uppercase));
+        let numerals = count(u8::is_ascii_digit);
+        let capitals = count(u8::is_ascii_uppercase);
         let hexadecimal = word.len() >= 8 && word.iter().all(u8::is_ascii_hexdigit);
         hexadecimal || (word.len() >= 10 && (numerals > 0 || capitals * 3 >= word.len()))
     };

@@ -21,7 +21,7 @@ impl PendingStamp {
             return Ok(Self(None));
         }
         let issuer = cx.egress.ids.get(&stamp.allocator)?;
-        Box::pin(issuer.stock(&cx.target.call.caller)).await?;
+        Box::pin(issuer.ensure_buffered(&cx.target.call.caller)).await?;
         Ok(Self(Some(issuer)))
     }
 

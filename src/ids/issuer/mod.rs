@@ -1,13 +1,16 @@
 mod position;
 
-use std::{collections::VecDeque, ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque, ops::RangeInclusive, panic::AssertUnwindSafe, sync::Arc, time::Duration,
+};
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use prometheus::IntCounter;
 use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 
 pub(super) use self::position::preview;
-use super::{DrawError, demand::Demand, hand::Hand, numbering};
+use super::{DrawError, buffer::BlockBuffer, demand::Demand, numbering};
 use crate::{
     config::{Allocator, Identity, Mark},
     store::{Store, StoreError, unix_ms},
@@ -23,10 +26,14 @@ pub struct Id {
     pub text: String,
 }
 
-/// One allocator: draws come from memory, and a task of its own keeps blocks coming.
+/// One allocator on one node.
+///
+/// [`Self::draw`] takes numbers from the block buffer, and starts a refill when that runs low. A
+/// refill commits a higher high-water mark before it adds the block, so every number is on disk
+/// before it is issued. [`Self::give_back`] comes last, after the final draw.
 pub struct Issuer {
     state: Mutex<State>,
-    /// Held for each commit that changes the hand, so that blocks arrive in order.
+    /// Held for each commit that changes the buffer, so that blocks arrive in order.
     reserving: tokio::sync::Mutex<()>,
     issued: Arc<IntCounter>,
     store: Store,
@@ -36,7 +43,7 @@ pub struct Issuer {
 }
 
 struct State {
-    hand: Hand,
+    buffer: BlockBuffer,
     /// As this node last saw it on disk.
     mark: Mark,
     demand: Demand,
@@ -54,9 +61,11 @@ impl Issuer {
         store: Store,
         runtime: Handle,
     ) -> Self {
-        let (hand, demand, waiters) = (Hand::new(settings), Demand::default(), VecDeque::new());
+        let buffer = BlockBuffer::new(settings);
+        let demand = Demand::default();
+        let waiters = VecDeque::new();
         let state =
-            Mutex::new(State { hand, mark, demand, refilling: false, failed: None, waiters });
+            Mutex::new(State { buffer, mark, demand, refilling: false, failed: None, waiters });
         Self {
             state,
             reserving: Default::default(),
@@ -68,30 +77,30 @@ impl Issuer {
     }
 
     pub async fn draw(self: &Arc<Self>, caller: &Identity) -> Result<Id, DrawError> {
-        self.when_stocked(caller, |state| {
-            let value = state.hand.take(unix_seconds)?;
+        self.when_buffered(caller, |state| {
+            let value = state.buffer.take(unix_seconds)?;
             state.demand.drawn += 1;
             self.issued.inc();
-            Some(Id { value, text: state.hand.settings.text(value) })
+            Some(Id { value, text: state.buffer.settings.text(value) })
         })
         .await
     }
 
-    /// Returns once a number is in hand, and takes none.
-    pub async fn stock(self: &Arc<Self>, caller: &Identity) -> Result<(), DrawError> {
-        self.when_stocked(caller, |state| state.hand.present(unix_seconds).map(drop)).await
+    /// Returns once a number is buffered, and takes none.
+    pub async fn ensure_buffered(self: &Arc<Self>, caller: &Identity) -> Result<(), DrawError> {
+        self.when_buffered(caller, |state| state.buffer.current(unix_seconds).map(drop)).await
     }
 
-    async fn when_stocked<T>(
+    async fn when_buffered<T>(
         self: &Arc<Self>,
         caller: &Identity,
         attempt: impl Fn(&mut State) -> Option<T>,
     ) -> Result<T, DrawError> {
         let mut deadline = None;
         loop {
-            let stocked = {
+            let refilled = {
                 let mut state = self.state.lock();
-                if !state.hand.settings.serves(caller) {
+                if !state.buffer.settings.serves(caller) {
                     return Err(DrawError::Forbidden);
                 }
                 if let Some(result) = attempt(&mut state) {
@@ -99,26 +108,29 @@ impl Issuer {
                     return Ok(result);
                 }
                 // An exhausted allocator must not cost a commit for every call that it refuses.
-                if let Some((at, dry)) = &state.failed
-                    && *dry != DrawError::Unavailable
+                if let Some((at, error)) = &state.failed
+                    && *error != DrawError::Unavailable
                     && at.elapsed() < RETRY_AFTER
                 {
-                    return Err(dry.clone());
+                    return Err(error.clone());
                 }
-                let (tell, stocked) = oneshot::channel();
-                state.waiters.push_back(tell);
+                let (waiter, refilled) = oneshot::channel();
+                state.waiters.push_back(waiter);
                 self.refill_if_due(&mut state);
-                stocked
+                refilled
             };
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + MAX_WAIT);
-            let answer = Box::pin(tokio::time::timeout_at(deadline, stocked)).await;
+            let answer = Box::pin(tokio::time::timeout_at(deadline, refilled)).await;
             answer.ok().and_then(Result::ok).unwrap_or(Err(DrawError::Unavailable))?;
         }
     }
 
     fn refill_if_due(self: &Arc<Self>, state: &mut State) {
-        let rested = || state.failed.as_ref().is_none_or(|(at, _)| at.elapsed() >= RETRY_AFTER);
-        if !state.refilling && state.hand.wants_block() && (!state.waiters.is_empty() || rested()) {
+        let may_retry = || state.failed.as_ref().is_none_or(|(at, _)| at.elapsed() >= RETRY_AFTER);
+        if !state.refilling
+            && state.buffer.wants_block()
+            && (!state.waiters.is_empty() || may_retry())
+        {
             state.refilling = true;
             self.runtime.spawn(self.clone().refill());
         }
@@ -127,33 +139,36 @@ impl Issuer {
     async fn refill(self: Arc<Self>) {
         let _reserving = self.reserving.lock().await;
         let (settings, size) = {
-            let State { hand, demand, waiters, .. } = &mut *self.state.lock();
-            (
-                hand.settings.clone(),
-                demand.block_size(&hand.settings, waiters.len(), self.started.elapsed()),
-            )
+            let State { buffer, demand, waiters, .. } = &mut *self.state.lock();
+            let size = demand.block_size(&buffer.settings, waiters.len(), self.started.elapsed());
+            (buffer.settings.clone(), size)
         };
-        let reserved =
-            self.commit(|mark| numbering::reserve(mark, &settings, size, unix_seconds())).await;
-        let reserved =
-            reserved.map_err(|error| unavailable(&settings, &error)).and_then(|block| Ok(block?));
+        let commit = self.commit(|mark| numbering::reserve(mark, &settings, size, unix_seconds()));
+        // A panic must not leave `refilling` set, or no block would ever come again.
+        let reserved = match AssertUnwindSafe(commit).catch_unwind().await {
+            Ok(Ok(block)) => block.map_err(DrawError::from),
+            Ok(Err(error)) => Err(unavailable(&settings, &error)),
+            Err(_) => Err(DrawError::Unavailable),
+        };
 
         let mut state = self.state.lock();
-        let mut answer = reserved.map(|block| state.hand.receive(block, &settings));
-        if !state.hand.settings.numbers_like(&settings) {
+        let mut answer = reserved.map(|block| state.buffer.receive(block, &settings));
+        if !state.buffer.settings.numbers_like(&settings) {
             // What the old settings ran into says nothing of the new ones: the waiters ask again.
             answer = Ok(());
         }
-        (state.refilling, state.failed) =
-            (false, answer.clone().err().map(|error| (Instant::now(), error)));
-        state.waiters.drain(..).for_each(|waiter| drop(waiter.send(answer.clone())));
+        state.refilling = false;
+        state.failed = answer.clone().err().map(|error| (Instant::now(), error));
+        for waiter in state.waiters.drain(..) {
+            let _ = waiter.send(answer.clone());
+        }
     }
 
     /// Gives back unused blocks and takes one step, in one commit.
     async fn commit<T>(&self, step: impl FnOnce(&mut Mark) -> T) -> Result<T, StoreError> {
         let (name, unused) = {
-            let hand = &mut self.state.lock().hand;
-            (hand.settings.name.clone(), hand.take_unused())
+            let buffer = &mut self.state.lock().buffer;
+            (buffer.settings.name.clone(), buffer.take_unused())
         };
         let (result, mark) = self
             .store
@@ -162,25 +177,25 @@ impl Issuer {
                 (step(mark), *mark)
             })
             .await?;
-        self.saw(mark);
+        self.observe_mark(mark);
         Ok(result)
     }
 
-    fn saw(&self, mark: Mark) {
+    fn observe_mark(&self, mark: Mark) {
         let mut state = self.state.lock();
         if mark.serial >= state.mark.serial {
             state.mark = mark;
         }
     }
 
-    /// A range for the caller to issue from. It costs a commit, and leaves the hand alone.
-    pub async fn lend(
+    /// A range for the caller to issue from. It costs a commit, and leaves the buffer alone.
+    pub async fn lease_block(
         self: &Arc<Self>,
         caller: &Identity,
         size: Option<u64>,
     ) -> Result<RangeInclusive<u64>, DrawError> {
-        let settings = self.state.lock().hand.settings.clone();
-        let most = settings.largest_loan();
+        let settings = self.state.lock().buffer.settings.clone();
+        let most = settings.largest_lease();
         let size = size.unwrap_or(settings.block_size.min(most));
         if !settings.serves(caller) {
             return Err(DrawError::Forbidden);
@@ -193,23 +208,25 @@ impl Issuer {
         let step = move |mark: &mut Mark, stored: Option<&Allocator>| match stored {
             None => Err(DrawError::Unknown),
             Some(stored) if stored.starts_over() => Err(DrawError::StartsOver),
-            Some(stored) => Ok((numbering::lend(mark, stored, size, unix_seconds())?, *mark)),
+            Some(stored) => {
+                Ok((numbering::lease_block(mark, stored, size, unix_seconds())?, *mark))
+            }
         };
         let issuer = self.clone();
-        let lent = self.runtime.spawn(async move {
+        let leased = self.runtime.spawn(async move {
             let committed =
                 tokio::time::timeout(MAX_WAIT, issuer.store.move_mark(&settings.name, step)).await;
             let committed = committed.map_err(|_| DrawError::Unavailable)?;
             let (block, mark) = committed.map_err(|error| unavailable(&settings, &error))??;
-            issuer.saw(mark);
+            issuer.observe_mark(mark);
             issuer.issued.inc_by(block.left());
             Ok(block.first..=block.end - 1)
         });
-        lent.await.unwrap_or(Err(DrawError::Unavailable))
+        leased.await.unwrap_or(Err(DrawError::Unavailable))
     }
 
     pub fn settings(&self) -> Arc<Allocator> {
-        self.state.lock().hand.settings.clone()
+        self.state.lock().buffer.settings.clone()
     }
 
     /// For a mark that another node has seen.
@@ -217,7 +234,7 @@ impl Issuer {
         let mut state = self.state.lock();
         if mark.serial > state.mark.serial {
             state.mark = mark;
-            state.hand.follow(&mark);
+            state.buffer.follow(&mark);
         }
     }
 
@@ -227,9 +244,9 @@ impl Issuer {
 
     pub(super) fn edit(self: &Arc<Self>, settings: Arc<Allocator>) {
         let mut state = self.state.lock();
-        state.hand.edit(settings);
+        state.buffer.edit(settings);
         state.failed = None;
-        if !state.hand.unused().is_empty() {
+        if !state.buffer.unused().is_empty() {
             self.refill_if_due(&mut state);
         }
     }
@@ -239,8 +256,8 @@ impl Issuer {
         let _reserving = self.reserving.lock().await;
         let has_unused = {
             let mut state = self.state.lock();
-            state.hand.retire();
-            !state.hand.unused().is_empty()
+            state.buffer.retire();
+            !state.buffer.unused().is_empty()
         };
         if has_unused { self.commit(|_| ()).await } else { Ok(()) }
     }

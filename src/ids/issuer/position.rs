@@ -17,11 +17,12 @@ impl Issuer {
     /// `others` is the IDs a second that other nodes draw.
     pub fn state_with(&self, others: f64) -> AllocatorState {
         let mut state = self.state.lock();
-        let (position, rate) = (state.position(), state.demand.per_second(self.started.elapsed()));
+        let position = state.position();
+        let rate = state.demand.per_second(self.started.elapsed());
         AllocatorState::new(
-            &state.hand.settings,
+            &state.buffer.settings,
             &position,
-            state.hand.size(),
+            state.buffer.size(),
             rate + others,
             unix_seconds(),
         )
@@ -30,8 +31,8 @@ impl Issuer {
     /// The first IDs that these settings would give, were they saved now.
     pub fn preview(&self, settings: &Arc<Allocator>) -> Vec<u64> {
         let mut state = self.state.lock();
-        let position = state.hand.present(unix_seconds).map(|block| block.position);
-        let stays = settings.numbers_like(&state.hand.settings);
+        let position = state.buffer.current(unix_seconds).map(|block| block.position);
+        let stays = settings.numbers_like(&state.buffer.settings);
         let position =
             position.map(|position| Mark { chosen: position.chosen || stays, ..position });
         preview(position.unwrap_or_else(|| state.mark_without_unused()), settings)
@@ -42,11 +43,12 @@ impl Issuer {
         let _reserving = self.reserving.lock().await;
         let settings = {
             let mut state = self.state.lock();
-            let (present, settings) = (state.position(), state.hand.settings.clone());
-            if let Err(why) = check_advance(&present, &settings, next) {
+            let current = state.position();
+            let settings = state.buffer.settings.clone();
+            if let Err(why) = check_advance(&current, &settings, next) {
                 return Ok(Err(Invalid::field("next", why)));
             }
-            state.hand.retire();
+            state.buffer.retire();
             settings
         };
         self.commit(|mark| numbering::advance(mark, &settings, next, unix_seconds())).await?;
@@ -58,15 +60,15 @@ impl Issuer {
 impl State {
     /// The mark, with `next` at the number that the next draw gets.
     fn position(&mut self) -> Mark {
-        let in_hand = self.hand.present(unix_seconds).map(|block| block.position);
-        in_hand.unwrap_or_else(|| {
-            numbering::settled(self.mark_without_unused(), &self.hand.settings, unix_seconds())
+        let buffered = self.buffer.current(unix_seconds).map(|block| block.position);
+        buffered.unwrap_or_else(|| {
+            numbering::normalized(self.mark_without_unused(), &self.buffer.settings, unix_seconds())
         })
     }
 
     fn mark_without_unused(&self) -> Mark {
         let mut mark = self.mark;
-        numbering::give_back(&mut mark, self.hand.unused());
+        numbering::give_back(&mut mark, self.buffer.unused());
         mark
     }
 }
@@ -80,14 +82,14 @@ pub fn preview(mut mark: Mark, settings: &Allocator) -> Vec<u64> {
     blocks.flat_map(|block| block.first..block.end).take(SHOWN).collect()
 }
 
-fn check_advance(present: &Mark, settings: &Allocator, next: u64) -> Result<(), String> {
+fn check_advance(current: &Mark, settings: &Allocator, next: u64) -> Result<(), String> {
     let least =
-        if numbering::may_start_over(present, settings) { settings.min } else { present.next };
+        if numbering::may_start_over(current, settings) { settings.min } else { current.next };
     if next < least {
-        let fix = match present.needs_advance {
+        let fix = match current.needs_advance {
             true => format!(
                 "the backup stood at {}, and more may have been issued since: give a number past the last ID in use",
-                present.next
+                current.next
             ),
             false => format!("give {least} or more"),
         };

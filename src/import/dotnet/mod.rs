@@ -37,7 +37,8 @@ pub fn dotnet(file: &File, options: Options) -> Result<Imported, Broken> {
         let format = Format::of(file);
         format.and_then(|it| it.refusal_as_dotnet(file, options.interface)).unwrap_or(broken)
     })?;
-    let (mut draft, mut names) = (Draft::default(), Names::default());
+    let mut draft = Draft::default();
+    let mut names = Names::default();
     for line in section.elsewhere {
         let why = "this is not the application's own section, which is \
                    configuration/system.net/connectionManagement; move its entries there";
@@ -49,14 +50,14 @@ pub fn dotnet(file: &File, options: Options) -> Result<Imported, Broken> {
     }
     for (address, entry) in entries {
         let about = format!("{}:{}: {}", file.name, entry.line, quoted(&address));
-        let subject = match subject(&address) {
+        let topic = match topic(&address) {
             Ok(_) if entry.limit() < 1 => Err("its limit is below 1; to refuse all calls, write \
                                                a flow rule with a limit of 0"
                 .into()),
-            subject => subject,
+            topic => topic,
         };
-        let name = match subject {
-            Ok(subject) => names.claim(&subject, ROLE),
+        let name = match topic {
+            Ok(topic) => names.claim(&topic, ROLE),
             Err(why) => {
                 draft.leave_out(&about, why);
                 continue;
@@ -81,7 +82,7 @@ pub fn dotnet(file: &File, options: Options) -> Result<Imported, Broken> {
 
 /// Whether its name is one that an import gives to a rule with its match.
 pub fn could_have_named(rule: &ConnectionRule) -> bool {
-    subject(&rule.selector.to_string()).is_ok_and(|it| names::could_be(&rule.name, &it, ROLE))
+    topic(&rule.selector.to_string()).is_ok_and(|it| names::could_be(&rule.name, &it, ROLE))
 }
 
 /// What stands after each `add`, `remove` and `clear`.
@@ -116,7 +117,7 @@ fn final_entries(file: &str, steps: Vec<(usize, Step)>) -> Result<Vec<(String, E
 
 /// What to name the rule after, or why .NET never used the entry: it compares the address, as
 /// written, with the call's origin in its one spelling.
-fn subject(address: &str) -> Result<String, String> {
+fn topic(address: &str) -> Result<String, String> {
     let written = address.trim();
     let has_scheme = written.contains("://") || written == "*";
     let url = if has_scheme { written.to_owned() } else { format!("https://{written}") };

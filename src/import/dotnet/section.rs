@@ -44,7 +44,9 @@ pub fn read(file: &File) -> Result<Section, Broken> {
     let text = Text::decode(file, declared_encoding(file)?)?;
     let mut reader = Reader::from_str(&text.content);
     reader.config_mut().expand_empty_elements = true;
-    let (mut section, mut open, mut has_root) = (Section::default(), Vec::new(), false);
+    let mut section = Section::default();
+    let mut open = Vec::new();
+    let mut has_root = false;
     loop {
         let offset = reader.buffer_position() as usize;
         let broken = |cause: &str| text.broken(offset, cause);

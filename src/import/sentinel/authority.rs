@@ -17,7 +17,8 @@ pub fn convert(saved: &Saved) -> Result<Rule, Skip> {
         1 => false,
         _ => return left_out("Sentinel lets every call pass it; give strategy 0 or 1"),
     };
-    let (mut rule, mut names) = (Rule::default(), Vec::new());
+    let mut rule = Rule::default();
+    let mut names = Vec::new();
     for name in listed.iter().flat_map(|list| list.split(',')).filter(|name| !name.is_empty()) {
         if name.trim() != name {
             rule.note(format!(

@@ -63,8 +63,10 @@ impl Flow {
 
 /// `named` are the origins that the resource's flow rules name.
 pub fn convert(saved: &Saved, named: &BTreeSet<String>, options: Options) -> Result<Rule, Skip> {
-    let (flow, mut rule) = (Flow::read(saved)?, Rule::default());
-    let (count, scale) = (rule.amount(saved, "count")?, rule.scale(saved, options)?);
+    let flow = Flow::read(saved)?;
+    let mut rule = Rule::default();
+    let count = rule.amount(saved, "count")?;
+    let scale = rule.scale(saved, options)?;
     match &flow.shaping {
         Some(shaping) => set_rate(&mut rule, shaping, count, scale),
         None => set_concurrency(&mut rule, count, scale),

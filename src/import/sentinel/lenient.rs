@@ -3,7 +3,8 @@
 /// The text with those turned to spaces, so that lines stay where they were.
 pub fn as_strict_json(text: &str) -> String {
     let mut json = String::with_capacity(text.len());
-    let (mut rest, mut last_comma) = (text, None);
+    let mut rest = text;
+    let mut last_comma = None;
     while let Some(first) = rest.chars().next() {
         let comment = comment_length(rest);
         let length = if first == '"' { string_length(rest) } else { first.len_utf8() };

@@ -35,7 +35,8 @@ const REGEX: &str = "selectors have no regular expressions; write a rule whose m
     for each";
 
 pub fn sentinel(files: &[File], options: Options) -> Result<Imported, Broken> {
-    let (mut output, mut rules) = (Output::new(options), Vec::new());
+    let mut output = Output::new(options);
+    let mut rules = Vec::new();
     for file in files {
         let found = shapes::rules_in(file).map_err(|broken| {
             let format = Format::of(file);
@@ -102,7 +103,8 @@ impl Context {
     }
 
     fn convert(&mut self, found: &Found) -> Result<(Resource, Rule), Skip> {
-        let (saved, options) = (&found.rule, self.options);
+        let saved = &found.rule;
+        let options = self.options;
         let name = saved.text("resource")?.unwrap_or_default();
         let unknown: Vec<_> = saved.names().filter(|it| !found.kind.knows(it)).take(10).collect();
         let mut rule = match found.kind {

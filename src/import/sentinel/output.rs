@@ -82,12 +82,18 @@ impl Output {
                 self.options.instances_label()
             ));
         }
-        item["name"] = self.rule_names.claim(&resource.subject, &rule.role).into();
+        item["name"] = self.rule_names.claim(&resource.topic, &rule.role).into();
         self.draft.add(about, Kind::FlowRule, item);
         self.callers.extend(rule.callers);
-        rule.notes.into_iter().for_each(|text| self.draft.note(about, text));
-        rule.general.into_iter().for_each(|text| self.draft.note_once(text));
-        resources.into_iter().for_each(|resource| self.provide_for(about, resource));
+        for text in rule.notes {
+            self.draft.note(about, text);
+        }
+        for text in rule.general {
+            self.draft.note_once(text);
+        }
+        for resource in resources {
+            self.provide_for(about, resource);
+        }
         Ok(())
     }
 

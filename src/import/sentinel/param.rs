@@ -13,8 +13,10 @@ const REFILL: &str = "a bucket refills steadily, where Sentinel's refills once i
 
 pub fn convert(saved: &Saved, options: Options) -> Result<Rule, Skip> {
     let mut rule = Rule::default();
-    let (count, scale) = (rule.amount(saved, "count")?, rule.scale(saved, options)?);
-    let (index, grade) = (saved.whole("paramIdx")?, saved.whole("grade")?.unwrap_or(1));
+    let count = rule.amount(saved, "count")?;
+    let scale = rule.scale(saved, options)?;
+    let index = saved.whole("paramIdx")?;
+    let grade = saved.whole("grade")?.unwrap_or(1);
     let seconds = saved.whole("durationInSec")?.unwrap_or(1);
     require(index.is_some(), "a param rule needs a paramIdx")?;
     require(matches!(grade, 0 | 1), "grade must be 0 or 1")?;

@@ -14,7 +14,7 @@ pub struct Resource {
     /// Whether it is a URL that stands for every path on its origin.
     pub is_whole_origin: bool,
     /// What to name its rules after.
-    pub subject: String,
+    pub topic: String,
     pub is_respelled: bool,
 }
 
@@ -56,7 +56,7 @@ impl Resource {
         let is_respelled = name.parse::<Name>().is_err();
         let selector = if is_respelled { names::respelled(name) } else { name.to_owned() };
         Ok(Self {
-            subject: selector.clone(),
+            topic: selector.clone(),
             selector,
             origin: None,
             adapter: Adapter::Unknown,
@@ -89,14 +89,14 @@ impl Resource {
             origin: Some(origin.clone()),
             adapter,
             is_whole_origin: adapter == Adapter::Spring && !has_path,
-            subject: subject_of(&parsed),
+            topic: topic_of(&parsed),
             is_respelled: false,
         })
     }
 }
 
 /// What the rules on a selector are named after.
-pub fn subject_of(selector: &Selector) -> String {
+pub fn topic_of(selector: &Selector) -> String {
     let origin = match &selector.scope {
         Scope::Origin(origin) => origin,
         Scope::Resource(name) => return name.to_string(),

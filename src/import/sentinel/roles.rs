@@ -1,6 +1,6 @@
-//! Recognising the names that an import gives its rules: a subject, then a role.
+//! Recognising the names that an import gives its rules: a topic, then a role.
 
-use super::resource::subject_of;
+use super::resource::topic_of;
 use crate::{
     config::{FlowRule, Policy},
     import::names,
@@ -14,8 +14,8 @@ pub fn could_have_named(rule: &FlowRule) -> bool {
         Policy::Breaker(_) => &["slow-breaker", "ratio-breaker", "count-breaker"],
         Policy::Access(_) => &["access"],
     };
-    let subject = subject_of(&rule.selector);
+    let topic = topic_of(&rule.selector);
     let origin = rule.callers.first().map_or("other", String::as_str);
-    let is_role = |role: &str| names::could_be(&rule.name, &subject, role);
+    let is_role = |role: &str| names::could_be(&rule.name, &topic, role);
     roles.iter().any(|role| is_role(role) || is_role(&format!("{role} {origin}")))
 }

@@ -66,7 +66,8 @@ impl Rule {
 
     /// What its limits are multiplied by.
     pub fn scale(&mut self, saved: &Saved, options: Options) -> Result<u64, Skip> {
-        let (instances, label) = (options.instances.get().into(), options.instances_label());
+        let instances = options.instances.get().into();
+        let label = options.instances_label();
         if !saved.flag("clusterMode")? {
             return Ok(instances);
         }

@@ -87,7 +87,8 @@ fn names_fold_even_if_their_paths_or_their_callers_fill_the_upstream_first() {
         let mut node = Node::start(None, NOON);
         for _ in 0..2 {
             for number in 0..100 * paths * callers {
-                let (user, path) = (number / callers / paths, number / callers % paths);
+                let user = number / callers / paths;
+                let path = number / callers % paths;
                 node.call(
                     "a",
                     &format!("/users/u{user}/p{path}"),

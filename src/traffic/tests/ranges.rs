@@ -7,7 +7,8 @@ use super::*;
 #[test]
 fn every_range_and_step_holds_just_the_calls_that_ended_in_it_across_hours_and_restarts() {
     let mut random = StdRng::seed_from_u64(14);
-    let (mut node, mut database) = (Node::start(None, NOON + 300), Database::new());
+    let mut node = Node::start(None, NOON + 300);
+    let mut database = Database::new();
     let mut sent: Vec<(u64, [String; 2])> = Vec::new();
     while node.now_ms < NOON + 2 * HOUR_MS {
         for _ in 0..random.random_range(0..3) {
@@ -43,7 +44,8 @@ fn every_range_and_step_holds_just_the_calls_that_ended_in_it_across_hours_and_r
             let asked = RangeQuery::new(Filter::default(), end_ms, range.0, range.1);
             assert!(asked.start_ms - query.start_ms < MINUTE_MS);
             assert!(query.end_ms - end_ms < MINUTE_MS && query.end_ms <= node.now_ms);
-            let (mut by_upstream, mut by_caller) = (BTreeMap::new(), BTreeMap::new());
+            let mut by_upstream = BTreeMap::new();
+            let mut by_caller = BTreeMap::new();
             let mut by_step = BTreeMap::<_, u64>::new();
             for (ms, [upstream, caller]) in sent_in(query.start_ms..query.end_ms) {
                 *by_upstream.entry(upstream.clone()).or_default() += 1;
@@ -64,7 +66,8 @@ fn every_range_and_step_holds_just_the_calls_that_ended_in_it_across_hours_and_r
 #[test]
 fn calls_before_and_after_a_restart_count_once_whenever_in_the_minute_it_comes() {
     for restart_ms in (NOON..NOON + MINUTE_MS).step_by(500) {
-        let (old, mut database) = (Node::start(None, restart_ms - 100), Database::new());
+        let old = Node::start(None, restart_ms - 100);
+        let mut database = Database::new();
         old.call("a", "/", "b");
         old.stop(&mut database);
         let mut new = Node::start(None, restart_ms);
@@ -83,7 +86,8 @@ fn calls_before_and_after_a_restart_count_once_whenever_in_the_minute_it_comes()
 #[test]
 fn a_first_or_later_minute_counts_once_before_during_and_after_its_write() {
     for started_ms in [NOON + 500, NOON - 30_000] {
-        let (mut node, mut database) = (Node::start(None, started_ms), Database::new());
+        let mut node = Node::start(None, started_ms);
+        let mut database = Database::new();
         node.close_second(NOON + 1000);
         node.call("a", "/", "b");
         node.tick();
@@ -111,7 +115,8 @@ fn two_like_runs_in_one_minute_store_unlike_minutes() {
 
 #[test]
 fn a_peer_counts_as_far_as_it_was_heard_until_it_stores_the_whole_minute() {
-    let (mut peer, mut database) = (Node::start(Some(1), NOON + 19_000), Database::new());
+    let mut peer = Node::start(Some(1), NOON + 19_000);
+    let mut database = Database::new();
     peer.call("a", "/", "b");
     peer.tick();
     let mut node = Node::start(Some(2), NOON + 20_000);
@@ -130,7 +135,8 @@ fn a_peer_counts_as_far_as_it_was_heard_until_it_stores_the_whole_minute() {
 
 #[test]
 fn six_hours_wait_for_a_database_that_is_away() {
-    let (mut node, mut database) = (Node::start(None, NOON + 1000), Database::new());
+    let mut node = Node::start(None, NOON + 1000);
+    let mut database = Database::new();
     for minute in 1..=401 {
         node.call("a", "/", "b");
         node.close_second(NOON + minute * MINUTE_MS);
@@ -143,7 +149,8 @@ fn six_hours_wait_for_a_database_that_is_away() {
 
 #[test]
 fn stored_minutes_stand_in_for_the_seconds_that_memory_has_no_room_for() {
-    let (mut node, mut database) = (Node::start(Some(1), NOON), Database::new());
+    let mut node = Node::start(Some(1), NOON);
+    let mut database = Database::new();
     let mut peer = Node::start(Some(2), NOON);
     for caller in 0..1000 {
         peer.call("a", "/", &format!("c{caller}"));

@@ -5,7 +5,8 @@ use super::*;
 #[test]
 fn a_call_is_listed_in_the_second_that_counts_it_however_it_ends() {
     let mut node = Node::start(None, NOON);
-    let (left, late) = (node.begin("a", "/", "left"), node.begin("a", "/", "late"));
+    let left = node.begin("a", "/", "left");
+    let late = node.begin("a", "/", "late");
     node.close_second(NOON + 5000);
     drop(left);
     node.tick();
@@ -26,7 +27,8 @@ fn a_call_is_listed_in_the_second_that_counts_it_however_it_ends() {
 
 #[test]
 fn an_unknown_call_is_kept_once_however_often_it_is_heard_of() {
-    let (node, peer) = (Node::start(Some(1), NOON), Node::start(Some(2), NOON));
+    let node = Node::start(Some(1), NOON);
+    let peer = Node::start(Some(2), NOON);
     for _ in 0..2 {
         peer.begin("a", "/", "b").end(Outcome::Unknown);
     }

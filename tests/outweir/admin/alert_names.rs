@@ -11,7 +11,8 @@ async fn a_pause_is_named_by_every_upstream_on_its_origin_or_else_by_the_origin(
             }
         })
     };
-    let (mock, unnamed) = (pausing().await, pausing().await);
+    let mock = pausing().await;
+    let unnamed = pausing().await;
     let server = Server::before(&mock).await;
     server.put("upstreams/up-v2", json!({"url": format!("{}/v2", mock.url())})).await;
     server.cap(&unnamed, json!({"max_connections": 9})).await;

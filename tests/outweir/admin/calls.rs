@@ -147,7 +147,8 @@ async fn match_takes_a_route_and_proxy_calls_are_named_by_their_upstreams_templa
     server.post("/pay/charges").await.is(200);
     server.get("/pay/users/ada").await.is(200);
     server.proxy().get(format!("{url}/users/bob")).reply().await.is(200);
-    let (charges, users) = (format!("POST:{url}/charges"), format!("GET:{url}/users/{{name}}"));
+    let charges = format!("POST:{url}/charges");
+    let users = format!("GET:{url}/users/{{name}}");
     for (route, resources) in [
         ("/pay/charges", vec![&*charges]),
         ("POST+/pay", vec![&*charges]),

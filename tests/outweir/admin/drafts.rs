@@ -28,8 +28,8 @@ async fn a_folded_call_drafts_a_rule_for_its_own_path_and_its_page_says_that_it_
     server.get_with("/up/api/chat.post", "outweir-caller", "web").await.is(200);
     until_calls(&server, 71).await;
     let link = Page::open(&server, "/calls?q=chat").await.link("data-limit").unwrap();
-    let (draft, resource) =
-        (draft(&server, &link).await, format!("GET:{}/api/chat.post", mock.url()));
+    let draft = draft(&server, &link).await;
+    let resource = format!("GET:{}/api/chat.post", mock.url());
     assert_eq!(draft["match"], resource);
     assert!(draft.contains_key("limit"));
     let page = Page::open(&server, &format!("/?upstream=up&resource={resource}")).await;

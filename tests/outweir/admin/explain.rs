@@ -25,7 +25,8 @@ async fn every_spelling_of_a_refused_call_names_the_rule_and_spends_nothing() {
     let mock = Mock::start().await;
     let server = Server::before(&mock).await;
     server.rate(1, "1h", "0s").await;
-    let (port, url) = (server.app.gateway.port(), mock.url());
+    let port = server.app.gateway.port();
+    let url = mock.url();
     let spellings = [
         "up".to_owned(),
         "up/items?page=2".into(),
@@ -63,12 +64,14 @@ async fn every_spelling_of_a_refused_call_names_the_rule_and_spends_nothing() {
 
 #[tokio::test]
 async fn what_the_question_leaves_open_is_listed_with_its_condition() {
-    let (mock, server) = (Mock::start().await, Server::start().await);
+    let mock = Mock::start().await;
+    let server = Server::start().await;
     for name in ["up", "twin"] {
         server.put(&format!("upstreams/{name}"), json!({"url": mock.url()})).await;
     }
     let shut = |mut fields: Value| {
-        (fields["type"], fields["limit"]) = ("rate".into(), 0.into());
+        fields["type"] = "rate".into();
+        fields["limit"] = 0.into();
         fields
     };
     server.rule("a-twin", shut(json!({"match": "twin"}))).await;

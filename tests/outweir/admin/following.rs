@@ -172,12 +172,10 @@ async fn bad_input_is_named() {
 #[tokio::test]
 async fn reports_show_who_is_behind_and_an_error_raises_an_alert() {
     let server = Server::start().await;
-    let (start, viewer) =
-        (server.revision().await, server.token("v", json!({"role": "viewer"})).await);
-    let (mut alerts, mut narrowed) = (
-        server.events("topics=alerts").await,
-        server.events("topics=alerts,changes&match=up").await,
-    );
+    let start = server.revision().await;
+    let viewer = server.token("v", json!({"role": "viewer"})).await;
+    let mut alerts = server.events("topics=alerts").await;
+    let mut narrowed = server.events("topics=alerts,changes&match=up").await;
     server.put("callers/a", json!({})).await;
     let as_viewer = |method| server.page(method, "/api/v1/subscribers/edge").bearer_auth(&viewer);
     as_viewer(Method::PUT)
@@ -242,7 +240,8 @@ fn example_follower(server: &Server, command: &[&str]) -> tokio::process::Child 
 #[tokio::test]
 #[ignore = "needs curl and jq"]
 async fn the_example_follower_tries_again_until_its_command_succeeds() {
-    let (server, folder) = (Server::start().await, tempfile::tempdir().unwrap());
+    let server = Server::start().await;
+    let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("later/outweir.json");
     let _follower = example_follower(&server, &["tee", file.to_str().unwrap()]);
     let report = async || server.read("subscribers").await.json()["items"][0].clone();
@@ -273,7 +272,8 @@ async fn the_example_follower_applies_and_reports() {
 #[tokio::test]
 #[ignore = "needs nginx"]
 async fn behind_default_nginx_events_come_at_once_and_a_quiet_stream_gets_comments() {
-    let (server, folder) = (Server::start().await, tempfile::tempdir().unwrap());
+    let server = Server::start().await;
+    let folder = tempfile::tempdir().unwrap();
     let socket = folder.path().join("nginx.sock");
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path tmp;"));

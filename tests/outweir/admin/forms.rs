@@ -76,11 +76,9 @@ async fn forged_forms_viewers_and_gets_change_nothing() {
 async fn a_stale_form_is_412_says_what_changed_and_can_be_saved_again() {
     let server = Server::start().await;
     server.rate(1, "1s", "0s").await;
-    let (console, path, typed) = (
-        Console::open(&server, TOKEN).await,
-        "/flow-rules/rate/edit",
-        "match=up&type=rate&limit=3",
-    );
+    let console = Console::open(&server, TOKEN).await;
+    let path = "/flow-rules/rate/edit";
+    let typed = "match=up&type=rate&limit=3";
     let form = console.get(path).await;
     server.rate(2, "1s", "0s").await;
     let stale = console.post(path, &form, typed).reply().await.is(412);

@@ -7,7 +7,8 @@ async fn a_rollback_is_a_new_revision_that_undoes_all_later_ones() {
     let server = Server::start().await;
     server.rate(1, "1s", "0s").await;
     server.put("callers/kept", json!({})).await;
-    let (good, mut document) = (server.revision().await, server.read("config").await.json());
+    let good = server.revision().await;
+    let mut document = server.read("config").await.json();
     server.rate(2, "1s", "0s").await;
     server.rate(3, "1s", "0s").await;
     server.delete("callers/kept").await.is(204);

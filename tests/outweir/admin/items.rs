@@ -29,7 +29,8 @@ async fn every_kind_is_created_read_replaced_and_deleted_with_defaults_filled_in
         ("callers", json!({}), json!({"networks": [], "priority": 0})),
         ("tokens", json!({"role": "viewer"}), json!({})),
     ] {
-        let (path, mut named) = (format!("{kind}/a"), given.clone());
+        let path = format!("{kind}/a");
+        let mut named = given.clone();
         named["name"] = "a".into();
         let created = server.api(Method::POST, kind).json(&named).reply().await.is(201);
         assert_eq!(created.header("location"), format!("/api/v1/{path}"));

@@ -24,7 +24,8 @@ async fn busy_server() -> (Mock, Server) {
 #[tokio::test]
 async fn metrics_count_what_happened_and_keep_text_as_text() {
     let (mock, server) = busy_server().await;
-    let (metrics, origin) = (server.metrics().await, mock.url());
+    let metrics = server.metrics().await;
+    let origin = mock.url();
     for line in [
         format!(r#"outweir_calls_total{{outcome="2xx",resource="GET:{origin}/items/{{id}}"}} 2"#),
         format!(
@@ -93,7 +94,8 @@ async fn the_stream_sends_a_frame_at_once_and_counts_each_call_once() {
     assert_eq!(next().await["calls"]["2xx"], 0);
     assert_eq!(server.metric("outweir_subscribers", "sse").await, 1.0);
     server.burst(7, "/up/a%0Ab").await;
-    let (mut counted, mut by_resource) = (0, 0);
+    let mut counted = 0;
+    let mut by_resource = 0;
     while counted < 7 {
         let frame = next().await;
         counted += frame["calls"]["2xx"].as_u64().unwrap();

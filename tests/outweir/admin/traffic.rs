@@ -74,10 +74,8 @@ async fn recent_calls_are_filtered_hide_values_and_replay_as_they_happened() {
 
 #[tokio::test]
 async fn an_unknown_outcome_is_found_by_its_id_after_a_kill() {
-    let (mock, folder) = (
-        Mock::with(async |mut socket: Socket| drop(socket.request().await)).await,
-        tempfile::TempDir::new().unwrap(),
-    );
+    let mock = Mock::with(async |mut socket: Socket| drop(socket.request().await)).await;
+    let folder = tempfile::TempDir::new().unwrap();
     let server = Process::serve(folder.path()).await;
     server.put("allocators/t", json!({"start": 77})).await;
     server

@@ -11,7 +11,8 @@ async fn create(browser: &Browser, kind: &str, fields: &[(&str, &str)]) {
 #[tokio::test]
 #[ignore = "needs chromium and chromedriver"]
 async fn a_newcomer_sets_everything_up_and_sees_refusals_appear_without_a_reload() {
-    let (mock, server) = (Mock::start().await, Server::start().await);
+    let mock = Mock::start().await;
+    let server = Server::start().await;
     let browser = Browser::logged_in(&server).await;
     assert_has(&browser.text("#first-step").await, &format!("curl -i http://{}/", server.gateway));
     create(&browser, "upstreams", &[("name", "up"), ("url", &mock.url())]).await;
@@ -59,7 +60,8 @@ async fn a_newcomer_sets_everything_up_and_sees_refusals_appear_without_a_reload
 #[tokio::test]
 #[ignore = "needs chromium and chromedriver"]
 async fn markup_stays_text_and_saving_an_untouched_form_changes_nothing() {
-    let (mock, server) = (Mock::start().await, Server::start().await);
+    let mock = Mock::start().await;
+    let server = Server::start().await;
     let markup = "</textarea><img src=x>\"'";
     let document = json!({
            "upstreams": [{"name": "up", "url": mock.url(), "resources": ["/a/{b}", "/c"], "anonymous": true, "headers": {"X-A": markup}},
@@ -87,7 +89,8 @@ async fn markup_stays_text_and_saving_an_untouched_form_changes_nothing() {
         for item in items.as_array().unwrap() {
             let no_image = "return document.querySelector('main img')";
             assert_eq!(browser.script(no_image).await, Value::Null);
-            let (kind, name) = (list.replace('_', "-"), item["name"].as_str().unwrap());
+            let kind = list.replace('_', "-");
+            let name = item["name"].as_str().unwrap();
             browser.open(&format!("http://{}/{kind}/{name}/edit", server.admin)).await;
             assert_eq!(browser.script(no_image).await, Value::Null);
             browser.submit(&[]).await;

@@ -6,7 +6,8 @@ use crate::support::*;
 
 /// On the Import page, with a file of these rules chosen.
 async fn uploading(server: &Server, name: &str, rules: &str) -> (Browser, TempDir) {
-    let (browser, folder) = (Browser::logged_in(server).await, TempDir::new().unwrap());
+    let browser = Browser::logged_in(server).await;
+    let folder = TempDir::new().unwrap();
     let path = folder.path().join(name);
     std::fs::write(&path, rules).unwrap();
     browser.follow("nav a[href='/import']").await;

@@ -6,7 +6,8 @@ use crate::support::*;
 
 /// Calls as `caller` at a steady rate, until dropped.
 fn traffic(api: &Api, caller: &'static str, path: &'static str, every_ms: u64) -> JoinSet<()> {
-    let (api, mut tasks) = (api.clone(), JoinSet::new());
+    let api = api.clone();
+    let mut tasks = JoinSet::new();
     tasks.spawn(async move {
         let mut calls = JoinSet::new();
         loop {

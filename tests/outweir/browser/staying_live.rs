@@ -21,8 +21,8 @@ async fn ten_windows_all_load_and_a_form_saves() {
 async fn a_page_says_it_is_stale_recovers_after_a_restart_and_asks_to_log_in_when_the_login_ends() {
     let folder = tempfile::TempDir::new().unwrap();
     let server = Process::serve(folder.path()).await;
-    let (admin, token) =
-        (server.admin.clone(), server.token("night", json!({"role": "viewer"})).await);
+    let admin = server.admin.clone();
+    let token = server.token("night", json!({"role": "viewer"})).await;
     let browser = Browser::start().await;
     browser.open(&format!("http://{admin}/callers")).await;
     browser.submit(&[("token", &token)]).await;

@@ -6,7 +6,8 @@ use crate::support::*;
 #[ignore = "needs chromium and chromedriver"]
 async fn forget_stays_with_its_follower_while_rows_reorder_and_says_what_it_did() {
     let server = Server::start().await;
-    let (applied, last) = (server.revision().await, "z".repeat(64));
+    let applied = server.revision().await;
+    let last = "z".repeat(64);
     let counts = json!({"resources": [{"resource": "r".repeat(200), "passed": 1}]});
     for name in ["edge", &last] {
         server

@@ -33,8 +33,8 @@ fn key_headers(key: &str) -> Vec<(&'static str, String)> {
 
 #[tokio::test]
 async fn a_token_is_accepted_in_any_header_that_takes_a_key_and_is_never_forwarded() {
-    let scene = Scene::start().await;
-    let Scene { server, vendor, token, .. } = &scene;
+    let fixture = Fixture::start().await;
+    let Fixture { server, vendor, token, .. } = &fixture;
     let mut headers = key_headers(token);
     headers.push(("authorization", format!("Token token=\"{token}\"")));
     headers.push(("x-name-of-no-meaning", token.clone()));
@@ -51,7 +51,7 @@ async fn a_token_is_accepted_in_any_header_that_takes_a_key_and_is_never_forward
     assert_eq!(calls, 2.0 * headers.len() as f64);
     server.put("allocators/ids", json!({"callers": ["service"]})).await;
     server.call(Method::POST, "/_/ids/ids").bearer_auth(token).reply().await.is(200);
-    scene.assert_token_stayed();
+    fixture.assert_token_stayed();
 }
 
 #[tokio::test]
@@ -77,8 +77,8 @@ async fn a_token_in_the_query_is_removed_and_the_rest_goes_byte_for_byte() {
 
 #[tokio::test]
 async fn every_copy_of_a_token_is_removed_and_the_vendors_own_values_stay() {
-    let scene = Scene::start().await;
-    let Scene { server, vendor, token, .. } = &scene;
+    let fixture = Fixture::start().await;
+    let Fixture { server, vendor, token, .. } = &fixture;
     let request = format!(
         "GET /up/?key={token} HTTP/1.1\r\noutweir-token: {token}\r\nauthorization: Bearer {token}\r\n\
          x-api-key: {token}\r\nx-api-key: theirs\r\nx-api-key: {token}\r\ncookie: a=1; id={token}; b=2\r\n\r\n"
@@ -90,7 +90,7 @@ async fn every_copy_of_a_token_is_removed_and_the_vendors_own_values_stay() {
         (Some("theirs"), Some("a=1; b=2"))
     );
     server.get(&format!("/up/bot{token}/send")).await.own(403, "refused");
-    scene.assert_token_stayed();
+    fixture.assert_token_stayed();
 }
 
 #[tokio::test]
@@ -119,7 +119,7 @@ async fn a_key_that_begins_like_ours_and_is_no_callers_token_is_403_and_goes_now
 
 #[tokio::test]
 async fn wrong_keys_are_throttled_and_a_deleted_token_stops_working() {
-    let Scene { server, vendor: _vendor, token, .. } = Scene::start().await;
+    let Fixture { server, vendor: _vendor, token, .. } = Fixture::start().await;
     eventually("it is throttled", async || server.get("/up/?key=ow_x").await.status == 429).await;
     server.get_with("/up/", "x-api-key", &token).await.is(200);
     server.delete("tokens/service").await.is(204);
@@ -148,7 +148,7 @@ async fn a_vendors_own_value_is_never_taken_for_a_token() {
 
 #[tokio::test]
 async fn no_rule_or_record_sees_a_token() {
-    let Scene { server, vendor: _vendor, token, .. } = Scene::start().await;
+    let Fixture { server, vendor: _vendor, token, .. } = Fixture::start().await;
     for (name, key) in [("by-header", "header:x-api-key"), ("by-query", "query:key")] {
         server.rule(name, json!({"type": "rate", "limit": 0, "key": key})).await;
     }
@@ -159,7 +159,7 @@ async fn no_rule_or_record_sees_a_token() {
 
 #[tokio::test]
 async fn the_console_and_the_refusal_teach_the_token_as_the_api_key() {
-    let Scene { server, .. } = Scene::start().await;
+    let Fixture { server, .. } = Fixture::start().await;
     let overview = server.page(Method::GET, "/").header("cookie", server.log_in(TOKEN).await);
     assert_has(&overview.reply().await.is(200).text, "Authorization: Bearer $TOKEN");
     assert_has(&server.get("/up/").await.own(403, "refused").text, "token as the API key");

@@ -42,14 +42,14 @@ pub fn asking(path: &str, status: u16, headers: &[(&str, &str)]) -> String {
 }
 
 /// The upstream `up` at the vendor's `/v1` with a held key, a third party, and a known caller.
-struct Scene {
+struct Fixture {
     server: Server,
     vendor: Mock,
     cdn: Mock,
     token: String,
 }
 
-impl Scene {
+impl Fixture {
     async fn start() -> Self {
         Self::on(Server::start().await).await
     }

@@ -21,16 +21,19 @@ async fn bodies(client: &str, header: &str, urls: &[&str]) -> String {
 #[tokio::test]
 #[ignore = "needs curl, Node and the Python packages that .ci/run installs"]
 async fn real_clients_follow_redirects_to_a_third_party_and_give_it_no_token() {
-    let scene = Scene::start().await;
-    let first = asking(&format!("{}/first", scene.cdn.url()), 302, &[("location", "/file")]);
-    let url =
-        format!("http://{}{}", scene.server.gateway, asking("/up/", 302, &[("location", &first)]));
+    let fixture = Fixture::start().await;
+    let first = asking(&format!("{}/first", fixture.cdn.url()), 302, &[("location", "/file")]);
+    let url = format!(
+        "http://{}{}",
+        fixture.server.gateway,
+        asking("/up/", 302, &[("location", &first)])
+    );
     for client in ["curl", "requests", "httpx", "urllib", "fetch"] {
         for start in ["Outweir-Token:", "x-api-key:", "Authorization: Bearer"] {
-            let before = scene.cdn.count();
-            assert_eq!(bodies(client, &format!("{start} {}", scene.token), &[&url]).await, "ok");
-            assert_eq!(scene.cdn.count(), before + 2, "{client} {start}");
-            scene.assert_token_stayed();
+            let before = fixture.cdn.count();
+            assert_eq!(bodies(client, &format!("{start} {}", fixture.token), &[&url]).await, "ok");
+            assert_eq!(fixture.cdn.count(), before + 2, "{client} {start}");
+            fixture.assert_token_stayed();
         }
     }
 }

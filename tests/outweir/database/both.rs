@@ -51,8 +51,8 @@ async fn revisions_last(server: Server) {
     let full = server.read("config").await.json();
     let prune = server.api(Method::POST, "config?prune=true");
     prune.json(&json!({"callers": [{"name": "c1", "priority": 2}]})).reply().await.is(200);
-    let (pruned, history) =
-        (server.read("config").await.json(), server.read("revisions").await.json());
+    let pruned = server.read("config").await.json();
+    let history = server.read("revisions").await.json();
 
     let server = server.restart().await;
     assert_eq!(server.read("config").await.json(), pruned);

@@ -14,8 +14,10 @@ async fn command(folder: &Path, arguments: &[&str]) -> Result<String, String> {
 #[ignore = "needs postgresql and redis-server"]
 async fn a_second_node_needs_redis_on_both() {
     let redis = Redis::start().await;
-    let (postgres, folder) = (Postgres::start().await, TempDir::new().unwrap());
-    let (url, folder) = (postgres.url(), folder.path());
+    let postgres = Postgres::start().await;
+    let folder = TempDir::new().unwrap();
+    let url = postgres.url();
+    let folder = folder.path();
     let serve = ["serve", "--database", &url, "--redis", &redis.url()];
     let first = alone(url.clone()).await;
     assert_has(&command(folder, &serve[..3]).await.unwrap_err(), "give all of them --redis");
@@ -32,9 +34,11 @@ async fn a_second_node_needs_redis_on_both() {
 #[tokio::test]
 #[ignore = "needs postgresql"]
 async fn an_install_moves_once_and_is_recovered_after_a_restore() {
-    let (postgres, mock, folder) =
-        (Postgres::start().await, Mock::start().await, TempDir::new().unwrap());
-    let (url, folder) = (postgres.url(), folder.path());
+    let postgres = Postgres::start().await;
+    let mock = Mock::start().await;
+    let folder = TempDir::new().unwrap();
+    let url = postgres.url();
+    let folder = folder.path();
     let migrate = ["migrate", "--database", &url];
     let old = Process::serve(folder).await;
     old.upstream(&mock).await;
@@ -43,7 +47,8 @@ async fn an_install_moves_once_and_is_recovered_after_a_restore() {
     old.put("allocators/n", json!({})).await;
     old.draw("n").await;
     let token = old.token("ann", json!({"role": "viewer"})).await;
-    let (cookie, revision) = (old.log_in(&token).await, old.revision().await);
+    let cookie = old.log_in(&token).await;
+    let revision = old.revision().await;
     let history = old.read("revisions").await.text;
     command(folder, &["backup", "copy"]).await.unwrap();
     assert_has(&command(folder, &migrate).await.unwrap_err(), "in use by another Outweir");
@@ -80,7 +85,8 @@ async fn an_install_moves_once_and_is_recovered_after_a_restore() {
 #[tokio::test]
 #[ignore = "needs postgresql"]
 async fn tls_trusts_only_the_named_authority_or_else_the_systems() {
-    let (pki, folder) = (Pki::new(), TempDir::new().unwrap());
+    let pki = Pki::new();
+    let folder = TempDir::new().unwrap();
     let postgres = Postgres::with_tls(Some(&pki)).await;
     std::fs::write(folder.path().join("own"), pki.ca_pem()).unwrap();
     std::fs::write(folder.path().join("other"), Pki::new().ca_pem()).unwrap();
@@ -113,11 +119,13 @@ async fn tls_trusts_only_the_named_authority_or_else_the_systems() {
 
 #[tokio::test]
 async fn mistakes_are_explained_without_the_password() {
-    let (folder, password) = (TempDir::new().unwrap(), Postgres::PASSWORD);
+    let folder = TempDir::new().unwrap();
+    let password = Postgres::PASSWORD;
     let closed = Relay::to("127.0.0.1:0").await;
     closed.cut();
     let url = format!("postgres://u:{password}@{}/db", closed.address);
-    let (misspelt, unescaped) = (format!("{url}?pasword={password}"), url.replace("u:", "u:1/"));
+    let misspelt = format!("{url}?pasword={password}");
+    let unescaped = url.replace("u:", "u:1/");
     for (arguments, reason) in [
         (&["serve", "--database", &url][..], "cannot use the PostgreSQL database db at"),
         (&["serve", "--database", &misspelt], "parameters can only be"),

@@ -16,7 +16,8 @@ async fn alone(url: String) -> Server {
 /// A node that may have company.
 async fn node(url: String, redis: &Redis) -> Server {
     Server::with(|settings| {
-        (settings.database, settings.redis) = (Some(url), Some(redis.url()));
+        settings.database = Some(url);
+        settings.redis = Some(redis.url());
     })
     .await
 }

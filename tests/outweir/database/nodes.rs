@@ -4,7 +4,8 @@ use super::*;
 
 /// They start together, so they also create the tables together.
 async fn pair() -> (Server, Server, (Postgres, Redis)) {
-    let (postgres, redis) = (Postgres::start().await, Redis::start().await);
+    let postgres = Postgres::start().await;
+    let redis = Redis::start().await;
     let (a, b) = tokio::join!(node(postgres.url(), &redis), node(postgres.url(), &redis));
     (a, b, (postgres, redis))
 }
@@ -17,8 +18,8 @@ async fn a_follower_can_move_between_nodes() {
     for priority in 1..20 {
         let saved = a.try_put("callers/c", json!({"priority": priority})).await;
         let revision = a.revision().await;
-        let (poll, report) =
-            (format!("config?after={revision}&wait=0s"), json!({"applied": revision}));
+        let poll = format!("config?after={revision}&wait=0s");
+        let report = json!({"applied": revision});
         let (mut resumed, polled, _) =
             tokio::join!(b.changes_after(&revision), b.read(&poll), b.put("subscribers/s", report));
         polled.is(304);
@@ -35,7 +36,8 @@ async fn a_follower_can_move_between_nodes() {
 async fn racing_changes_are_all_kept_or_refused() {
     let (a, b, _servers) = pair().await;
     for round in 0..15 {
-        let (caller, token) = (format!("callers/c{round}"), format!("tokens/t{round}"));
+        let caller = format!("callers/c{round}");
+        let token = format!("tokens/t{round}");
         let other = format!("callers/other{round}");
         tokio::join!(a.put(&caller, json!({})), b.put(&other, json!({})));
         let grant = json!({"caller": format!("c{round}")});
@@ -54,7 +56,8 @@ async fn racing_changes_are_all_kept_or_refused() {
 async fn tokens_and_logins_begin_and_end_on_every_node() {
     let (a, b, _servers) = pair().await;
     let token = a.token("ann", json!({"role": "viewer"})).await;
-    let (cookie, other) = (b.log_in(&token).await, b.log_in(TOKEN).await);
+    let cookie = b.log_in(&token).await;
+    let other = b.log_in(TOKEN).await;
     assert_eq!([with_cookie(&a, &cookie).await, with_cookie(&a, &other).await], [200; 2]);
 
     let page = b.page(Method::GET, "/alerts").header("cookie", &other).reply().await.text;

@@ -4,16 +4,16 @@ use super::*;
 #[ignore = "needs postgresql and redis-server"]
 async fn calls_go_on_while_the_database_is_away() {
     let redis = Redis::start().await;
-    let (postgres, mock) = (Postgres::start().await, Mock::start().await);
+    let postgres = Postgres::start().await;
+    let mock = Mock::start().await;
     for fault in [Relay::cut, Relay::stall] {
         let relay = Relay::to(postgres.address).await;
-        let (server, other) = (
-            node(postgres.url_at(relay.address), &redis).await,
-            node(postgres.url(), &redis).await,
-        );
+        let server = node(postgres.url_at(relay.address), &redis).await;
+        let other = node(postgres.url(), &redis).await;
         server.upstream(&mock).await;
         server.put("allocators/n", json!({})).await;
-        let (first, mut alerts) = (server.draw("n").await, server.events("topics=alerts").await);
+        let first = server.draw("n").await;
+        let mut alerts = server.events("topics=alerts").await;
 
         fault(&relay);
         let start = Instant::now();
@@ -40,8 +40,8 @@ async fn a_node_cut_off_in_a_transaction_holds_others_up_only_briefly() {
     let redis = Redis::start().await;
     let postgres = Postgres::start().await;
     let relay = Relay::to(postgres.address).await;
-    let (cut_off, other) =
-        (node(postgres.url_at(relay.address), &redis).await, node(postgres.url(), &redis).await);
+    let cut_off = node(postgres.url_at(relay.address), &redis).await;
+    let other = node(postgres.url(), &redis).await;
     // A locked table keeps the commit, which by then has the write lock, from going on.
     let mut database = postgres.connect().await;
     sqlx::raw_sql("BEGIN; LOCK items IN SHARE MODE").execute(&mut database).await.unwrap();
@@ -62,10 +62,11 @@ async fn a_node_cut_off_in_a_transaction_holds_others_up_only_briefly() {
 #[tokio::test]
 #[ignore = "needs postgresql"]
 async fn a_lone_node_takes_its_lock_again_or_gives_way() {
-    let (postgres, mock) = (Postgres::start().await, Mock::start().await);
+    let postgres = Postgres::start().await;
+    let mock = Mock::start().await;
     let relay = Relay::to(postgres.address).await;
-    let (first, mut database) =
-        (alone(postgres.url_at(relay.address)).await, postgres.connect().await);
+    let first = alone(postgres.url_at(relay.address)).await;
+    let mut database = postgres.connect().await;
     first.upstream(&mock).await;
     let mut until_locked = async |wanted: bool| {
         eventually("the lock changes hands", async || {

@@ -7,8 +7,10 @@ use super::*;
 #[tokio::test]
 #[ignore = "needs postgresql and pgbouncer"]
 async fn pgbouncer_in_session_mode_serves_with_its_default_settings() {
-    let (folder, postgres) = (TempDir::new().unwrap(), Postgres::start().await);
-    let (front, password) = (free_address(), Postgres::PASSWORD);
+    let folder = TempDir::new().unwrap();
+    let postgres = Postgres::start().await;
+    let front = free_address();
+    let password = Postgres::PASSWORD;
     let config = format!(
         "[databases]\npostgres = host=127.0.0.1 port={} user=outweir password={password}\n\
          [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\n\
@@ -31,8 +33,9 @@ async fn pgbouncer_in_session_mode_serves_with_its_default_settings() {
 #[tokio::test]
 #[ignore = "needs postgresql and redis-server"]
 async fn a_redis_user_without_channels_is_refused_at_the_start() {
-    let (folder, postgres, redis) =
-        (TempDir::new().unwrap(), Postgres::start().await, Redis::start().await);
+    let folder = TempDir::new().unwrap();
+    let postgres = Postgres::start().await;
+    let redis = Redis::start().await;
     let set_user = async |rules: &str| {
         let mut cli = tokio::process::Command::new("redis-cli");
         cli.args(["-p", &redis.address.port().to_string(), "acl", "setuser", "gateway"]);

@@ -89,8 +89,8 @@ async fn a_vendor_that_gives_up_on_a_slow_reader_opens_no_breaker() {
         }
         socket.start_stream().await;
         let piece = "x".repeat(65_536);
-        let patience = Duration::from_secs(1);
-        while tokio::time::timeout(patience, socket.write_chunk(&piece)).await == Ok(true) {}
+        let write_timeout = Duration::from_secs(1);
+        while tokio::time::timeout(write_timeout, socket.write_chunk(&piece)).await == Ok(true) {}
     })
     .await;
     let server = watchful(&mock, json!({})).await;

@@ -17,7 +17,9 @@ async fn every_saved_rule_is_imported_or_reported() {
         let imported = import(&["sentinel"], &[saved(name)]).await.unwrap();
         assert_eq!(imported.document["flow_rules"].as_array().unwrap().len(), kept, "{name}");
         assert_eq!(imported.left_out().len(), left_out.len(), "{name}");
-        imported.left_out().iter().zip(left_out).for_each(|(line, why)| assert_has(line, why));
+        for (line, why) in imported.left_out().iter().zip(left_out) {
+            assert_has(line, why);
+        }
     }
 }
 

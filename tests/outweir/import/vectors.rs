@@ -113,7 +113,8 @@ fn steady_buckets(per: u64, size: fn(&str) -> (u64, u64)) -> impl FnMut(&Call) -
         let Some(key) = &call.param else { return true };
         let (refill, holds) = size(key);
         let (level, at) = buckets.entry(key.clone()).or_insert((holds * per, call.at));
-        (*level, *at) = ((*level + (call.at - *at) * refill).min(holds * per), call.at);
+        *level = (*level + (call.at - *at) * refill).min(holds * per);
+        *at = call.at;
         level.checked_sub(per).map(|left| *level = left).is_some()
     }
 }
@@ -179,13 +180,15 @@ async fn only_the_probe_decides() {
 #[tokio::test]
 async fn a_refusal_costs_nothing() {
     let calls = replay(24).await;
-    let (mut passed, mut buckets) = (Vec::<&Call>::new(), std::collections::HashMap::new());
+    let mut passed = Vec::<&Call>::new();
+    let mut buckets = std::collections::HashMap::new();
     let mut breaker = NaiveBreaker::default();
     for call in &calls {
         breaker.catch_up(call.at);
         // In thousandths of a token: 3 a second, up to 3.
         let (level, at) = buckets.entry(&call.param).or_insert((3000, 0));
-        (*level, *at) = ((*level + (call.at - *at) * 3).min(3000), call.at);
+        *level = (*level + (call.at - *at) * 3).min(3000);
+        *at = call.at;
         let passes = call.origin.as_deref() != Some("spam")
             && (call.param.is_none() || *level >= 1000)
             && passed.iter().filter(|earlier| earlier.at + 1000 > call.at).count() < 8
@@ -213,7 +216,8 @@ impl NaiveBreaker {
         self.running.sort_by_key(|(end, ..)| *end);
         for (end, failed, is_probe) in self.running.extract_if(.., |(end, ..)| *end <= now) {
             if is_probe {
-                (self.open_until, self.ended) = (failed.then_some(end + 2000), Vec::new());
+                self.open_until = failed.then_some(end + 2000);
+                self.ended = Vec::new();
             } else if self.open_until.is_none() {
                 self.ended.retain(|(earlier, _)| earlier / 2000 == end / 2000);
                 self.ended.push((end, failed));

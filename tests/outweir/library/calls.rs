@@ -33,7 +33,9 @@ fn a_guard_needs_no_runtime_and_follows_edits() {
     let rule = json!({"name": "b", "match": "job", "type": "breaker", "trip": "error_count",
                       "threshold": 1, "min_calls": 1, "window": "1h"});
     weir.set_rules(json!({"flow_rules": [rule]})).unwrap();
-    (0..2).for_each(|_| job.try_enter().unwrap().failed());
+    for _ in 0..2 {
+        job.try_enter().unwrap().failed();
+    }
     assert!(weir.set_rules("flow_rules = 3").is_err());
     assert_eq!(job.try_enter().unwrap_err().reason(), Reason::Breaker);
 
@@ -49,7 +51,8 @@ fn a_guard_needs_no_runtime_and_follows_edits() {
 async fn a_guard_waits_for_its_turn_within_its_key() {
     let rule =
         json!({"type": "rate", "limit": 1, "per": "200ms", "max_wait": "10s", "key": "header:t"});
-    let (weir, start) = (with_rule(rule).build().unwrap(), Instant::now());
+    let weir = with_rule(rule).build().unwrap();
+    let start = Instant::now();
     let [one, other] = ["a", "b"].map(|key| weir.keyed_resource("job", key).unwrap());
     drop((one.try_enter().unwrap(), other.try_enter().unwrap()));
     one.enter().await.unwrap().succeeded();
@@ -113,7 +116,8 @@ async fn an_extracted_name_adds_rules_and_the_rules_fallback_comes_before_the_us
         .prefix("shop.")
         .extractor(|call| call.url.ends_with("/q").then(|| "search".into()))
         .fallback(|_, _| Response::builder().status(418).body(Bytes::new()).ok());
-    let (client, url) = (wrapped(&weir.build().unwrap()), format!("{}/q", mock.url()));
+    let client = wrapped(&weir.build().unwrap());
+    let url = format!("{}/q", mock.url());
     let reply = client.get(&url).send().await.unwrap();
     assert_eq!(reply.headers()["outweir-outcome"], "refused");
     assert_eq!((reply.status().as_u16(), &*reply.text().await.unwrap()), (200, "[]"));

@@ -39,9 +39,11 @@ async fn a_rule_is_pushed_and_the_counts_show_under_the_followers_name() {
 
 #[tokio::test]
 async fn with_the_server_away_it_starts_from_its_cache_or_not_at_all() {
-    let (server, folder) = (Server::start().await, tempfile::tempdir().unwrap());
+    let server = Server::start().await;
+    let folder = tempfile::tempdir().unwrap();
     server.rule("old", shut("old")).await;
-    let (remote, cache) = (admin(&server), folder.path().join("cache.json"));
+    let remote = admin(&server);
+    let cache = folder.path().join("cache.json");
     let start = || Weir::builder().cache(&cache).follow(remote.clone(), "a");
     drop(start().await.unwrap());
     let wrong = Weir::builder().follow(remote.clone().token("wrong").unwrap(), "a").await;

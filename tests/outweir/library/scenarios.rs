@@ -14,7 +14,8 @@ fn scenarios(url: &str) -> Vec<(Value, Vec<Step>)> {
         }
         more
     };
-    let (pass, fail) = (("/a", "", None), ("/status/500", "", None));
+    let pass = ("/a", "", None);
+    let fail = ("/status/500", "", None);
     let refused = |rule| ("/a", "", Some(rule));
     vec![
         (json!([rate("window", 2, json!({}))]), vec![pass, pass, refused("window")]),
@@ -58,7 +59,8 @@ fn scenarios(url: &str) -> Vec<(Value, Vec<Step>)> {
 
 #[tokio::test]
 async fn the_gateway_the_library_and_replay_decide_alike() {
-    let (mock, server) = (Mock::start().await, Server::start().await);
+    let mock = Mock::start().await;
+    let server = Server::start().await;
     for (rules, steps) in scenarios(&mock.url()) {
         let document =
             json!({"upstreams": [{"name": "up", "url": mock.url()}], "flow_rules": rules});

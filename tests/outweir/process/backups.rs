@@ -22,7 +22,8 @@ async fn backed_up() -> (TempDir, Process, std::path::PathBuf) {
 
 #[tokio::test]
 async fn over_its_own_database_a_restore_keeps_later_marks_quota_and_tokens() {
-    let (mock, (folder, server, file)) = (Mock::start().await, backed_up().await);
+    let mock = Mock::start().await;
+    let (folder, server, file) = backed_up().await;
     server.upstream(&mock).await;
     server.rate(1, "1h", "0s").await;
     let revoked = server.token("revoked", json!({"role": "admin"})).await;
@@ -90,7 +91,8 @@ async fn a_damaged_or_foreign_file_is_refused_before_anything_is_replaced() {
     let (folder, server, file) = backed_up().await;
     server.stop().await;
     let database = folder.path().join("outweir.db");
-    let (good, before) = (std::fs::read(&file).unwrap(), std::fs::read(&database).unwrap());
+    let good = std::fs::read(&file).unwrap();
+    let before = std::fs::read(&database).unwrap();
     let mut flipped = good.clone();
     flipped[good.len() / 2] ^= 1;
     for (bytes, cause) in [

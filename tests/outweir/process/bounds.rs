@@ -10,7 +10,8 @@ fn word(number: usize) -> String {
 #[tokio::test]
 #[cfg_attr(not(target_os = "linux"), ignore = "reads memory from /proc")]
 async fn a_hundred_thousand_hosts_paths_and_callers_leave_memory_and_series_bounded() {
-    let (mock, folder) = (Mock::start().await, TempDir::new().unwrap());
+    let mock = Mock::start().await;
+    let folder = TempDir::new().unwrap();
     let server = Process::serve(folder.path()).await;
     server.upstream(&mock).await;
     server.rate(2, "1h", "0s").await;

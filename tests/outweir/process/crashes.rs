@@ -4,7 +4,8 @@ use crate::support::*;
 
 #[tokio::test]
 async fn what_was_answered_with_2xx_governs_the_first_call_after_a_kill() {
-    let (mock, folder) = (Mock::start().await, TempDir::new().unwrap());
+    let mock = Mock::start().await;
+    let folder = TempDir::new().unwrap();
     let server = Process::serve(folder.path()).await;
     server.upstream(&mock).await;
     let token = server.caller_token("checkout").await;
@@ -32,7 +33,8 @@ async fn kills_under_load_repeat_no_id_and_lose_at_most_two_blocks() {
     for round in 0..12 {
         let server = Process::serve(folder.path()).await;
         server.put("allocators/a", json!({"block_size": BLOCK, "max": 200 * BLOCK})).await;
-        let (api, drawn) = (Api::clone(&server), parking_lot::Mutex::new(Vec::new()));
+        let api = Api::clone(&server);
+        let drawn = parking_lot::Mutex::new(Vec::new());
         let draw = async || -> reqwest::Result<()> {
             loop {
                 let id: Value = api.call(Method::POST, "/_/ids/a").send().await?.json().await?;
@@ -60,7 +62,8 @@ async fn kills_under_load_repeat_no_id_and_lose_at_most_two_blocks() {
 
 #[tokio::test]
 async fn five_an_hour_holds_through_edits_restarts_and_kills() {
-    let (mock, folder) = (Mock::start().await, TempDir::new().unwrap());
+    let mock = Mock::start().await;
+    let folder = TempDir::new().unwrap();
     let mut server = Process::serve(folder.path()).await;
     server.upstream(&mock).await;
     server.rate(5, "1h", "0s").await;
@@ -88,7 +91,8 @@ async fn five_an_hour_holds_through_edits_restarts_and_kills() {
 #[tokio::test]
 async fn a_kill_under_load_never_lets_a_monthly_quota_be_passed_and_costs_a_twentieth_at_most() {
     for algorithm in ["window", "bucket"] {
-        let (mock, folder) = (Mock::start().await, TempDir::new().unwrap());
+        let mock = Mock::start().await;
+        let folder = TempDir::new().unwrap();
         let server = Process::serve(folder.path()).await;
         server.upstream(&mock).await;
         server.rule("r", json!({"type": "rate", "algorithm": algorithm, "limit": 400, "per": "31d", "key": "caller"})).await;
@@ -138,7 +142,8 @@ async fn mock_that_never_replies() -> Mock {
 
 #[tokio::test]
 async fn every_call_that_was_answered_with_unknown_is_listed_after_a_kill() {
-    let (mock, folder) = (mock_that_never_replies().await, TempDir::new().unwrap());
+    let mock = mock_that_never_replies().await;
+    let folder = TempDir::new().unwrap();
     let server = Process::serve(folder.path()).await;
     server.upstream(&mock).await;
     // The database is slow, so a reply that did not wait for it would come before the commit.

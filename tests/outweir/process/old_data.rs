@@ -10,7 +10,8 @@ use crate::support::*;
 #[tokio::test]
 async fn a_folder_of_0_1_0_opens_whole() {
     let old = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/folder-0.1.0");
-    let (folder, mock) = (TempDir::new().unwrap(), Mock::start().await);
+    let folder = TempDir::new().unwrap();
+    let mock = Mock::start().await;
     fs::copy(old.join("outweir.db"), folder.path().join("outweir.db")).unwrap();
     let expected: Value =
         serde_json::from_slice(&fs::read(old.join("expected.json")).unwrap()).unwrap();
@@ -40,9 +41,15 @@ async fn a_folder_of_0_1_0_opens_whole() {
 #[track_caller]
 fn assert_holds(now: &Value, then: &Value) {
     match (now, then) {
-        (_, Value::Object(then)) => then.iter().for_each(|(key, it)| assert_holds(&now[key], it)),
+        (_, Value::Object(then)) => {
+            for (key, it) in then {
+                assert_holds(&now[key], it);
+            }
+        }
         (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
-            now.iter().zip(then).for_each(|(now, then)| assert_holds(now, then))
+            for (now, then) in now.iter().zip(then) {
+                assert_holds(now, then);
+            }
         }
         _ => assert_eq!(now, then),
     }

@@ -10,7 +10,8 @@ use crate::support::*;
 
 /// Lowers a running server's soft limit, or with `None` lifts it.
 fn limit(server: &Process, resource: Resource, soft: Option<u64>) {
-    let (id, mut old) = (server.id() as i32, (0, 0));
+    let id = server.id() as i32;
+    let mut old = (0, 0);
     rlimit::prlimit(id, resource, None, Some((&mut old.0, &mut old.1))).unwrap();
     rlimit::prlimit(id, resource, Some((soft.unwrap_or(old.1), old.1)), None).unwrap();
 }
@@ -24,7 +25,8 @@ async fn assert_rests(server: &Process) {
 
 #[tokio::test]
 async fn with_no_descriptor_left_calls_are_not_sent_and_new_clients_wait() {
-    let (mock, folder) = (Mock::start().await, TempDir::new().unwrap());
+    let mock = Mock::start().await;
+    let folder = TempDir::new().unwrap();
     let server = Process::serve(folder.path()).await;
     server.upstream(&mock).await;
     server.cap(&mock, json!({"max_connections": 1})).await;
@@ -49,7 +51,8 @@ async fn with_no_descriptor_left_calls_are_not_sent_and_new_clients_wait() {
 
 #[tokio::test]
 async fn under_a_low_limit_on_descriptors_a_crowd_is_turned_away_and_the_admin_port_serves() {
-    let (mock, folder) = (Mock::start().await, TempDir::new().unwrap());
+    let mock = Mock::start().await;
+    let folder = TempDir::new().unwrap();
     let script =
         ["-c", "ulimit -n 128; exec \"$0\" serve --threads 2", env!("CARGO_BIN_EXE_outweir")];
     let server = Process::start(&mut outweir_by("sh", folder.path(), &script)).await;
@@ -89,7 +92,8 @@ async fn more_threads_than_there_are_descriptors_for_is_an_error_that_says_so() 
 
 #[tokio::test]
 async fn with_the_disk_full_only_what_needs_it_fails_and_nothing_is_lost() {
-    let (mock, folder) = (Mock::start().await, TempDir::new().unwrap());
+    let mock = Mock::start().await;
+    let folder = TempDir::new().unwrap();
     // With the signal ignored, a write past the limit on a file's size fails as on a full disk.
     let script = ["-c", "trap '' XFSZ; exec \"$0\" serve", env!("CARGO_BIN_EXE_outweir")];
     let server = Process::start(&mut outweir_by("sh", folder.path(), &script)).await;

@@ -20,7 +20,8 @@ fn quarters(samples: &[u64]) -> [u64; 4] {
 
 impl Footprint {
     pub fn sample(&mut self, server: &Process) {
-        let (kilobytes, descriptors) = (server.resident_kilobytes(), server.descriptors());
+        let kilobytes = server.resident_kilobytes();
+        let descriptors = server.descriptors();
         self.kilobytes.push(kilobytes);
         self.descriptors.push(descriptors);
         if self.kilobytes.len().is_multiple_of(40) {
@@ -29,14 +30,15 @@ impl Footprint {
         }
     }
 
-    pub async fn check(&self, server: &Process, books: &Shared) {
-        let (memory, descriptors) = (quarters(&self.kilobytes), quarters(&self.descriptors));
+    pub async fn check(&self, server: &Process, records: &Shared) {
+        let memory = quarters(&self.kilobytes);
+        let descriptors = quarters(&self.descriptors);
         println!("soak: by quarter, {memory:?} KB and {descriptors:?} descriptors");
         // Recent calls take minutes to reach their bound, and the charts' history an hour.
         let allowed = memory[2] + memory[2] / 10 + 2048;
-        books.lock().require(memory[3] <= allowed, || "7: memory keeps growing".into());
+        records.lock().require(memory[3] <= allowed, || "7: memory keeps growing".into());
         let is_level = descriptors[3] <= descriptors[1] + CALLERS;
-        books.lock().require(is_level, || "7: descriptors keep growing".into());
+        records.lock().require(is_level, || "7: descriptors keep growing".into());
         // Each caller held one, so any that leaked in numbers would show here.
         eventually("the callers' descriptors are closed", async || {
             server.descriptors() + CALLERS / 2 <= descriptors[0]

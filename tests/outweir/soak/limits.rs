@@ -62,17 +62,18 @@ impl Window {
             now - *began < per - Duration::from_millis(2)
                 || (is_prompt && now - *read < per * 9 / 10)
         };
-        let (count, limit) = (self.calls.iter().filter(is_within).count(), self.limit.in_force());
+        let count = self.calls.iter().filter(is_within).count();
+        let limit = self.limit.in_force();
         (count > limit).then(|| format!("2: {count} calls in {per:?}, over the limit of {limit}"))
     }
 }
 
-pub async fn watch_for_lag(books: Shared) {
+pub async fn watch_for_lag(records: Shared) {
     loop {
         let before = Instant::now();
         pause(10).await;
         if before.elapsed() > Duration::from_millis(35) {
-            books.lock().lagged = Some(Instant::now());
+            records.lock().lagged = Some(Instant::now());
         }
     }
 }

@@ -12,8 +12,8 @@ use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
 use super::{
-    books::Target,
     callers::TIMEOUT,
+    records::Target,
     vendor::{BANK, METERED, Plan},
     *,
 };
@@ -35,7 +35,7 @@ const PAGES: [&str; 12] = [
 
 pub struct Operator {
     pub server: Process,
-    books: Shared,
+    records: Shared,
     dice: StdRng,
     folder: TempDir,
     mocks: [String; 2],
@@ -58,17 +58,21 @@ fn door(answer: u64) -> Value {
 }
 
 impl Operator {
-    pub async fn start(books: &Shared, dice: StdRng, tasks: &mut JoinSet<()>) -> Self {
-        let (folder, dead) = (TempDir::new().unwrap(), TcpSocket::new_v4().unwrap());
+    pub async fn start(records: &Shared, dice: StdRng, tasks: &mut JoinSet<()>) -> Self {
+        let folder = TempDir::new().unwrap();
+        let dead = TcpSocket::new_v4().unwrap();
         dead.bind(([127, 0, 0, 1], 0).into()).unwrap();
         fs::create_dir(folder.path().join("secrets")).unwrap();
         fs::write(folder.path().join("secrets/key"), format!("{HUSH}-key")).unwrap();
-        let mocks =
-            [vendor::start(books, BANK, tasks).await, vendor::start(books, METERED, tasks).await];
-        let (server, books) = (serve(folder.path()).await, books.clone());
+        let mocks = [
+            vendor::start(records, BANK, tasks).await,
+            vendor::start(records, METERED, tasks).await,
+        ];
+        let server = serve(folder.path()).await;
+        let records = records.clone();
         let limits_edited = Instant::now();
         let mut operator =
-            Self { server, books, dice, folder, mocks, door: 0, limits_edited, dead };
+            Self { server, records, dice, folder, mocks, door: 0, limits_edited, dead };
         operator.configure().await;
         operator.open(operator.server.caller_token("service").await);
         operator
@@ -79,7 +83,8 @@ impl Operator {
     }
 
     async fn configure(&mut self) {
-        let (bank, metered) = (self.url(BANK), self.url(METERED));
+        let bank = self.url(BANK);
+        let metered = self.url(METERED);
         let dead = format!("http://{}", self.dead.local_addr().unwrap());
         let timeout = format!("{}ms", TIMEOUT.as_millis());
         let upstream = |name: &str, url: &str| json!({"name": name, "url": url, "response_timeout": timeout, "read_timeout": timeout});
@@ -98,7 +103,7 @@ impl Operator {
                  "threshold": 0.5, "min_calls": 3, "window": "5s", "open_for": "1s"},
             ],
         });
-        self.books.lock().quota.limit.propose(150);
+        self.records.lock().quota.limit.propose(150);
         self.server.api(Method::POST, "config").json(&document).reply().await.is(200);
         self.server.rule("door", door(0)).await;
         self.set_cap(BANK, 6).await;
@@ -108,14 +113,14 @@ impl Operator {
 
     /// Lets the callers in.
     fn open(&self, token: String) {
-        let books = &mut *self.books.lock();
-        books.rate.forget();
-        books.target = Some(Target {
+        let records = &mut *self.records.lock();
+        records.rate.forget();
+        records.target = Some(Target {
             gateway: self.server.gateway.clone(),
             admin: self.server.admin.clone(),
             bank: self.mocks[BANK].clone(),
             token,
-            life: books.times("kill"),
+            life: records.times("kill"),
         });
     }
 
@@ -123,18 +128,18 @@ impl Operator {
         let lifetime = ["300ms", "5s", "5m"][self.dice.random_range(0..3)];
         let rule = json!({"match": self.url(mock), "max_connections": cap, "max_wait": "1s",
                           "max_lifetime": lifetime, "idle_timeout": "2s"});
-        self.books.lock().caps[mock].propose(cap);
+        self.records.lock().caps[mock].propose(cap);
         self.server.put(&format!("connection-rules/cap-{mock}"), rule).await;
-        self.books.lock().caps[mock].confirm();
+        self.records.lock().caps[mock].confirm();
     }
 
     async fn set_rate(&mut self, limit: usize) {
         let max_wait = ["0s", "100ms"][self.dice.random_range(0..2)];
         let selector = format!("{}/rate", self.url(METERED));
-        self.books.lock().rate.limit.propose(limit);
+        self.records.lock().rate.limit.propose(limit);
         let rule = json!({"match": selector, "type": "rate", "limit": limit, "max_wait": max_wait});
         self.server.rule("rate", rule).await;
-        self.books.lock().rate.limit.confirm();
+        self.records.lock().rate.limit.confirm();
     }
 
     async fn knock(&self) -> u64 {
@@ -142,8 +147,11 @@ impl Operator {
     }
 
     async fn check_door(&self, when: &str) {
-        let (found, door) = (self.knock().await, self.door);
-        self.books.lock().require(found == door, || format!("6: {when}, {found} stood for {door}"));
+        let found = self.knock().await;
+        let door = self.door;
+        self.records
+            .lock()
+            .require(found == door, || format!("6: {when}, {found} stood for {door}"));
     }
 
     async fn edit_door(&mut self) {
@@ -159,7 +167,7 @@ impl Operator {
             self.edit().await;
             if self.dice.random_bool(0.4) {
                 let page =
-                    PAGES[self.books.lock().times("search for secrets") as usize % PAGES.len()];
+                    PAGES[self.records.lock().times("search for secrets") as usize % PAGES.len()];
                 self.look_at(page).await;
             }
             pause(self.dice.random_range(100..500)).await;
@@ -167,7 +175,7 @@ impl Operator {
     }
 
     async fn edit(&mut self) {
-        self.books.lock().note("edit");
+        self.records.lock().note("edit");
         // Seldom, since the higher of two limits excuses the mock's count for a while.
         if self.limits_edited.elapsed() > Duration::from_secs(7) {
             let [bank, metered, rate] = [3..9, 2..5, 8..25].map(|r| self.dice.random_range(r));
@@ -188,7 +196,7 @@ impl Operator {
                 self.server.rule("door", door(u64::MAX)).await;
                 self.server.roll_back(&revision).await.is(200);
                 self.check_door("after a rollback").await;
-                self.books.lock().note("rollback");
+                self.records.lock().note("rollback");
             }
             3 => {
                 // An edit that must keep the spent quota.
@@ -211,10 +219,10 @@ impl Operator {
     async fn look_at(&self, page: &str) {
         let open = self.server.page(Method::GET, page).reply().await.status;
         let shown = self.server.page(Method::GET, page).bearer_auth(TOKEN).reply().await.is(200);
-        let books = &mut *self.books.lock();
-        books.require(matches!(open, 303 | 401), || format!("8: {page} is {open} with no token"));
-        books.search(page, &shown.text);
-        books.note("search for secrets");
+        let records = &mut *self.records.lock();
+        records.require(matches!(open, 303 | 401), || format!("8: {page} is {open} with no token"));
+        records.search(page, &shown.text);
+        records.note("search for secrets");
     }
 
     /// Holds the write lock for as long as it takes an edit to give up.
@@ -223,32 +231,32 @@ impl Operator {
         sqlx::query("BEGIN IMMEDIATE").execute(&mut lock).await.unwrap();
         let probe = async {
             loop {
-                let life = self.books.lock().times("kill");
-                let (number, _) = self.books.lock().begin(Plan::Answer, life, false);
+                let life = self.records.lock().times("kill");
+                let (number, _) = self.records.lock().begin(Plan::Answer, life, false);
                 let began = Instant::now();
                 let reply = self.server.get_with("/probe/", "x-call", &number.to_string()).await;
                 // A call that waited for the database would take its whole 3 s.
                 let took = began.elapsed();
-                self.books.lock().require(took < Duration::from_millis(2900), || {
+                self.records.lock().require(took < Duration::from_millis(2900), || {
                     format!("7: a call took {took:?} with the database locked")
                 });
                 if reply.status == 200 {
-                    self.books.lock().note("call with the database locked");
+                    self.records.lock().note("call with the database locked");
                 }
                 pause(100).await;
             }
         };
-        let served = || self.books.lock().times("call with the database locked");
+        let served = || self.records.lock().times("call with the database locked");
         let before = served();
         tokio::select! {
             reply = self.server.try_put("flow-rules/door", door(u64::MAX)) => drop(reply.is(503)),
             () = probe => {}
         }
         let went_on = served() > before;
-        self.books.lock().require(went_on, || "7: calls stopped with the database locked".into());
+        self.records.lock().require(went_on, || "7: calls stopped with the database locked".into());
         lock.close().await.unwrap();
         self.check_door("after a refused edit").await;
-        self.books.lock().note("locked database");
+        self.records.lock().note("locked database");
     }
 
     /// Kills just after one edit's 2xx, and half the time with another on its way.
@@ -261,17 +269,17 @@ impl Operator {
             doubtful.spawn(edit.send());
             pause(self.dice.random_range(0..8)).await;
         }
-        let token = self.books.lock().target.take().unwrap().token;
+        let token = self.records.lock().target.take().unwrap().token;
         self.server.kill().await;
         let answer = doubtful.join_next().await.map(Result::unwrap);
-        self.books.lock().note("kill");
+        self.records.lock().note("kill");
         self.server = serve(self.folder.path()).await;
         match answer {
             Some(Ok(reply)) if reply.status() == 200 => self.door += 1,
             Some(_) => self.door += u64::from(self.knock().await == self.door + 1),
             None => {
                 let is_same = self.server.read("config").await.text == config;
-                self.books.lock().require(is_same, || "6: a kill changed the document".into());
+                self.records.lock().require(is_same, || "6: a kill changed the document".into());
             }
         }
         self.check_door("after a kill").await;
@@ -289,12 +297,12 @@ impl Operator {
             self.set_cap(mock, slots).await;
             let mut held = Vec::new();
             for slot in 0..slots {
-                let (number, _) = self.books.lock().begin(Plan::StallInBody, 0, false);
+                let (number, _) = self.records.lock().begin(Plan::StallInBody, 0, false);
                 let request =
                     format!("GET {}/ HTTP/1.1\r\nx-call: {number}\r\n\r\n", self.url(mock));
                 let mut peer = self.server.raw(&request).await;
                 let is_free = peer.head().await.unwrap().second_word() == "200";
-                self.books.lock().require(is_free, || format!("3: only {slot} of {slots} slots"));
+                self.records.lock().require(is_free, || format!("3: only {slot} of {slots} slots"));
                 held.push(peer);
             }
         }
@@ -306,7 +314,7 @@ impl Operator {
             self.look_at(page).await;
         }
         self.server.stop().await;
-        let books = &mut *self.books.lock();
+        let records = &mut *self.records.lock();
         for entry in fs::read_dir(self.folder.path()).unwrap() {
             let path = entry.unwrap().path();
             if !path.is_file() {
@@ -314,8 +322,8 @@ impl Operator {
             }
             for line in BufReader::new(File::open(&path).unwrap()).split(b'\n') {
                 let line = String::from_utf8_lossy(&line.unwrap()).into_owned();
-                books.search(path.to_str().unwrap(), &line);
-                books.require(!line.contains("panicked"), || format!("3: {line}"));
+                records.search(path.to_str().unwrap(), &line);
+                records.require(!line.contains("panicked"), || format!("3: {line}"));
             }
         }
     }

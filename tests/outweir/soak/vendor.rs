@@ -6,7 +6,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
 
-/// Which mock, and its place in [`Books::caps`].
+/// Which mock, and its place in [`Records::caps`].
 pub const BANK: usize = 0;
 pub const METERED: usize = 1;
 
@@ -55,22 +55,25 @@ pub fn reply_to(number: u64) -> String {
 }
 
 /// Gives its address.
-pub async fn start(books: &Shared, which: usize, tasks: &mut JoinSet<()>) -> String {
+pub async fn start(records: &Shared, which: usize, tasks: &mut JoinSet<()>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (address, books) = (listener.local_addr().unwrap(), books.clone());
+    let address = listener.local_addr().unwrap();
+    let records = records.clone();
     tasks.spawn(async move {
-        let (open, mut sockets) = (Arc::new(Mutex::new(HashSet::new())), JoinSet::new());
+        let open = Arc::new(Mutex::new(HashSet::new()));
+        let mut sockets = JoinSet::new();
         loop {
             let (stream, from) = listener.accept().await.unwrap();
             open.lock().insert(from.port());
-            count_sockets(&mut books.lock(), which, address.port(), &open.lock());
-            let (books, open) = (books.clone(), open.clone());
+            count_sockets(&mut records.lock(), which, address.port(), &open.lock());
+            let records = records.clone();
+            let open = open.clone();
             sockets.spawn(async move {
                 stream.set_nodelay(true).unwrap();
                 // A second handle, to reset it by and to keep it open until it is uncounted.
                 let stream = stream.into_std().unwrap();
                 let handle = stream.try_clone().unwrap();
-                let last = serve(&books, Peer::new(TcpStream::from_std(stream).unwrap())).await;
+                let last = serve(&records, Peer::new(TcpStream::from_std(stream).unwrap())).await;
                 open.lock().remove(&from.port());
                 if last == Some(Plan::Reset) {
                     TcpStream::from_std(handle).unwrap().set_zero_linger().unwrap();
@@ -84,53 +87,53 @@ pub async fn start(books: &Shared, which: usize, tasks: &mut JoinSet<()>) -> Str
     address.to_string()
 }
 
-fn count_sockets(books: &mut Books, which: usize, port: u16, open: &HashSet<u16>) {
-    let cap = books.caps[which].in_force();
-    books.note("socket");
+fn count_sockets(records: &mut Records, which: usize, port: u16, open: &HashSet<u16>) {
+    let cap = records.caps[which].in_force();
+    records.note("socket");
     if open.len() == cap {
-        books.note("cap reached");
+        records.note("cap reached");
     } else if open.len() > cap {
         let count = limits::established(port, open);
-        books.require(count <= cap, || format!("1: {count} sockets, over the cap of {cap}"));
+        records.require(count <= cap, || format!("1: {count} sockets, over the cap of {cap}"));
     }
 }
 
 /// Gives the plan that ended the socket, if one did.
-async fn serve(books: &Shared, mut peer: Peer) -> Option<Plan> {
+async fn serve(records: &Shared, mut peer: Peer) -> Option<Plan> {
     loop {
         let request = peer.head().await?;
         let number = request.header("x-call").unwrap().parse().unwrap();
         // Counted by its head, since a call whose body never ends has been sent all the same.
         let call = {
-            let books = &mut *books.lock();
-            let entry = books.seen(number, request.header("x-stamp"));
-            count_call(books, request.second_word(), &entry);
+            let records = &mut *records.lock();
+            let entry = records.seen(number, request.header("x-stamp"));
+            count_call(records, request.second_word(), &entry);
             if request.header("x-stamp").is_some() {
                 let has_key = request.header("authorization").is_some_and(|key| key.contains(HUSH));
-                books.require(has_key, || format!("6: call {number} came without its secret"));
+                records.require(has_key, || format!("6: call {number} came without its secret"));
             }
-            books.note(format!("mock {:?}", entry.plan));
+            records.note(format!("mock {:?}", entry.plan));
             entry
         };
         let length = request.header("content-length").map_or(0, |text| text.parse().unwrap());
         let is_own = peer.bytes(length).await? == call.body.repeat(call.copies).as_bytes();
-        books.lock().require(is_own, || format!("4: call {number} came with another body"));
+        records.lock().require(is_own, || format!("4: call {number} came with another body"));
         if !act(&mut peer, call.plan, &reply_to(number)).await {
             return Some(call.plan);
         }
     }
 }
 
-fn count_call(books: &mut Books, target: &str, call: &books::Entry) {
+fn count_call(records: &mut Records, target: &str, call: &records::Entry) {
     // Only a long window outlives a kill.
     let excess = if target.starts_with("/quota") {
-        books.quota.count(Duration::from_secs(60), call.began, books.lagged)
-    } else if target.starts_with("/rate") && books.is_alive(call.life) {
-        books.rate.count(Duration::from_secs(1), call.began, books.lagged)
+        records.quota.count(Duration::from_secs(60), call.began, records.lagged)
+    } else if target.starts_with("/rate") && records.is_alive(call.life) {
+        records.rate.count(Duration::from_secs(1), call.began, records.lagged)
     } else {
         None
     };
-    books.require(excess.is_none(), || excess.unwrap());
+    records.require(excess.is_none(), || excess.unwrap());
 }
 
 /// False if the socket is to be closed.

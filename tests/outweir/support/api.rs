@@ -51,7 +51,8 @@ pub trait Send {
 impl Send for RequestBuilder {
     async fn reply(self) -> Reply {
         let response = self.send().await.unwrap();
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         Reply { status, headers, text: response.text().await.unwrap() }
     }
 }

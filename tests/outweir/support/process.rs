@@ -54,8 +54,8 @@ impl Process {
 
     pub async fn start(command: &mut Command) -> Self {
         let mut child = command.spawn().unwrap();
-        let (mut stdout, mut greeting) =
-            (BufReader::new(child.stdout.take().unwrap()), String::new());
+        let mut stdout = BufReader::new(child.stdout.take().unwrap());
+        let mut greeting = String::new();
         while !greeting.contains("  Token") {
             if stdout.read_line(&mut greeting).await.unwrap() == 0 {
                 panic!(

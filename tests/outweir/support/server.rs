@@ -21,9 +21,11 @@ impl Server {
     }
 
     pub async fn with(adjust: impl FnOnce(&mut Settings)) -> Self {
-        let (folder, dns) = (TempDir::new().unwrap(), Arc::<Dns>::default());
+        let folder = TempDir::new().unwrap();
+        let dns = Arc::<Dns>::default();
         let mut settings = Settings::new(folder.path().to_owned());
-        (settings.token, settings.resolver) = (Some(TOKEN.into()), dns.clone());
+        settings.token = Some(TOKEN.into());
+        settings.resolver = dns.clone();
         settings.threads = 2.try_into().unwrap();
         adjust(&mut settings);
         let app = App::start(settings.clone()).await.unwrap();
@@ -47,7 +49,8 @@ impl Server {
     /// Stops, and starts again on the same ports once `meanwhile` has ended.
     pub async fn away_during<T>(self, meanwhile: impl Future<Output = T>) -> (Self, T) {
         let Self { app, mut settings, .. } = self;
-        (settings.gateway, settings.admin) = (app.gateway, app.admin);
+        settings.gateway = app.gateway;
+        settings.admin = app.admin;
         app.stop().await.unwrap();
         let result = meanwhile.await;
         let app = App::start(settings.clone()).await.unwrap();

@@ -64,7 +64,8 @@ pub async fn check_view(server: &Api, url: &str, calls: Vec<&Call>) {
 
 /// The tiles, the chart, each table and the list's heading all give the expected figures.
 pub fn check_page(page: &Page, expected: Figures) {
-    let (url, [calls, sent, refused, failed, errors]) = (&page.url, expected);
+    let url = &page.url;
+    let [calls, sent, refused, failed, errors] = expected;
     assert_eq!(page.tiles(), expected, "{url}");
     assert_eq!(sent + refused + page.tile("unsent"), calls, "{url}");
     let chart = page.chart();
@@ -83,7 +84,8 @@ pub fn check_page(page: &Page, expected: Figures) {
 
 /// Pages through a search in the API and in the console. Each must list just these calls, once.
 pub async fn check_list(server: &Api, query: &str, expected: Vec<&Call>) {
-    let (mut items, mut cursor) = (Vec::new(), String::new());
+    let mut items = Vec::new();
+    let mut cursor = String::new();
     loop {
         let page = server.read(&format!("calls?{query}&limit=97&cursor={cursor}")).await.json();
         assert_eq!(page["total"], expected.len(), "{query}");
@@ -107,7 +109,8 @@ pub async fn check_list(server: &Api, query: &str, expected: Vec<&Call>) {
     unlisted.retain(|_, calls| *calls != 0);
     assert!(unlisted.is_empty(), "{query}: {unlisted:?}");
 
-    let (mut next, mut keys) = (Some(format!("/calls?{query}")), BTreeSet::new());
+    let mut next = Some(format!("/calls?{query}"));
+    let mut keys = BTreeSet::new();
     while let Some(url) = next {
         let page = Page::open(server, &url).await;
         for (key, html) in page.calls() {

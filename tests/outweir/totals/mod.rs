@@ -18,7 +18,8 @@ async fn every_range_drill_down_and_page_of_a_list_adds_up_to_what_was_sent_acro
     let server = Server::start().await;
     let mut traffic = Traffic::set_up(&server, 14).await;
     traffic.send(&[&server], 2500).await;
-    let (server, before_restart) = (server.restart().await, traffic.calls.len());
+    let server = server.restart().await;
+    let before_restart = traffic.calls.len();
     traffic.send(&[&server], 2500).await;
     let calls = &traffic.calls;
     assert!(BTreeSet::from_iter(calls.iter().map(|call| &call.path)).len() > 3000);
@@ -67,7 +68,8 @@ async fn each_step_of_a_chart_leads_to_just_as_many_calls_as_it_shows() {
         let view = format!("/?upstream=pay&range={range}&at={end_ms}");
         let chart = Page::open(&server, &view).await.chart();
         let [start_ms, step_ms] = ["start_ms", "step_ms"].map(|key| chart[key].as_u64().unwrap());
-        let (steps, mut listed) = (chart["series"][0]["calls"].as_array().unwrap().len(), 0);
+        let steps = chart["series"][0]["calls"].as_array().unwrap().len();
+        let mut listed = 0;
         for step in 0..steps {
             let of_series =
                 |series: usize| chart["series"][series]["calls"][step].as_u64().unwrap();

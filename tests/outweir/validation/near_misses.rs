@@ -25,7 +25,8 @@ async fn a_selector_that_would_limit_nothing_is_refused_with_its_fix() {
         assert_has(error["message"].as_str().unwrap(), fix);
 
         let mut rule = rate("github");
-        (rule["name"], rule["counts"]) = ("a".into(), selector.into());
+        rule["name"] = "a".into();
+        rule["counts"] = selector.into();
         let refused = apply(&server, "", json!({"flow_rules": [rule]})).await.is(422);
         assert_eq!(refused.json()["errors"][0]["field"], "flow_rules[0].counts");
     }
@@ -117,7 +118,8 @@ async fn a_form_gives_the_url_for_a_route() {
 
 #[tokio::test]
 async fn a_marked_resource_is_matched_by_the_header_alone_and_an_upstream_never_is() {
-    let (mock, server) = (Mock::start().await, Server::start().await);
+    let mock = Mock::start().await;
+    let server = Server::start().await;
     for name in ["up", "other"] {
         server.put(&format!("upstreams/{name}"), json!({"url": mock.url()})).await;
     }

@@ -101,21 +101,22 @@ impl Search {
         let text = self.q.trim().to_lowercase();
         let span_ms = self.from_ms.unwrap_or(0)..self.to_ms.unwrap_or(u64::MAX);
 
-        // Many calls share a series key, which is judged once.
+        // Many calls share a series key, which is evaluated once.
         let mut series_keys = foldhash::HashMap::default();
         let fits = |call: &&RecentCall| {
             if !span_ms.contains(&call.ended_ms()) || !has_outcome(call) {
                 return false;
             }
-            let (own, counted) = (&call.series_key, call.counted_series_key());
-            let judge = || {
+            let own = &call.series_key;
+            let counted = call.counted_series_key();
+            let evaluate = || {
                 let is_taken = selected.takes(own)
                     && route.as_ref().is_none_or(|name| **name == *own.upstream)
                     && (has_labels(own) || has_labels(counted));
                 (is_taken, is_taken && series_key_shows(own, &text, &config))
             };
             let key = (Arc::as_ptr(own), Arc::as_ptr(counted));
-            let (is_taken, series_key_has_text) = *series_keys.entry(key).or_insert_with(judge);
+            let (is_taken, series_key_has_text) = *series_keys.entry(key).or_insert_with(evaluate);
             is_taken
                 && id.fits(call.id.as_deref())
                 && rule.fits(call.rule.as_deref())
@@ -158,7 +159,8 @@ impl Found {
     ) -> Self {
         let total = found.len();
         found.retain(|(key, _)| after.is_none_or(|after| *key < after));
-        let (skipped, has_more) = (total - found.len(), found.len() > limit);
+        let skipped = total - found.len();
+        let has_more = found.len() > limit;
         if has_more {
             found.select_nth_unstable_by_key(limit, |(key, _)| Reverse(*key));
             found.truncate(limit);

@@ -88,7 +88,8 @@ impl Form {
     pub fn fields(&self, typed: &Typed) -> Result<Value, Invalid> {
         let rate = (typed.get("type") == "rate").then(|| numbers::split_rate(typed)).transpose()?;
         let ratio = numbers::percent_as_ratio(typed.get("threshold"));
-        let (mut item, mut invalid) = (json!({}), Invalid::default());
+        let mut item = json!({});
+        let mut invalid = Invalid::default();
         for field in self.fields.iter().filter(|field| field.goes_with(typed)) {
             let text = match (field.key, &rate) {
                 ("limit", Some([limit, _])) => limit,

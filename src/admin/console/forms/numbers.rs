@@ -44,11 +44,13 @@ fn is_grouped(text: &str, separators: &[char]) -> bool {
 
 /// A rate's limit and span. The limit may bring its span, as in `10/s` or `100 per minute`.
 pub fn split_rate(typed: &Typed) -> Result<[String; 2], Invalid> {
-    let (limit, per) = (typed.get("limit").trim(), span_text(typed.get("per")));
+    let limit = typed.get("limit").trim();
+    let per = span_text(typed.get("per"));
     let Some((limit, own)) = limit.split_once('/').or_else(|| limit.split_once(" per ")) else {
         return Ok([limit.into(), per]);
     };
-    let (limit, own) = (limit.trim(), span_text(own));
+    let limit = limit.trim();
+    let own = span_text(own);
     match own.parse::<ConfigDuration>() {
         Ok(span) if per.is_empty() || per.parse() == Ok(span) => Ok([limit.into(), own]),
         Ok(span) => Err(Invalid::field(

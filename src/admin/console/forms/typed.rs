@@ -41,7 +41,8 @@ impl Typed {
             .map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.body_text()))?;
         let unreadable =
             |error: MultipartError| Problem::new(StatusCode::BAD_REQUEST, error.body_text());
-        let (mut typed, mut files) = (Self::default(), Vec::new());
+        let mut typed = Self::default();
+        let mut files = Vec::new();
         while let Some(field) = form.next_field().await.map_err(unreadable)? {
             let key = field.name().unwrap_or_default().to_owned();
             let file_name =

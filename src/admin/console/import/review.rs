@@ -107,8 +107,11 @@ async fn reconcile(
     document: Document,
 ) -> Result<(Reconciled, String), Problem> {
     let snapshot = web.control.snapshot();
-    let (config, gateway) = (Arc::clone(&snapshot.config), web.control.gateway.clone());
-    let (role, rules, fixes) = (user.author.role, input.rules(), input.fixes());
+    let config = Arc::clone(&snapshot.config);
+    let gateway = web.control.gateway.clone();
+    let role = user.author.role;
+    let rules = input.rules();
+    let fixes = input.fixes();
     let reconciled = tokio::task::spawn_blocking(move || {
         let server = import::Server { config: &config, gateway: &gateway, role };
         import::reconcile(document, rules, &server, &fixes)

@@ -104,7 +104,8 @@ pub async fn show(
 fn page(web: &Web, user: &User, mut view: View, query: RangeQuery, is_whole: bool) -> Response {
     view.moment = view.moment.and_then(|at| query.step_at(at)).map(|step| step.span_ms.start);
     let last_second = source::last_second(web, &view, query.end_ms);
-    let (config, limits) = (web.control.snapshot().config, Limits::new(web, user));
+    let config = web.control.snapshot().config;
+    let limits = Limits::new(web, user);
     let tables = Tables {
         view: &view,
         query: &query,
@@ -123,7 +124,8 @@ fn page(web: &Web, user: &User, mut view: View, query: RangeQuery, is_whole: boo
         last.map_or(0, |revised| revised.at_ms as u64)
     };
 
-    let (total, is_overview) = (query.total(), view.filter().takes_all());
+    let total = query.total();
+    let is_overview = view.filter().takes_all();
     let is_unused = is_overview && !web.telemetry.has_had_calls.load(Relaxed);
     let series_keys = query.series_keys().map(|(series_key, _)| series_key);
     let offer =
@@ -162,7 +164,8 @@ fn listing(web: &Web, view: &View, query: &RangeQuery) -> (Listing, Found) {
     let from_ms = span_ms.start.to_string();
     let to_ms = view.at.map(|_| span_ms.end.to_string()).unwrap_or_default();
     let filters = view.series_key().into_iter().chain([("from_ms", &*from_ms), ("to_ms", &to_ms)]);
-    let (url, remembered) = (link("/calls", filters.clone()), found.total as u64);
+    let url = link("/calls", filters.clone());
+    let remembered = found.total as u64;
     let is_other = view.series_key().iter().any(|(_, label)| *label == OTHER);
     // Calls whose origin was given up lost their upstream with it.
     let is_kept = |(name, label): &(&str, &str)| {

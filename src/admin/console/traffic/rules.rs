@@ -34,7 +34,8 @@ pub struct Governing {
 
 impl Governing {
     pub fn of(web: &Web, query: &RangeQuery) -> Self {
-        let (rules, mut governing) = (Arc::clone(&web.engine.rules()), Self::default());
+        let rules = Arc::clone(&web.engine.rules());
+        let mut governing = Self::default();
         for (series_key, call) in
             query.series_keys().filter_map(|(series_key, _)| Some((series_key, series_key.call()?)))
         {

@@ -88,7 +88,9 @@ impl FlowRule {
         let fallback = fields.optional("fallback", Fallback::read);
         let expires_at = fields.optional("expires_at", instant);
         fields.finish(|| {
-            let (name, selector, policy) = (name?, selector?, policy?);
+            let name = name?;
+            let selector = selector?;
+            let policy = policy?;
             Some(Self {
                 name,
                 selector,

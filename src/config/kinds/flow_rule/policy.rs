@@ -213,7 +213,8 @@ fn read_rate_limit(value: &Value, per: ConfigDuration) -> Result<u64, Invalid> {
         });
         match equal {
             Some((calls, factor)) => {
-                let (calls, per) = (calls.round(), per.times(factor.into()));
+                let calls = calls.round();
+                let per = per.times(factor.into());
                 format!("must be a whole number; for {value}, write {calls} per {per}").into()
             }
             None => invalid,

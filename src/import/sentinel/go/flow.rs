@@ -29,7 +29,8 @@ pub fn convert(saved: &Saved, options: Options) -> Result<Rule, Skip> {
         }
         _ => return left_out("Sentinel never applies it; give tokenCalculateStrategy 0 or 1"),
     };
-    let (threshold, queues) = (rule.amount(saved, "threshold")?, queues(saved)?);
+    let threshold = rule.amount(saved, "threshold")?;
+    let queues = queues(saved)?;
     let interval_ms =
         Some(unsigned(saved, "statIntervalInMs")?).filter(|ms| *ms > 0).unwrap_or(1000);
     let (limit, per_ms) = if queues {

@@ -29,18 +29,18 @@ impl Transport {
     }
 }
 
-pub struct Seats {
+pub struct SubscriberLimit {
     free: Arc<Semaphore>,
     most: usize,
 }
 
 /// Counts a subscriber for as long as it lives.
-pub struct Seat {
+pub struct SubscriberPermit {
     gauge: IntGauge,
     _permit: OwnedSemaphorePermit,
 }
 
-impl Seats {
+impl SubscriberLimit {
     pub fn new(admin_connections: u32, telemetry: &Telemetry) -> Self {
         // Both series exist from the start, so that a dashboard shows 0 and not a gap.
         for transport in [Transport::Sse, Transport::LongPoll] {
@@ -50,18 +50,22 @@ impl Seats {
         Self { free: Arc::new(Semaphore::new(most)), most }
     }
 
-    pub fn take(&self, telemetry: &Telemetry, transport: Transport) -> Result<Seat, Problem> {
+    pub fn take(
+        &self,
+        telemetry: &Telemetry,
+        transport: Transport,
+    ) -> Result<SubscriberPermit, Problem> {
         let permit = self.free.clone().try_acquire_owned().map_err(|_| {
             let detail = format!("the limit of {} event streams and held requests is reached; try again, or poll with If-None-Match", self.most);
             Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail)
         })?;
         let gauge = transport.gauge(telemetry);
         gauge.inc();
-        Ok(Seat { gauge, _permit: permit })
+        Ok(SubscriberPermit { gauge, _permit: permit })
     }
 }
 
-impl Drop for Seat {
+impl Drop for SubscriberPermit {
     fn drop(&mut self) {
         self.gauge.dec();
     }

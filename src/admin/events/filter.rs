@@ -5,12 +5,12 @@ use crate::{
     traffic::About,
 };
 
-pub struct Concern<'a> {
+pub struct EventFilter<'a> {
     pub selector: &'a Selector,
     pub config: &'a Config,
 }
 
-impl Concern<'_> {
+impl EventFilter<'_> {
     /// Before or after: an item that moves away concerns those it leaves.
     pub fn has_change(&self, change: &Change) -> bool {
         change.before.iter().chain(&change.after).any(|item| self.has_item(item))
@@ -126,7 +126,7 @@ mod tests {
             let [a, b] = [a, b].map(|text| text.parse::<Selector>().unwrap());
             for (selector, other) in [(&a, &b), (&b, &a)] {
                 assert_eq!(
-                    Concern { selector, config: &config }.overlaps(other),
+                    EventFilter { selector, config: &config }.overlaps(other),
                     expected,
                     "{a} {b}"
                 );

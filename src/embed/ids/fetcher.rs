@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
-use super::{Id, stock::Stock};
+use super::{Id, buffer::BlockBuffer};
 use crate::{
     config::{Allocator, Name},
     embed::{
@@ -22,8 +22,8 @@ const MAX_GROWTH: u64 = 16;
 /// An allocator that gives no blocks is asked again after this, in case it was edited.
 const SINGLY_FOR: Duration = Duration::from_secs(60);
 
-pub struct Supply {
-    pub stock: Stock,
+pub struct Fetcher {
+    pub buffer: BlockBuffer,
     gateway: Remote,
     pub allocator: Name,
     /// The error of the last request for a block. It changes with each.
@@ -40,27 +40,29 @@ struct Sizing {
     most: u64,
     last: u64,
     at: Instant,
-    asked: u64,
+    attempts: u64,
 }
 
 impl Sizing {
-    fn next(&self, asked: u64) -> u64 {
-        let per_second = (asked - self.asked) as f64 / self.at.elapsed().as_secs_f64().max(1e-6);
+    fn next(&self, attempts: u64) -> u64 {
+        let per_second =
+            (attempts - self.attempts) as f64 / self.at.elapsed().as_secs_f64().max(1e-6);
         let wanted = ((per_second * BLOCK_SECONDS) as u64).min(self.last * MAX_GROWTH);
         wanted.max(self.least).min(self.most)
     }
 }
 
-impl Supply {
+impl Fetcher {
     pub fn new(gateway: Remote, allocator: Name) -> Self {
-        let (stock, outcome, singly_until, format) = Default::default();
-        Self { stock, gateway, allocator, outcome, singly_until, format }
+        let (buffer, outcome, singly_until, format) = Default::default();
+        Self { buffer, gateway, allocator, outcome, singly_until, format }
     }
 
     pub async fn run(self: Arc<Self>) {
-        let (mut sizing, mut backoff) = (None, Backoff::up_to(Duration::from_secs(1)));
+        let mut sizing = None;
+        let mut backoff = Backoff::up_to(Duration::from_secs(1));
         loop {
-            while self.stock.is_low() && !self.draws_singly() {
+            while self.buffer.is_low() && !self.draws_singly() {
                 let error = self.fetch(&mut sizing).await.err();
                 let status = error.as_ref().map(Error::status);
                 self.outcome.send_replace(error);
@@ -74,15 +76,16 @@ impl Supply {
                     }
                 }
             }
-            self.stock.wanted.notified().await;
+            self.buffer.wanted.notified().await;
         }
     }
 
     async fn fetch(&self, sizing: &mut Option<Sizing>) -> Result<(), Error> {
-        let (at, asked) = (Instant::now(), self.stock.asked());
+        let at = Instant::now();
+        let attempts = self.buffer.attempts();
         let mut request = self.gateway.ids(&format!("{}/block", self.allocator));
         if let Some(sizing) = sizing {
-            request = request.query(&[("size", sizing.next(asked))]);
+            request = request.query(&[("size", sizing.next(attempts))]);
         }
         let response = match send(request).await {
             Ok(response) => response,
@@ -108,9 +111,9 @@ impl Supply {
             range.filter(|(_, span)| *span < Allocator::LARGEST_BLOCK).ok_or_else(strange_reply)?;
         let size = span + 1;
         let least = sizing.map_or(size, |sizing| sizing.least);
-        *sizing = Some(Sizing { least, most: most.unwrap_or(size), last: size, at, asked });
+        *sizing = Some(Sizing { least, most: most.unwrap_or(size), last: size, at, attempts });
         *self.format.lock() = format;
-        self.stock.add(first, size);
+        self.buffer.add(first, size);
         Ok(())
     }
 

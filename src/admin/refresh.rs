@@ -1,4 +1,5 @@
-//! A token or a login that another node has just made may arrive before word of it does.
+//! Reads the database when a credential is not known. A token or a login that another node has just
+//! made may arrive before its notification does.
 
 use std::time::Duration;
 
@@ -10,19 +11,19 @@ use crate::auth::Credential;
 /// After this, a credential is judged by what the node knows.
 const MAX_WAIT: Duration = Duration::from_secs(2);
 
-/// When the last look at the database began. All who were waiting by then share it, so wrong
+/// When the last read of the database began. All who were waiting by then share it, so wrong
 /// credentials, however many, keep only one query running.
 #[derive(Default)]
-pub struct LastLook(Mutex<Option<Instant>>);
+pub struct LastRefresh(Mutex<Option<Instant>>);
 
 impl Web {
-    pub(super) async fn look_for(&self, credential: Credential) {
+    pub(super) async fn refresh_on_miss(&self, credential: Credential) {
         if !self.store.is_shared() || self.auth.bearer(credential).is_some() {
             return;
         }
         let arrived = Instant::now();
-        let look = async {
-            let mut last = self.last_look.0.lock().await;
+        let refresh = async {
+            let mut last = self.last_refresh.0.lock().await;
             if last.is_none_or(|began| began <= arrived) {
                 let began = Instant::now();
                 let _ = self.auth.catch_up().await;
@@ -30,6 +31,6 @@ impl Web {
                 *last = Some(began);
             }
         };
-        let _ = tokio::time::timeout(MAX_WAIT, look).await;
+        let _ = tokio::time::timeout(MAX_WAIT, refresh).await;
     }
 }

@@ -46,7 +46,7 @@ const MUST_HAPPEN: [&str; 30] = [
 ];
 
 #[derive(Default)]
-pub struct Books {
+pub struct Records {
     /// `None` between a kill and the next start.
     pub target: Option<Target>,
     pub is_ending: bool,
@@ -86,7 +86,7 @@ pub struct Entry {
     pub told_unsent: bool,
 }
 
-impl Books {
+impl Records {
     pub fn note(&mut self, what: impl Into<String>) {
         *self.tally.entry(what.into()).or_default() += 1;
     }
@@ -121,7 +121,8 @@ impl Books {
         // Now and then, one that takes several reads.
         let copies = if number.is_multiple_of(50) { 3000 } else { 1 };
         let body = if is_post { format!("payment {number};") } else { String::new() };
-        let (began, whole) = (Instant::now(), body.repeat(copies));
+        let began = Instant::now();
+        let whole = body.repeat(copies);
         let entry =
             Entry { plan, began, life, body, copies, stamp: None, seen: 0, told_unsent: false };
         self.calls.insert(number, entry);
@@ -133,7 +134,8 @@ impl Books {
 
     pub fn seen(&mut self, number: u64, stamp: Option<&str>) -> Entry {
         let entry = self.calls.get_mut(&number).expect("a call arrived minutes late");
-        (entry.seen, entry.stamp) = (entry.seen + 1, stamp.map(Into::into));
+        entry.seen += 1;
+        entry.stamp = stamp.map(Into::into);
         let entry = entry.clone();
         let most = if entry.body.is_empty() && stamp.is_none() { 2 } else { 1 };
         self.require(entry.seen <= most, || format!("4: call {number} came {} times", entry.seen));
@@ -159,8 +161,9 @@ impl Books {
 
     pub fn issue(&mut self, allocator: &'static str, id: u64) {
         assert!(id < 1 << 30, "{allocator} leapt to {id}");
-        let (words, index, bit) =
-            (self.issued.entry(allocator).or_default(), id as usize / 64, 1 << (id % 64));
+        let words = self.issued.entry(allocator).or_default();
+        let index = id as usize / 64;
+        let bit = 1 << (id % 64);
         words.resize(words.len().max(index + 1), 0);
         let is_new = words[index] & bit == 0;
         words[index] |= bit;

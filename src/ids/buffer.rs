@@ -4,28 +4,29 @@ use super::numbering::Block;
 use crate::config::{Allocator, Mark};
 
 /// The blocks that are on disk and not yet issued: the present one and, in good time, the next.
-pub struct Hand {
+pub struct BlockBuffer {
     pub settings: Arc<Allocator>,
     blocks: VecDeque<Block>,
     /// Blocks that will not be issued from, for the next commit to give back.
     unused: Vec<Block>,
 }
 
-impl Hand {
+impl BlockBuffer {
     pub fn new(settings: Arc<Allocator>) -> Self {
         Self { settings, blocks: VecDeque::new(), unused: Vec::new() }
     }
 
     /// The block that the next number comes from. `now` is read only for a daily reset.
-    pub fn present(&mut self, now: impl Fn() -> i64) -> Option<&mut Block> {
+    pub fn current(&mut self, now: impl Fn() -> i64) -> Option<&mut Block> {
         while self.blocks.pop_front_if(|block| block.has_expired(&now)).is_some() {}
         self.blocks.front_mut()
     }
 
     pub fn take(&mut self, now: impl Fn() -> i64) -> Option<u64> {
-        let block = self.present(now)?;
+        let block = self.current(now)?;
         let value = block.position.next;
-        (block.position.next, block.position.chosen) = (value + 1, false);
+        block.position.next = value + 1;
+        block.position.chosen = false;
         self.blocks.pop_front_if(|block| block.left() == 0);
         Some(value)
     }
@@ -57,11 +58,12 @@ impl Hand {
     pub fn follow(&mut self, mark: &Mark) {
         let range = i128::from(self.settings.range());
         self.blocks.retain(|Block { position, .. }| {
-            let behind = (i128::from(mark.era) - i128::from(position.era)).min(2) * range
+            let behind = (i128::from(mark.generation) - i128::from(position.generation)).min(2)
+                * range
                 + i128::from(mark.next)
                 - i128::from(position.next);
             mark.serial <= position.serial
-                || if mark.era == position.era {
+                || if mark.generation == position.generation {
                     position.next >= mark.floor
                 } else {
                     2 * behind < range

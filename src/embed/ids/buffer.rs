@@ -1,4 +1,4 @@
-//! The blocks in hand.
+//! The blocks that have been fetched and not used up.
 //!
 //! A draw takes a ticket from one counter that never goes back, and each block is given a run of
 //! tickets that no other has. So no two draws get one ID, however they race. A ticket in no
@@ -16,11 +16,11 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// The next, the present, and two for a thread that was held up with a ticket in hand.
+/// The next, the present, and two for a thread that was held up after it took a ticket.
 const KEPT_BLOCKS: usize = 4;
 
 #[derive(Default)]
-pub struct Stock {
+pub struct BlockBuffer {
     tickets: Tickets,
     window: Window,
     blocks: Mutex<VecDeque<Block>>,
@@ -49,19 +49,21 @@ struct Block {
     offset: u64,
 }
 
-impl Stock {
+impl BlockBuffer {
     #[inline]
     pub fn take(&self) -> Option<u64> {
         let ticket = self.tickets.0.fetch_add(1, Relaxed);
         let Window { start, end, offset } = &self.window;
-        let (until, from, offset) = (end.load(SeqCst), start.load(SeqCst), offset.load(SeqCst));
+        let until = end.load(SeqCst);
+        let from = start.load(SeqCst);
+        let offset = offset.load(SeqCst);
         if (from..until).contains(&ticket) && end.load(SeqCst) == until {
             return Some(ticket.wrapping_add(offset));
         }
         self.look_up(ticket)
     }
 
-    /// Twice in a block, or with none in hand. It moves the window on.
+    /// Twice in a block, or with none buffered. It moves the window on.
     #[cold]
     fn look_up(&self, ticket: u64) -> Option<u64> {
         let blocks = self.blocks.lock();
@@ -82,7 +84,7 @@ impl Stock {
 
     pub fn add(&self, first: u64, size: u64) {
         let mut blocks = self.blocks.lock();
-        let start = blocks.back().map_or(0, |last| last.tickets.end).max(self.asked());
+        let start = blocks.back().map_or(0, |last| last.tickets.end).max(self.attempts());
         let offset = first.wrapping_sub(start);
         if blocks.len() == KEPT_BLOCKS {
             blocks.pop_front();
@@ -92,11 +94,11 @@ impl Stock {
 
     /// Whether a tenth of the last block is used.
     pub fn is_low(&self) -> bool {
-        self.blocks.lock().back().is_none_or(|last| self.asked() > last.low)
+        self.blocks.lock().back().is_none_or(|last| self.attempts() > last.low)
     }
 
     /// How many draws have been tried.
-    pub fn asked(&self) -> u64 {
+    pub fn attempts(&self) -> u64 {
         self.tickets.0.load(Relaxed)
     }
 }
@@ -107,22 +109,23 @@ mod tests {
 
     #[test]
     fn draws_that_found_nothing_cost_no_id() {
-        let stock = Stock::default();
-        assert_eq!(stock.take(), None);
-        stock.add(50, 2);
-        stock.add(7, 1);
-        assert_eq!([(); 4].map(|()| stock.take()), [Some(50), Some(51), Some(7), None]);
-        stock.add(0, 1);
-        assert_eq!(stock.take(), Some(0));
+        let buffer = BlockBuffer::default();
+        assert_eq!(buffer.take(), None);
+        buffer.add(50, 2);
+        buffer.add(7, 1);
+        assert_eq!([(); 4].map(|()| buffer.take()), [Some(50), Some(51), Some(7), None]);
+        buffer.add(0, 1);
+        assert_eq!(buffer.take(), Some(0));
     }
 
     #[test]
     fn threads_that_race_over_small_blocks_never_share_an_id_or_leave_a_block() {
-        let (stock, next) = (Stock::default(), AtomicU64::new(0));
+        let buffer = BlockBuffer::default();
+        let next = AtomicU64::new(0);
         let draw = |_| loop {
-            match stock.take() {
+            match buffer.take() {
                 Some(id) => break id,
-                None => stock.add(next.fetch_add(100, Relaxed), 13),
+                None => buffer.add(next.fetch_add(100, Relaxed), 13),
             }
         };
         let mut ids: Vec<u64> = std::thread::scope(|scope| {

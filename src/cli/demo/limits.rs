@@ -7,14 +7,14 @@ use parking_lot::Mutex;
 const LIMITS: [(&str, f64); 2] = [("requests", 1000.0), ("tokens", 180_000.0)];
 
 /// Limits as OpenAI keeps and reports them, for a chat model and an embedding model.
-pub struct Allowance([Mutex<Left>; 2]);
+pub struct RateLimits([Mutex<Left>; 2]);
 
 struct Left {
     amounts: [f64; 2],
     at: Instant,
 }
 
-impl Default for Allowance {
+impl Default for RateLimits {
     /// Mostly spent, so that a budget runs low within the demo's first minutes.
     fn default() -> Self {
         let left = Left { amounts: LIMITS.map(|(_, limit)| limit / 5.0), at: Instant::now() };
@@ -22,7 +22,7 @@ impl Default for Allowance {
     }
 }
 
-impl Allowance {
+impl RateLimits {
     /// Whether the call is within the limits. Either way, `headers` then say what is left.
     pub fn spend(&self, body: &[u8], headers: &mut HeaderMap) -> bool {
         let embeds = String::from_utf8_lossy(body).contains("demo-embedding");
@@ -35,7 +35,9 @@ impl Allowance {
         let costs = [1.0, body.len() as f64 / 4.0];
         let fits = left.amounts.iter().zip(costs).all(|(amount, cost)| *amount >= cost);
         if fits {
-            left.amounts.iter_mut().zip(costs).for_each(|(amount, cost)| *amount -= cost);
+            for (amount, cost) in left.amounts.iter_mut().zip(costs) {
+                *amount -= cost;
+            }
         } else {
             headers.insert(RETRY_AFTER, 1.into());
         }
