@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     admin::{
-        Shared, Web,
+        Problem, Shared, Web,
         api::calls::{Found, Search, TO_RECONCILE},
         extract::Params,
         guard::User,
@@ -137,21 +137,30 @@ struct CallsPage<'a> {
     error: Option<String>,
 }
 
-pub async fn show(web: Shared, user: User, Params(search): Params<Search>) -> Response {
-    let (found, error) = match (Search { limit: None, ..search.clone() }).run(&web, PAGE_SIZE) {
+pub async fn show(
+    web: Shared,
+    user: User,
+    Params(search): Params<Search>,
+) -> Result<Response, Problem> {
+    let shared = web.0.clone();
+    web.workers.run(move || page(&shared, &user, search)).await
+}
+
+fn page(web: &Web, user: &User, search: Search) -> Response {
+    let (found, error) = match (Search { limit: None, ..search.clone() }).run(web, PAGE_SIZE) {
         Ok(found) => (found, None),
         Err(invalid) => (Found::default(), Some(sentence(&invalid.to_string()))),
     };
     let config = web.control.snapshot().config;
     let page = CallsPage {
-        chrome: Chrome::new(&web, &user, Some("calls")),
+        chrome: Chrome::new(web, user, Some("calls")),
         search: &search,
         carried: carried(&search, &config),
-        calls: CallTable::new(found.calls, &View::default(), &Limits::new(&web, &user), &config),
+        calls: CallTable::new(found.calls, &View::default(), &Limits::new(web, user), &config),
         total: found.total,
         skipped: found.skipped,
         next_cursor: found.next_cursor,
-        forgotten_before_ms: forgotten_before_ms(&web, &search),
+        forgotten_before_ms: forgotten_before_ms(web, &search),
         error,
     };
     render(

@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 
 pub use self::search::{Found, Search, TO_RECONCILE};
 use crate::{
-    admin::{Problem, Shared, extract::Params},
+    admin::{Problem, Shared, Web, extract::Params},
     config::{Invalid, Name},
     traffic::RecentCall,
 };
@@ -57,15 +57,20 @@ pub async fn recent_calls(
     web: Shared,
     Params(search): Params<Search>,
 ) -> Result<Response, Problem> {
+    let shared = web.0.clone();
+    web.workers.run(move || list(&shared, &search)).await?
+}
+
+fn list(web: &Web, search: &Search) -> Result<Response, Problem> {
     let (content_type, text) = match &*search.format {
         "" | "json" => {
-            let Found { calls, total, next_cursor, .. } = search.run(&web, 100)?;
+            let Found { calls, total, next_cursor, .. } = search.run(web, 100)?;
             let items = calls.iter().map(listed).collect();
             let list = CallList { items, total, next_cursor: next_cursor.as_deref() };
             return Ok(Json(list).into_response());
         }
-        "jsonl" => ("application/jsonl", export::for_replay(search.run_all(&web)?.calls)),
-        "csv" => ("text/csv; charset=utf-8", export::csv(&search.run_all(&web)?.calls)),
+        "jsonl" => ("application/jsonl", export::for_replay(search.run_all(web)?.calls)),
+        "csv" => ("text/csv; charset=utf-8", export::csv(&search.run_all(web)?.calls)),
         _ => return Err(Invalid::field("format", "must be json, jsonl or csv").into()),
     };
     Ok(([(header::CONTENT_TYPE, content_type)], text).into_response())
