@@ -1,66 +1,12 @@
-use std::{fmt, str::FromStr};
-
 use super::{
-    Connection, Lock, Revised, Store, StoreError, access::orphans_a_token, args, damaged,
-    history::sort_changes, marks::check_leased_blocks, put_fact, quotas::drop_ended, unix_ms,
-    versions,
+    Connection, Lock, Revised, Revision, Store, StoreError, access::orphans_a_token, args, damaged,
+    history::sort_changes, item::read_item, marks::check_leased_blocks, put_fact,
+    quotas::drop_ended, unix_ms, versions,
 };
-use crate::config::{Change, Config, Item, Kind};
+use crate::config::{Change, Config};
 
 /// The fact that holds the digest of the last `--config` document applied.
 pub const CONFIG_FILE: &str = "config_file";
-
-/// A state of the configuration. Users see it as an opaque string.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Revision {
-    epoch: String,
-    number: i64,
-}
-
-impl Revision {
-    pub(super) fn new(epoch: String, number: i64) -> Self {
-        Self { epoch, number }
-    }
-
-    /// Its place in its database's history. That of an empty database is 0.
-    pub fn number(&self) -> i64 {
-        self.number
-    }
-
-    /// How many revisions it comes after `other`, if the two are of one history.
-    pub fn since(&self, other: &Self) -> Option<i64> {
-        (self.epoch == other.epoch).then(|| self.number - other.number)
-    }
-
-    pub fn previous(&self) -> Option<Self> {
-        (self.number > 0).then(|| self.numbered(self.number - 1))
-    }
-
-    pub(super) fn numbered(&self, number: i64) -> Self {
-        Self { epoch: self.epoch.clone(), number }
-    }
-}
-
-impl FromStr for Revision {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let read = || {
-            let (epoch, number) = text.split_once('-')?;
-            let is_epoch =
-                (1..=32).contains(&epoch.len()) && epoch.bytes().all(|b| b.is_ascii_hexdigit());
-            let number = number.parse().ok().filter(|number| is_epoch && *number >= 0)?;
-            Some(Self { epoch: epoch.into(), number })
-        };
-        read().ok_or_else(|| "is not a revision such as 3f9a1c2e77b0-41; copy one from an export, or from its page in the history".into())
-    }
-}
-
-impl fmt::Display for Revision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.epoch, self.number)
-    }
-}
 
 impl Store {
     pub async fn load_config(&self) -> Result<(Revision, Config), StoreError> {
@@ -87,7 +33,7 @@ impl Store {
         let mut history = Vec::new();
         let mut saved = Vec::new();
         let mut deleted = Vec::new();
-        let number = base.number + 1;
+        let number = base.number() + 1;
         for change in changes {
             let kind = change.kind.slug();
             let name = &*change.name;
@@ -142,8 +88,4 @@ impl Store {
         }
         Ok(writing)
     }
-}
-
-pub(super) fn read_item(kind: &str, body: &str) -> Result<Item, Box<dyn std::error::Error>> {
-    Ok(Kind::from_slug(kind).ok_or("its kind is unknown")?.read(&serde_json::from_str(body)?)?)
 }

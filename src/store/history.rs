@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Lock, Revision, Store, StoreError, args, config::read_item, damaged};
+use super::{Lock, Revision, Store, StoreError, args, damaged, item::read_item};
 use crate::config::{Change, Config, Item, Kind, Name};
 
 /// The revision, the kind, the name, and the old and new bodies.

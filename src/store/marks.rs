@@ -1,4 +1,4 @@
-use super::{Connection, Lock, Store, StoreError, args, config::read_item, damaged};
+use super::{Connection, Lock, Store, StoreError, args, damaged, item::read_item};
 use crate::config::{Allocator, Change, Item, Kind, Mark};
 
 impl Store {

@@ -8,10 +8,12 @@ mod error;
 mod facts;
 mod folder;
 mod history;
+mod item;
 mod marks;
 mod postgres;
 mod quotas;
 mod recovery;
+mod revision;
 mod sqlite;
 mod takeover;
 mod traffic;
@@ -22,12 +24,13 @@ use std::{convert::Infallible, path::PathBuf, sync::Arc};
 
 pub use access::{Login, StoredToken};
 pub use backup::{Restored, back_up, restore};
-pub use config::{CONFIG_FILE, Revision};
+pub use config::CONFIG_FILE;
 pub use error::StoreError;
 pub use folder::DataFolder;
 pub use history::Revised;
 pub use postgres::{Address, Company, Seat, Standing};
 pub use recovery::recover;
+pub use revision::Revision;
 use tokio::{runtime::Handle, sync::Notify};
 pub use transfer::transfer;
 
