@@ -10,7 +10,7 @@ use crate::{
     metrics::{BreakerGauges, BudgetGauges, Gauges, OriginGauges},
 };
 
-/// How long other nodes get to tell of the same second.
+/// How long other nodes get to publish the same second.
 const PEERS_NEWS: Duration = Duration::from_millis(400);
 
 impl Services {

@@ -18,7 +18,7 @@ pub struct Logins {
     store: Store,
     open: Mutex<HashMap<Digest, Login>>,
     /// The stored logins' version when they were last read. Held while `open` is brought in line
-    /// with the database, so that an older reading cannot undo a login or a logout.
+    /// with the database, so that an older read cannot undo a login or a logout.
     version: tokio::sync::Mutex<String>,
     /// The one-time code, and when it expires.
     link: Mutex<Option<(Digest, i64)>>,

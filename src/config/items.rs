@@ -18,7 +18,7 @@ pub struct Config {
     pub(super) indexes: Indexes,
 }
 
-/// Two items that cannot stand together. `item` is the one to mend, where there is a choice.
+/// Two items that cannot stand together. `item` is the one to change, where there is a choice.
 #[derive(Debug)]
 pub struct Conflict {
     pub item: (Kind, Name),
@@ -93,7 +93,7 @@ impl Config {
         };
     }
 
-    /// Checks what no item can check alone, laying the blame on items that `is_new`.
+    /// Checks what no item can check alone, and reports a conflict on the item that `is_new`.
     pub fn check(&self, is_new: impl Fn(Kind, &Name) -> bool) -> Result<(), Conflict> {
         let conflict = |kind, (first, second): (&Name, &Name), field, why: &str| {
             let (blamed, other) =

@@ -50,6 +50,11 @@ pub struct Applied {
 
 type Enforce = Box<dyn Fn(&Snapshot) + Send + Sync>;
 
+/// The configuration in force, and the only way to change it.
+///
+/// A change takes the `writing` lock, is planned against the latest snapshot, is committed, and is
+/// handed to `enforce` before subscribers see it and before it is answered. So what is in force is
+/// always on disk. If another node has committed first, the change reloads and is planned again.
 pub struct Control {
     pub gateway: GatewayAddress,
     store: Store,
@@ -81,7 +86,7 @@ impl Control {
         Lint::of_server(config, &self.gateway)
     }
 
-    /// Wakes at each change, a token's too.
+    /// Wakes at each change to the configuration or to a token.
     pub fn subscribe(&self) -> watch::Receiver<Snapshot> {
         self.current.subscribe()
     }

@@ -24,6 +24,8 @@ use crate::{
     store::{Store, StoreError},
 };
 
+/// The issuer of each allocator. Call [`Self::install`] with every configuration, and
+/// [`Self::give_back`] at a clean stop. An edit keeps the issuer, and so its buffered blocks.
 pub struct Ids {
     issuers: ArcSwap<HashMap<Name, Arc<Issuer>>>,
     /// As they stood at the start, and as deleted allocators left them.

@@ -58,6 +58,8 @@ enum Database {
     Postgres(Arc<postgres::Pool>),
 }
 
+/// A handle on the database. Clones share its connections. Each method that writes has committed
+/// durably when it returns `Ok`; after an error it may or may not have committed.
 #[derive(Clone)]
 pub struct Store(Database);
 

@@ -52,7 +52,7 @@ pub struct Alert {
 }
 
 impl Alert {
-    /// Only these are told to other nodes, or two would keep an alert alive between them.
+    /// Only these are sent to other nodes, or two would keep an alert alive between them.
     pub fn is_raised_here(&self) -> bool {
         unix_ms() < self.own_ms + 1500
     }

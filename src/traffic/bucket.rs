@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Latencies, SeriesKey, series_key::ByLabels};
 use crate::metrics::{Counts, OTHER, OriginGauges, Outcome};
 
-/// A time bucket tells the sockets of this many origins.
+/// A time bucket holds the sockets of this many origins.
 const MAX_SOCKET_ROWS: usize = 25;
 
 type Row = (Arc<SeriesKey>, Stats);

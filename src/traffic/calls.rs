@@ -175,7 +175,7 @@ pub struct CallRecord {
 }
 
 impl CallRecord {
-    /// Its wait for admission is over. A call that is repeated hears so twice.
+    /// Ends its wait for admission. A call that is retried waits twice.
     pub fn waited(&mut self, time: Duration) {
         if self.waited.is_none() {
             self.handle.series.decided.fetch_add(1, Relaxed);

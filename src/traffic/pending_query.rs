@@ -46,7 +46,7 @@ impl Telemetry {
         for second in buckets {
             seconds.entry(self.minutes.key_of(&second)).or_default().push(second);
         }
-        // One of several nodes cannot know that it has heard every second of the others.
+        // One of several nodes cannot know that it has received every second of the others.
         let is_alone = self.node == 0;
         let is_in_memory = is_alone && asked_ms.start > kept_since_ms.max(self.started_ms);
         let mut unsaved = if is_in_memory { Vec::new() } else { self.minutes.unsaved() };

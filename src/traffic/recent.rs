@@ -82,7 +82,7 @@ impl RecentCall {
     }
 
     /// Whether someone may have to ask the vendor what became of it: it was written, and its
-    /// caller got no answer or, with a stamp at stake, left before one.
+    /// caller got no answer or, if it had a stamp, left before one.
     pub fn needs_reconciling(&self) -> bool {
         self.outcome == Outcome::Unknown
             || (self.outcome == Outcome::Aborted && self.id.is_some() && self.status.is_none())

@@ -102,7 +102,7 @@ pub async fn report_subscriber(
 
 fn read_report(fields: &Value) -> Result<SubscriberReport, Invalid> {
     let mut fields = reading::Fields::of(fields)?;
-    // Cut, not refused: a follower in trouble must still be heard.
+    // A long error is cut and not refused, so that a failing follower can still report.
     let error: Option<String> =
         fields.optional("error", |value| Ok(text(value)?.chars().take(MAX_ERROR_CHARS).collect()));
     let error = error.filter(|error| !error.is_empty());

@@ -1,4 +1,4 @@
-//! Word of other nodes' changes. It says only that there is something to read.
+//! Notifications of other nodes' changes. One says only that there is something to read.
 
 use std::{convert::Infallible, time::Duration};
 

@@ -203,7 +203,7 @@ fn read_rate(fields: &mut Fields<'_>, key: Option<&Key>) -> Option<Policy> {
     }))
 }
 
-/// A fractional rate is told its whole equal.
+/// The error for a fractional rate suggests the same rate in whole numbers.
 fn read_rate_limit(value: &Value, per: ConfigDuration) -> Result<u64, Invalid> {
     whole(0..=MAX_LIMIT)(value).map_err(|invalid| {
         let fraction = value.as_f64().filter(|n| (0.001..1e9).contains(n));
