@@ -297,7 +297,7 @@ impl Recent {
     /// Returns when the calls to reconcile that have ended so far would survive a crash, or else
     /// when the database has failed to store them or has taken too long.
     pub async fn until_saved(&self) {
-        const MAX_WAIT: Duration = Duration::from_secs(3);
+        const MAX_WAIT: Duration = Duration::from_secs(2);
         let mut unsaved = self.unsaved.subscribe();
         let end = unsaved.borrow().end();
         let saved = unsaved.wait_for(|unsaved| unsaved.done >= end || unsaved.is_failing);

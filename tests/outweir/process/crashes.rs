@@ -174,7 +174,7 @@ async fn unknown_is_answered_while_the_database_fails_and_is_stored_later() {
     for _ in 0..3 {
         server.post("/up/pay").await.own(502, "unknown");
     }
-    assert!(began.elapsed() < Duration::from_secs(3));
+    assert!(began.elapsed() < Duration::from_secs(2));
     sqlx::query("ALTER TABLE away RENAME TO unknown_calls").execute(&mut database).await.unwrap();
     eventually("they are stored", async || {
         let count = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM unknown_calls");
