@@ -67,6 +67,7 @@ mod cluster;
 mod ids;
 #[cfg(feature = "server")]
 mod import;
+mod routing;
 #[cfg(feature = "server")]
 mod server;
 #[cfg(feature = "server")]

@@ -6,7 +6,6 @@ mod calls;
 mod cluster;
 mod ids;
 mod large_bodies;
-mod ledger;
 mod load;
 mod memory;
 mod program;
@@ -31,7 +30,6 @@ const PARTS: &[(&str, Part)] = &[
     ("memory-idle", memory::idle_clients),
     ("memory-stream", memory::slow_reader),
     ("cluster", cluster::cpu_and_commands),
-    ("cluster-ledger", ledger::cost_per_script),
     ("ids-cpu", ids::cpu_per_id),
     ("ids-slow-commits", ids::slow_commits),
     ("subscribers-fan-out", subscribers::fan_out),

@@ -1,31 +1,28 @@
-use std::time::{Duration, SystemTime};
+use crate::limiter::Instant;
 
-use tokio::time::Instant;
-
-use crate::limiter::Nanos;
-
-/// Unix time, on a clock that never goes back.
+/// A clock that began at Unix time and never goes back.
 #[derive(Clone, Copy)]
 pub(super) struct Clock {
-    started: Instant,
-    started_unix: Nanos,
+    started: tokio::time::Instant,
+    started_unix: Instant,
 }
 
 impl Clock {
     pub fn start() -> Self {
-        Self { started: Instant::now(), started_unix: unix_nanos() }
+        Self { started: tokio::time::Instant::now(), started_unix: unix_now() }
     }
 
     #[inline]
-    pub fn now(&self) -> Nanos {
-        self.started_unix + self.started.elapsed().as_nanos() as Nanos
+    pub fn now(&self) -> Instant {
+        self.started_unix + self.started.elapsed().into()
     }
 
-    pub fn instant(&self, at: Nanos) -> Instant {
-        self.started + Duration::from_nanos(at - self.started_unix)
+    pub fn to_tokio(self, at: Instant) -> tokio::time::Instant {
+        self.started + (at - self.started_unix).into()
     }
 }
 
-pub(super) fn unix_nanos() -> Nanos {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as Nanos
+/// The wall clock, from which the engine's own can drift.
+pub(super) fn unix_now() -> Instant {
+    Instant::ZERO + crate::clock::since_epoch().into()
 }

@@ -7,10 +7,11 @@ use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
 use serde_json::json;
 
-use super::{Engine, Matched, Rules};
+use super::{Deployment, Engine, scheduler::Claims};
 use crate::{
     config::Item,
-    limiter::{Claims, Nanos},
+    limiter::Instant,
+    routing::{Matched, Rules},
 };
 
 /// Unix seconds by [`Rules::match_key`].
@@ -19,12 +20,17 @@ pub type LastMatches = BTreeMap<u64, u64>;
 impl Matched {
     /// A rule that has no claim has expired, or has a key for which the call has no value.
     #[inline]
-    pub(super) fn note_match(&self, claims: &Claims, now: Nanos) {
+    pub(super) fn note_matches(&self, claims: &Claims, now: Instant) {
         let hits = claims.iter().filter_map(|claim| self.hits.get(claim.tag as usize));
         let flow = hits.filter(|hit| hit.checks).map(|hit| hit.position);
         for position in flow.chain(self.cap_positions.into_iter().flatten()) {
-            self.rules.matched[position as usize].1.store(now / 1_000_000_000, Relaxed);
+            self.note_match(position, now);
         }
+    }
+
+    #[inline]
+    pub(super) fn note_match(&self, position: u32, now: Instant) {
+        self.rules.matched[position as usize].1.store(now.as_millis() / 1000, Relaxed);
     }
 }
 
@@ -69,7 +75,7 @@ impl Engine {
 
     pub(super) fn keep_last_matches(&self, replaced: &Rules) {
         // Nothing reads or prunes the table in a user's own process.
-        if self.host != super::Host::Embedded {
+        if self.deployment != Deployment::Embedded {
             replaced.move_matches_to(&mut self.last_matches.lock());
         }
     }

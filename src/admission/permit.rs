@@ -1,20 +1,31 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use smallvec::SmallVec;
-use tokio::time::Instant;
 
-use super::{Engine, Matched, matched::VENDOR_BUDGET, vendor::Sent};
-use crate::config::{Call, Name};
-use crate::limiter::{Claim, Claims, Hold, Nanos, Verdict};
+use super::{
+    Engine,
+    budgets::Sent,
+    gates::VENDOR_BUDGET,
+    scheduler::{Claim, Claims},
+};
+use crate::{
+    config::{Call, Name},
+    limiter::{CallResult, Duration, Hold, Instant},
+    routing::Matched,
+};
 
 /// What an admitted call holds. Dropping it gives back all that is unspent, and tells the call's
 /// breakers how it went.
+///
+/// Call [`sending`](Self::sending) when the call is handed to a socket, pass its
+/// [reservations](Self::take_reservations) to the first write, and then call
+/// [`answered`](Self::answered) or [`broke`](Self::broke). Keep it until the reply's body ends.
 pub struct Permit {
     engine: Arc<Engine>,
     claims: Claims,
-    admitted: Nanos,
-    caller_time: Nanos,
-    verdict: Verdict,
+    admitted: Instant,
+    caller_time: Duration,
+    result: CallResult,
     pub(super) pauses_seen: u64,
     /// Until the vendor's reply has been read.
     pub(super) vendor: Option<Sent>,
@@ -35,38 +46,43 @@ impl Permit {
         call: &Call,
         matched: &Matched,
         mut claims: Claims,
-        admitted: Nanos,
+        admitted: Instant,
     ) -> Self {
-        let (shadowed_by, pauses_seen) =
-            (matched.shadow_among(&claims), engine.pauses.load(Relaxed));
+        let pauses_seen = engine.pauses.load(Relaxed);
+        let marked = claims.iter().find(|claim| claim.would_refuse);
+        let hit = marked.and_then(|claim| matched.hits.get(claim.tag as usize));
+        let mut shadowed_by = hit.map(|hit| matched.rules.rule_of(hit).name.clone());
+        if matched.has_access_rules() {
+            shadowed_by = matched.shadow_denial(call, admitted).or(shadowed_by);
+        }
         let vendor = call.vendor.as_ref().map(|call| {
             let is_governed = claims.iter().any(|claim| claim.tag == VENDOR_BUDGET);
-            Sent::new(call.clone(), is_governed, claims.iter().any(|claim| claim.is_probe))
+            Sent::new(call.clone(), is_governed, claims.iter().any(|claim| claim.acquired.is_probe))
         });
-        claims.retain(|claim| claim.hold != Hold::Nothing);
+        claims.retain(|claim| claim.acquired.hold != Hold::Nothing);
         Self {
             engine: engine.clone(),
             claims,
             admitted,
-            caller_time: 0,
-            verdict: Verdict::default(),
+            caller_time: Duration::ZERO,
+            result: CallResult::default(),
             pauses_seen,
             vendor,
             shadowed_by,
         }
     }
 
-    pub fn admitted(&self) -> Instant {
-        self.engine.clock.instant(self.admitted)
+    pub fn admitted(&self) -> tokio::time::Instant {
+        self.engine.clock.to_tokio(self.admitted)
     }
 
     /// The call is about to be handed to a socket.
     pub fn sending(&mut self) {
-        self.verdict.was_sent = true;
+        self.result.was_sent = true;
     }
 
     pub fn take_reservations(&mut self) -> Option<Reservations> {
-        let claims: SmallVec<_> = self.split_off(Hold::UntilWrite);
+        let claims: SmallVec<_> = self.split_off(Hold::UntilSent);
         let vendor = self.vendor.clone();
         let is_needed = !claims.is_empty() || vendor.is_some();
         is_needed.then(|| Reservations { engine: self.engine.clone(), claims, vendor })
@@ -74,18 +90,18 @@ impl Permit {
 
     /// The call has waited so long for its own body, which must not make the upstream look slow.
     pub fn waited_for_caller(&mut self, time: std::time::Duration) {
-        self.caller_time = time.as_nanos() as Nanos;
+        self.caller_time = time.into();
     }
 
     /// The reply's headers have come.
     pub fn answered(&mut self, status: u16) {
-        (self.verdict.status, self.verdict.took) =
-            (Some(status), self.engine.now() - self.admitted);
+        self.result.status = Some(status);
+        self.result.took = self.engine.now() - self.admitted;
     }
 
     /// For a tunnel, which may stay open for hours and has nothing more to tell.
     pub fn end_for_breakers(&mut self) {
-        let claims = self.split_off(Hold::UntilVerdict);
+        let claims = self.split_off(Hold::UntilResult);
         drop(Self {
             engine: self.engine.clone(),
             claims,
@@ -96,14 +112,15 @@ impl Permit {
     }
 
     fn split_off<C: FromIterator<Claim>>(&mut self, hold: Hold) -> C {
-        let claims = self.claims.iter().filter(|claim| claim.hold == hold).copied().collect();
-        self.claims.retain(|claim| claim.hold != hold);
+        let claims =
+            self.claims.iter().filter(|claim| claim.acquired.hold == hold).copied().collect();
+        self.claims.retain(|claim| claim.acquired.hold != hold);
         claims
     }
 
     /// The transport has failed, through no fault of the caller.
     pub fn broke(&mut self) {
-        self.verdict.broke = true;
+        self.result.broke = true;
     }
 }
 
@@ -111,12 +128,12 @@ impl Reservations {
     pub fn spend(mut self) {
         self.engine.update(|state, now| {
             // The write is logged first, so that the room is never seen as free in between.
-            if let (Some(sent), (admission, Some(vendors))) =
-                (&self.vendor, state.gates.vendor_gates())
+            if let Some(sent) = &self.vendor
+                && let (scheduler, Some(vendors)) = state.gates.vendor_gates()
             {
-                vendors.written(admission, sent, now);
+                vendors.written(scheduler, sent, now);
             }
-            state.gates.admission.spend(&mut self.claims, now);
+            state.gates.scheduler.on_sent(&mut self.claims, now);
         });
         self.claims.clear();
     }
@@ -125,8 +142,8 @@ impl Reservations {
 impl Drop for Reservations {
     fn drop(&mut self) {
         if !self.claims.is_empty() {
-            let unsent = &Verdict::default();
-            self.engine.update(|state, now| state.gates.release(&self.claims, unsent, now));
+            let unsent = &CallResult::default();
+            self.engine.update(|state, now| state.gates.on_end(&self.claims, unsent, now));
         }
     }
 }
@@ -135,18 +152,18 @@ impl Drop for Permit {
     fn drop(&mut self) {
         if !self.claims.is_empty() || self.vendor.is_some() {
             self.engine.update(|state, now| {
-                if let (Some(sent), (admission, Some(vendors))) =
-                    (&self.vendor, state.gates.vendor_gates())
+                if let Some(sent) = &self.vendor
+                    && let (scheduler, Some(vendors)) = state.gates.vendor_gates()
                 {
-                    vendors.ended(admission, sent, now);
+                    vendors.ended(scheduler, sent, now);
                 }
-                let took = if self.verdict.status.is_some() {
-                    self.verdict.took
+                let took = if self.result.status.is_some() {
+                    self.result.took
                 } else {
                     now - self.admitted
                 };
-                let took = took.saturating_sub(self.caller_time);
-                state.gates.release(&self.claims, &Verdict { took, ..self.verdict }, now);
+                let took = took - self.caller_time;
+                state.gates.on_end(&self.claims, &CallResult { took, ..self.result }, now);
             });
         }
     }

@@ -1,39 +1,76 @@
 use std::{fmt, sync::Arc, time::Duration};
 
+use super::{
+    Cause,
+    gates::{PATH_CAP, VENDOR_BUDGET},
+    scheduler::{Blocked, Claim, Claims},
+};
 use crate::{
     config::{ConnectionRule, FlowRule, Name, Policy, Rate},
-    limiter::Cause,
+    limiter::Awaited,
+    routing::Matched,
 };
 
 /// Why admission refused a call.
 #[derive(Clone, Debug)]
 pub enum Refusal {
-    Limited { by: Limiter, retry_after: Duration, cause: Cause },
+    Limited { by: RefusedBy, retry_after: Duration, cause: Cause },
     Stopping,
 }
 
 #[derive(Clone, Debug)]
-pub enum Limiter {
+pub enum RefusedBy {
     Flow(Arc<FlowRule>),
     /// `None` is the node's own bound on an origin that no rule caps.
     Sockets(Option<Arc<ConnectionRule>>),
     Vendor,
 }
 
+impl Matched {
+    /// Counts the scheduler's decision, and names the cause of a refusal.
+    pub(super) fn conclude(&self, decision: Result<Claims, Blocked>) -> Result<Claims, Refusal> {
+        decision.inspect(|claims| self.count_passes(claims)).map_err(|why| self.refusal(why))
+    }
+
+    #[inline]
+    pub(super) fn count_passes(&self, claims: &[Claim]) {
+        for claim in claims {
+            if let Some(hit) = self.hits.get(claim.tag as usize).filter(|hit| hit.checks) {
+                let counters = &self.rules.entry_of(hit).counters;
+                if claim.would_refuse { &counters.shadow } else { &counters.pass }.add();
+            }
+        }
+    }
+
+    /// Counts the refusal too.
+    pub(super) fn refusal(&self, Blocked { tag, retry_after, cause }: Blocked) -> Refusal {
+        let by = match self.hits.get(tag as usize).map(|hit| self.rules.entry_of(hit)) {
+            Some(entry) => {
+                entry.counters.block.add();
+                RefusedBy::Flow(entry.rule.clone())
+            }
+            None if tag == VENDOR_BUDGET => RefusedBy::Vendor,
+            None if tag == PATH_CAP => RefusedBy::Sockets(self.path_rule.clone()),
+            None => RefusedBy::Sockets(self.origin_rule.clone()),
+        };
+        Refusal::Limited { by, retry_after: retry_after.into(), cause }
+    }
+}
+
 impl Refusal {
     /// Whether the call is too costly for its rule, and not merely shut out by a limit of 0.
     pub fn never_fits(&self) -> bool {
-        matches!(self, Self::Limited { by: Limiter::Flow(rule), cause: Cause::NeverFits, .. }
+        matches!(self, Self::Limited { by: RefusedBy::Flow(rule), cause: Cause::NeverFits, .. }
             if rule.policy.cost().is_some() && rule.policy.budget().is_some_and(|budget| budget.limit > 0))
     }
 
     pub fn rule(&self) -> Option<&Name> {
         match self {
-            Self::Limited { by: Limiter::Flow(rule), .. } => Some(&rule.name),
-            Self::Limited { by: Limiter::Sockets(rule), .. } => {
+            Self::Limited { by: RefusedBy::Flow(rule), .. } => Some(&rule.name),
+            Self::Limited { by: RefusedBy::Sockets(rule), .. } => {
                 rule.as_ref().map(|rule| &rule.name)
             }
-            Self::Limited { by: Limiter::Vendor, .. } | Self::Stopping => None,
+            Self::Limited { by: RefusedBy::Vendor, .. } | Self::Stopping => None,
         }
     }
 }
@@ -43,16 +80,30 @@ impl fmt::Display for Refusal {
         let Self::Limited { by, cause, .. } = self else {
             return f.write_str("Outweir is stopping");
         };
+        if let Cause::NoLease(awaited) = cause {
+            let limit =
+                self.rule().map_or("the vendor's budget".into(), |name| format!("rule {name}"));
+            let fault = match awaited {
+                Awaited::Database => "the database is slow or unavailable",
+                Awaited::Coordinator => {
+                    "Redis is slow or unavailable, and PostgreSQL has not taken its place"
+                }
+                Awaited::OtherNode => {
+                    "another node has stalled, is cut off or has just stopped, and may be using it"
+                }
+            };
+            return write!(f, "this node was not granted room under {limit} in time; {fault}");
+        }
         match by {
-            Limiter::Flow(rule) => {
+            RefusedBy::Flow(rule) => {
                 let (name, each) = (
                     &rule.name,
                     rule.key.as_ref().map(|key| format!(" for each {key}")).unwrap_or_default(),
                 );
                 match &rule.policy {
-                    _ if *cause == Cause::NoGrant => write!(
+                    _ if *cause == Cause::TooManyKeys => write!(
                         f,
-                        "this node was not granted room under rule {name} in time; the database or Redis is slow or unavailable"
+                        "rule {name} has a limit{each}, and there is no room to track this call's; --max-keys is reached"
                     ),
                     _ if self.never_fits() => write!(
                         f,
@@ -77,23 +128,17 @@ impl fmt::Display for Refusal {
                     }
                 }
             }
-            Limiter::Vendor if *cause == Cause::NoGrant => {
-                write!(
-                    f,
-                    "this node was not granted room in the vendor's budget in time; Redis is slow"
-                )
-            }
-            Limiter::Vendor => {
+            RefusedBy::Vendor => {
                 write!(f, "the vendor has asked for a pause in calls like this one, or their rate limit has nothing left for now; the console's Budgets page says which")
             }
-            Limiter::Sockets(Some(rule)) => {
+            RefusedBy::Sockets(Some(rule)) => {
                 write!(
                     f,
                     "no socket is free: rule {} caps them at {}",
                     rule.name, rule.max_connections
                 )
             }
-            Limiter::Sockets(None) => f.write_str(
+            RefusedBy::Sockets(None) => f.write_str(
                 "no socket is free: this origin holds half of those that the limit on open files allows",
             ),
         }?;

@@ -6,28 +6,30 @@ use std::{
 };
 
 use super::{
-    Host, Refusal, Rules,
+    DEFAULT_MAX_KEYS, Deployment, Refusal,
     gates::{Entry, Gates, Ticket},
+    scheduler::Claims,
 };
 use crate::{
     config::{Call, Name},
-    limiter::{Claims, Nanos, Verdict},
+    limiter::{CallResult, Duration, Instant},
+    routing::Rules,
 };
 
 /// One call as it happened.
 pub struct Recorded<'a> {
-    pub at: Nanos,
+    pub at: Instant,
     pub call: Call,
     /// Stands for whichever header, query or body value a rule's key reads.
     pub key: Option<&'a str>,
-    pub took: Nanos,
+    pub took: Duration,
     pub status: u16,
     pub broke: bool,
 }
 
 #[derive(Debug)]
 pub struct Decision {
-    pub waited: Nanos,
+    pub waited: Duration,
     pub refused_by: Option<Name>,
 }
 
@@ -35,9 +37,9 @@ pub struct Decision {
 pub struct Replay {
     rules: Arc<Rules>,
     gates: Gates<Pending>,
-    now: Nanos,
+    now: Instant,
     /// By when they end, and then by arrival.
-    running: BTreeMap<(Nanos, u64), (Claims, Verdict)>,
+    running: BTreeMap<(Instant, u64), (Claims, CallResult)>,
     /// From the call numbered `given` on.
     decisions: VecDeque<Option<Decision>>,
     given: u64,
@@ -46,18 +48,18 @@ pub struct Replay {
 #[derive(Clone, Copy)]
 struct Pending {
     number: u64,
-    arrived: Nanos,
-    verdict: Verdict,
+    arrived: Instant,
+    result: CallResult,
 }
 
 impl Replay {
     pub fn new(rules: Arc<Rules>) -> Self {
-        let mut gates = Gates::new(Host::Embedded);
-        gates.install(rules.clone(), 0);
+        let mut gates = Gates::new(Deployment::Embedded, DEFAULT_MAX_KEYS);
+        gates.install(rules.clone(), Instant::ZERO);
         Self {
             rules,
             gates,
-            now: 0,
+            now: Instant::ZERO,
             running: BTreeMap::new(),
             decisions: VecDeque::new(),
             given: 0,
@@ -70,15 +72,15 @@ impl Replay {
         self.now = self.now.max(at);
         let matched = self.rules.matching(&call);
         matched.read_keys(&mut call, &key);
-        let verdict = Verdict { status: Some(status), broke, took, was_sent: true };
-        let pending = Pending {
-            number: self.given + self.decisions.len() as u64,
-            arrived: self.now,
-            verdict,
-        };
+        let result = CallResult { status: Some(status), broke, took, was_sent: true };
+        let pending =
+            Pending { number: self.given + self.decisions.len() as u64, arrived: self.now, result };
         self.decisions.push_back(None);
         let mut claims = Claims::new();
-        let entry = self.gates.enter((&call, &matched), &mut claims, self.now, || pending);
+        let entry = match matched.authorise(&call, self.now) {
+            Ok(()) => self.gates.enter(&call, &matched, &mut claims, self.now, || pending),
+            Err(refusal) => Entry::Decided(Err(refusal)),
+        };
         if let Entry::Decided(decision) = entry {
             self.decide(pending, decision.map(|()| claims));
         }
@@ -87,7 +89,7 @@ impl Replay {
 
     /// Lets every call that still waits be decided.
     pub fn finish(&mut self) {
-        self.run_until(Nanos::MAX);
+        self.run_until(Instant::MAX);
     }
 
     /// The next call's decision, in order of arrival, if it has been made.
@@ -97,38 +99,38 @@ impl Replay {
         decision
     }
 
-    fn run_until(&mut self, end: Nanos) {
+    fn run_until(&mut self, end: Instant) {
         loop {
             let ending = self.running.first_key_value().map(|((at, _), _)| *at);
-            let next = ending.into_iter().chain(self.gates.admission.next_deadline()).min();
+            let next = ending.into_iter().chain(self.gates.scheduler.next_deadline()).min();
             let Some(at) = next.filter(|at| *at <= end) else { return };
+            let at = at.max(self.now);
             self.now = at;
             // All that end at an instant end before any wait does.
             while let Some(ended) = self.running.first_entry().filter(|entry| entry.key().0 <= at) {
-                let (claims, verdict) = ended.remove();
-                self.gates.release(&claims, &verdict, at);
+                let (claims, result) = ended.remove();
+                self.gates.on_end(&claims, &result, at);
             }
             self.pump();
         }
     }
 
     fn pump(&mut self) {
-        self.gates.admission.pump(self.now);
-        for (Ticket { matched, reply, .. }, decision) in self.gates.admission.poll_decided() {
+        self.gates.scheduler.pump(self.now);
+        for (Ticket { matched, reply, .. }, decision) in self.gates.scheduler.poll_decided() {
             self.decide(reply, matched.conclude(decision));
         }
     }
 
     fn decide(
         &mut self,
-        Pending { number, arrived, verdict }: Pending,
+        Pending { number, arrived, result }: Pending,
         decision: Result<Claims, Refusal>,
     ) {
         let refused_by = match decision {
             Ok(mut claims) => {
-                self.gates.admission.spend(&mut claims, self.now);
-                self.running
-                    .insert((self.now.saturating_add(verdict.took), number), (claims, verdict));
+                self.gates.scheduler.on_sent(&mut claims, self.now);
+                self.running.insert((self.now + result.took, number), (claims, result));
                 None
             }
             Err(refusal) => refusal.rule().cloned(),

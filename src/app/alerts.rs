@@ -25,6 +25,18 @@ impl Services {
         self.alert_on_budgets(&gauges.budgets);
         self.alert_on_allocators(&gauges.allocators);
         self.alert_on_followers();
+        self.alert_on_keys(gauges);
+    }
+
+    fn alert_on_keys(&self, Gauges { keys, max_keys, .. }: &Gauges) {
+        // Under a flood, each key that expires is replaced a moment later.
+        if *keys >= max_keys - max_keys / 100 {
+            let message = format!(
+                "Rules have state for {keys} values of their keys, and --max-keys allows {max_keys}; past that, calls with new values are refused"
+            );
+            let about = About::Node(self.node.id.clone());
+            self.telemetry.alerts.raise(AlertKind::TooManyKeys, about, message);
+        }
     }
 
     fn alert_on_breakers(&self, breakers: &[BreakerGauges], trips: &mut Trips) {

@@ -1,4 +1,4 @@
-//! A node's ties to its database: its seat, other nodes' changes, and the alert when it is away.
+//! A node's ties to its database: its instance lock, other nodes' changes, and the alert when it is away.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -6,7 +6,7 @@ use tokio::sync::{Notify, watch};
 
 use super::{Services, Settings};
 use crate::{
-    store::{Company, DataFolder, Seat, Standing, Store, StoreError},
+    store::{DataFolder, InstanceLock, LockMode, LockStatus, Store, StoreError},
     traffic::{About, AlertKind},
 };
 
@@ -14,25 +14,25 @@ use crate::{
 const POLL: Duration = Duration::from_secs(5);
 const AFTER_FAILURE: Duration = Duration::from_millis(250);
 
-/// Holds the seat until it is dropped or left.
-pub struct Tenure {
-    pub standing: watch::Receiver<Standing>,
-    /// The task that keeps the seat ends when this has no receiver.
+/// Holds the instance lock until it is dropped or left.
+pub struct LockKeeper {
+    pub status: watch::Receiver<LockStatus>,
+    /// The task that keeps the instance lock ends when this has no receiver.
     kept: Option<watch::Receiver<()>>,
     task: Option<tokio::task::JoinHandle<()>>,
 }
 
-impl Tenure {
-    fn of(mut seat: Seat) -> Self {
-        let ((report, standing), (keeping, kept)) =
-            (watch::channel(Standing::Seated), watch::channel(()));
+impl LockKeeper {
+    fn of(mut lock: InstanceLock) -> Self {
+        let ((report, status), (keeping, kept)) =
+            (watch::channel(LockStatus::Held), watch::channel(()));
         let task = tokio::spawn(async move {
             tokio::select! {
-                never = seat.keep(&report) => match never {},
-                () = keeping.closed() => seat.leave().await,
+                never = lock.keep(&report) => match never {},
+                () = keeping.closed() => lock.leave().await,
             }
         });
-        Self { standing, kept: Some(kept), task: Some(task) }
+        Self { status, kept: Some(kept), task: Some(task) }
     }
 
     pub async fn leave(&mut self) {
@@ -43,31 +43,34 @@ impl Tenure {
     }
 }
 
-pub async fn open(settings: &Settings, folder: &DataFolder) -> Result<(Store, Tenure), StoreError> {
+pub async fn open(
+    settings: &Settings,
+    folder: &DataFolder,
+) -> Result<(Store, LockKeeper), StoreError> {
     let Some(url) = &settings.database else {
-        let standing = watch::channel(Standing::Seated).1;
-        return Ok((Store::open(folder).await?, Tenure { standing, kept: None, task: None }));
+        let status = watch::channel(LockStatus::Held).1;
+        return Ok((Store::open(folder).await?, LockKeeper { status, kept: None, task: None }));
     };
-    let company = if settings.redis.is_some() { Company::Cluster } else { Company::Alone };
-    let (store, seat) = Store::connect(&url.parse()?, company).await?;
-    Ok((store, Tenure::of(seat)))
+    let mode = if settings.redis.is_some() { LockMode::Cluster } else { LockMode::Alone };
+    let (store, lock) = Store::connect(&url.parse()?, mode).await?;
+    Ok((store, LockKeeper::of(lock)))
 }
 
 /// Returns when another node has started beside one that has no Redis.
-pub async fn until_displaced(mut standing: watch::Receiver<Standing>) {
-    if standing.wait_for(|standing| *standing == Standing::Displaced).await.is_err() {
+pub async fn until_displaced(mut status: watch::Receiver<LockStatus>) {
+    if status.wait_for(|status| *status == LockStatus::Displaced).await.is_err() {
         std::future::pending().await
     }
 }
 
 impl Services {
-    pub async fn run_database_watch(self: Arc<Self>, standing: watch::Receiver<Standing>) {
+    pub async fn run_database_watch(self: Arc<Self>, status: watch::Receiver<LockStatus>) {
         let changed = Notify::new();
         tokio::select! {
             never = self.store.listen(&changed) => match never {},
             never = self.follow(&changed) => match never {},
-            never = self.alert_while_away(standing.clone()) => match never {},
-            () = until_displaced(standing) => {
+            never = self.alert_while_away(status.clone()) => match never {},
+            () = until_displaced(status) => {
                 tracing::error!("another node has started on this database; refusing all calls");
                 self.engine.close();
             }
@@ -101,20 +104,20 @@ impl Services {
         }
     }
 
-    async fn alert_while_away(&self, standing: watch::Receiver<Standing>) -> Infallible {
+    async fn alert_while_away(&self, status: watch::Receiver<LockStatus>) -> Infallible {
         let mut was_away = false;
         loop {
-            let now = standing.borrow().clone();
+            let now = status.borrow().clone();
             match &now {
                 // A connection that is made again at once is no news.
-                Standing::Away(why) if was_away => self.telemetry.alerts.raise(
+                LockStatus::Away(why) if was_away => self.telemetry.alerts.raise(
                     AlertKind::DatabaseAway,
                     about(),
                     format!("PostgreSQL is away, so calls go on under the last rules and changes are refused: {why}"),
                 ),
                 _ => {}
             }
-            was_away = matches!(now, Standing::Away(_));
+            was_away = matches!(now, LockStatus::Away(_));
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
     }

@@ -8,6 +8,7 @@ mod gateway_threads;
 mod last_matches;
 mod node;
 mod priority_thread;
+mod quotas;
 mod sampler;
 mod saving;
 mod services;
@@ -36,15 +37,16 @@ use tokio::{
 };
 
 use self::{
-    database::Tenure, gateway_threads::GatewayThreads, node::Membership,
+    database::LockKeeper, gateway_threads::GatewayThreads, node::Membership,
     priority_thread::PriorityThread, services::Services, supervisor::restarting,
 };
 use crate::{
     admin::{self, Stage},
     auth::MIN_TOKEN_LEN,
+    cluster::JoinError,
     control::Rejection,
     server::{Certificate, CertificateError, Clients},
-    store::{DataFolder, Standing, StoreError},
+    store::{DataFolder, LockStatus, StoreError},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -59,12 +61,8 @@ pub enum StartError {
     ShortToken(String),
     #[error("{} was not applied: {source}", .file.display())]
     Config { file: PathBuf, source: Rejection },
-    #[error("cannot use the Redis of --redis: {0}")]
-    Redis(#[from] redis::RedisError),
-    #[error(
-        "nodes on this database are not in the Redis of --redis; all must reach the same one, with the same database number"
-    )]
-    OtherRedis,
+    #[error(transparent)]
+    Join(#[from] JoinError),
     #[error(
         "nodes could not share vendors' pauses through the Redis of --redis; let its user publish and subscribe, with the ACL rule &outweir:*: {0}"
     )]
@@ -88,7 +86,7 @@ pub struct App {
     admin_clients: Arc<Clients>,
     tasks: JoinSet<()>,
     membership: Option<Membership>,
-    tenure: Tenure,
+    lock_keeper: LockKeeper,
     _priority_thread: PriorityThread,
     _folder: DataFolder,
 }
@@ -99,13 +97,15 @@ impl App {
         let folder = DataFolder::lock(&settings.data_dir)?;
         let (gateway_listener, gateway) = listen("--gateway", settings.gateway)?;
         let (admin_listener, admin) = listen("--admin", settings.admin)?;
-        let (store, tenure) = database::open(&settings, &folder).await?;
+        let (store, lock_keeper) = database::open(&settings, &folder).await?;
         let priority_thread = PriorityThread::start().await.map_err(StartError::PriorityThread)?;
         let services = Services::open(&settings, &folder, store, &priority_thread, gateway, admin);
         let services = Arc::new(services.await?);
-        let membership = match &settings.redis {
-            Some(url) => Some(Membership::join(&services, url).await?),
-            None => None,
+        let membership = match (&settings.database, &settings.redis) {
+            (Some(database), Some(redis)) => {
+                Some(Membership::join(&services, database, redis).await?)
+            }
+            _ => None,
         };
         services.sample(&mut Default::default()).await;
 
@@ -116,7 +116,7 @@ impl App {
         let admin_port =
             Arc::new(admin::AdminPort::new(services.web(&settings, gateway, stage.subscribe())));
         let admin_clients = Arc::new(Clients::new(settings.admin_clients).with_tls(tls.clone()));
-        let mut tasks = background_tasks(&services, &tenure);
+        let mut tasks = background_tasks(&services, &lock_keeper);
         let control = services.control.clone();
         let max_history = settings.max_history;
         tasks.spawn(restarting("history pruner", move || control.clone().run_pruner(max_history)));
@@ -138,7 +138,7 @@ impl App {
             admin_clients,
             tasks,
             membership,
-            tenure,
+            lock_keeper,
             _priority_thread: priority_thread,
             _folder: folder,
         })
@@ -156,7 +156,7 @@ impl App {
     /// Returns if this node has no Redis and another has started on its database. It then refuses
     /// all calls, and should be stopped.
     pub async fn displaced(&self) {
-        database::until_displaced(self.tenure.standing.clone()).await
+        database::until_displaced(self.lock_keeper.status.clone()).await
     }
 
     /// Returns the name of a task that has died, and that the node cannot do without. The node
@@ -174,7 +174,7 @@ impl App {
         self.stage.send_replace(Stage::Stopping);
         self.tasks.shutdown().await;
         self.admin_clients.close(Duration::from_secs(2)).await;
-        if *self.tenure.standing.borrow() == Standing::Displaced
+        if *self.lock_keeper.status.borrow() == LockStatus::Displaced
             || self.services.supervisor.has_failed()
         {
             // What is in memory may be stale or half changed. What is on disk is safe, as after a crash.
@@ -185,12 +185,12 @@ impl App {
         if let Some(membership) = self.membership {
             membership.leave().await;
         }
-        self.tenure.leave().await;
+        self.lock_keeper.leave().await;
         closed
     }
 }
 
-fn background_tasks(services: &Arc<Services>, tenure: &Tenure) -> JoinSet<()> {
+fn background_tasks(services: &Arc<Services>, lock_keeper: &LockKeeper) -> JoinSet<()> {
     fn restartable<F: Future<Output = ()>>(
         services: &Arc<Services>,
         name: &'static str,
@@ -218,7 +218,7 @@ fn background_tasks(services: &Arc<Services>, tenure: &Tenure) -> JoinSet<()> {
         tasks.spawn(restartable(services, "unknown loader", Services::run_unknown_loader));
     }
     if services.store.is_shared() {
-        let watch = services.clone().run_database_watch(tenure.standing.clone());
+        let watch = services.clone().run_database_watch(lock_keeper.status.clone());
         tasks.spawn(supervisor.essential("database watch", watch));
     } else {
         tasks.spawn(restartable(services, "disk watch", Services::run_disk_watch));

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// How long other nodes get to publish the same second.
-const PEERS_NEWS: Duration = Duration::from_millis(400);
+const PEERS_HEARTBEATS: Duration = Duration::from_millis(400);
 
 impl Services {
     pub fn gauges(&self) -> Gauges {
@@ -21,7 +21,10 @@ impl Services {
             rule: rule.name.clone(),
             state: self.engine.rule_state(&rule.name).usage.breaker,
         });
+        let (keys, max_keys) = self.engine.key_counts();
         Gauges {
+            keys,
+            max_keys,
             origins: self.origins(),
             socket_bound: self.engine.rules().socket_bound,
             allocators: self.ids.gauges(),
@@ -35,9 +38,9 @@ impl Services {
         let mut gauges = self.gauges();
         self.raise_alerts(&gauges, trips);
         let second = self.telemetry.close_second(unix_ms() / 1000 * 1000, &mut gauges.origins);
-        self.tell_second(&second, &gauges.origins);
+        self.publish_heartbeat(&second, &gauges.origins);
         if !self.peers.current().is_empty() {
-            tokio::time::sleep(PEERS_NEWS).await;
+            tokio::time::sleep(PEERS_HEARTBEATS).await;
         }
         self.telemetry.feed.publish(second, gauges.origins);
     }
@@ -84,7 +87,7 @@ fn budget_gauges(budget: BudgetState) -> BudgetGauges {
         credential: budget.credential.unwrap_or_default(),
         bucket: budget.bucket.as_deref().unwrap_or_default().into(),
         id: budget.id,
-        paused_seconds: budget.paused_for.unwrap_or(0) as f64 / 1e9,
+        paused_seconds: budget.paused_for.unwrap_or_default().as_nanos_f64() / 1e9,
         is_told_to_wait: budget.is_told_to_wait,
         limits: budget.limits,
     }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     admin::{Stage, SubscriberLimit, Web},
-    admission::{Engine, Fingerprints, Host, Rules},
+    admission::{Deployment, Engine},
     auth::{Auth, CallerPolicy, MIN_TOKEN_LEN, TrustedProxies},
     cluster::Peers,
     config::{Author, Digest, Document, Item, Role, lint::GatewayAddress},
@@ -16,6 +16,7 @@ use crate::{
     egress::{Egress, Secrets},
     gateway::{Gateway, PublicAddress, RedirectKey},
     ids::Ids,
+    routing::{Fingerprints, Rules},
     store::{DataFolder, Store},
     traffic::Telemetry,
     upstream::{Dialler, Pool},
@@ -59,8 +60,8 @@ impl Services {
         let is_one_of_several = settings.redis.is_some();
         let node = Node::new(is_one_of_several, gateway);
         let pool = Arc::new(Pool::new(dialler, settings.max_idle_sockets, is_one_of_several));
-        let engine =
-            Arc::new(Engine::new(if is_one_of_several { Host::Node } else { Host::Server }));
+        let deployment = if is_one_of_several { Deployment::Node } else { Deployment::Server };
+        let engine = Arc::new(Engine::new(deployment, settings.max_keys));
         let telemetry = Arc::new(Telemetry::new(u64::from_str_radix(&node.id, 16).ok())?);
         let priority_runtime = priority_thread.runtime.clone();
         let priority_store = store.with_own_connections(priority_runtime.clone()).await?;
@@ -164,7 +165,7 @@ impl Services {
             store: self.store.clone(),
             peers: self.peers.clone(),
             own_node: Box::new(move || of_node.node.info.lock().clone()),
-            tell_peers: Box::new(move |cleared| teller.node.tell_cleared(cleared)),
+            tell_peers: Box::new(move |cleared| teller.node.publish_cleared(cleared)),
             last_refresh: Default::default(),
             stage,
             subscriber_limit: SubscriberLimit::new(

@@ -9,6 +9,7 @@ use std::{
 use ipnet::IpNet;
 
 use crate::{
+    admission::DEFAULT_MAX_KEYS,
     config::Document,
     server::{ClientLimits, TlsFiles},
     upstream::{Resolver, SystemResolver},
@@ -49,6 +50,8 @@ pub struct Settings {
     pub max_idle_sockets: usize,
     /// The most sockets to one origin that no connection rule caps.
     pub socket_bound: u64,
+    /// The most values of rules' keys that have live state, for all rules together.
+    pub max_keys: usize,
     pub resolver: Arc<dyn Resolver>,
 }
 
@@ -89,6 +92,7 @@ impl Settings {
             max_idle_sockets: share(10, 4000) as usize,
             // A call holds two files, so this is half of the calls that the node can hold.
             socket_bound: share(25, 10_000).max(1).into(),
+            max_keys: DEFAULT_MAX_KEYS,
             resolver: Arc::new(SystemResolver),
         }
     }

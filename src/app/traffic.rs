@@ -114,7 +114,7 @@ impl Services {
         }
         let mut origins = self.origins();
         let second = self.telemetry.close_second(unix_ms().next_multiple_of(1000), &mut origins);
-        self.tell_second(&second, &origins);
+        self.publish_heartbeat(&second, &origins);
         self.telemetry.minutes.close();
         if let Err(error) = self.save_minutes().await {
             tracing::warn!(%error, "could not store the last minutes of traffic");

@@ -13,13 +13,14 @@ use super::{
     input,
 };
 use crate::{
-    admission::{Decision, Fingerprints, Recorded, Replay as Replayer, Rules},
+    admission::{Decision, Recorded, Replay as Replayer},
     config::{
         Config, Identity, Invalid, Name,
         reading::{Fields, values::*},
     },
-    limiter::Nanos,
+    limiter::{Duration, Instant},
     metrics::RuleCounters,
+    routing::{Fingerprints, Rules},
 };
 
 const MAX_LINE: usize = 64 << 10;
@@ -66,7 +67,7 @@ impl Replay {
         );
         let (mut replayer, mut output) =
             (Replayer::new(rules.clone()), BufWriter::new(io::stdout().lock()));
-        let (mut line, mut latest) = (Vec::new(), 0);
+        let (mut line, mut latest) = (Vec::new(), Instant::ZERO);
         for number in 1.. {
             line.clear();
             let mut bounded = input.by_ref().take(MAX_LINE as u64 + 1);
@@ -103,7 +104,7 @@ fn summary(counters: &RuleCounters) -> String {
 fn offer(
     line: &[u8],
     rules: &Rules,
-    latest: &mut Nanos,
+    latest: &mut Instant,
     replayer: &mut Replayer,
 ) -> Result<(), Invalid> {
     if line.len() > MAX_LINE {
@@ -113,7 +114,7 @@ fn offer(
         format!("not valid JSON at column {}; write one whole object on each line", error.column())
     })?;
     let mut fields = Fields::of(&value)?;
-    let at = fields.required("at_ms", "1800000000000", milliseconds);
+    let at = fields.required("at_ms", "1800000000000", milliseconds).map(|it| Instant::ZERO + it);
     let call = fields.required("resource", "\"GET:https://api.example.com/v1\"", |value| {
         Ok(rules.locate_resource(text(value)?.trim())?)
     });
@@ -123,7 +124,7 @@ fn offer(
         .unwrap_or_default();
     let key = fields
         .optional("key", |value| Ok(value.as_str().map_or_else(|| value.to_string(), Into::into)));
-    let took = fields.optional("duration_ms", milliseconds).unwrap_or(0);
+    let took = fields.optional("duration_ms", milliseconds).unwrap_or_default();
     let broke = fields.optional("error", flag).unwrap_or(false);
     let status = fields.optional("status", whole(100..=999)).unwrap_or(200) as u16;
     fields.skip("id");
@@ -131,7 +132,8 @@ fn offer(
         fields.reject("at_ms", "is before the call above it; sort the calls by time");
     }
     let (at, mut call) = fields.finish(|| at.zip(call))?;
-    (*latest, call.caller) = (at, caller);
+    *latest = at;
+    call.caller = caller;
     replayer.arrive(Recorded { at, call, key: key.as_deref(), took, status, broke });
     Ok(())
 }
@@ -145,18 +147,18 @@ fn identity(name: &str, is_declared: bool) -> Identity {
     }
 }
 
-fn milliseconds(value: &Value) -> Result<Nanos, Invalid> {
+fn milliseconds(value: &Value) -> Result<Duration, Invalid> {
     // Up to the year 2255, which leaves room to add any duration.
     let ms = value
         .as_f64()
         .filter(|ms| (0.0..9e12).contains(ms))
         .ok_or("must be a number of milliseconds, from 0 to 9e12")?;
-    Ok(ms as Nanos * 1_000_000 + (ms.fract() * 1e6).round() as Nanos)
+    Ok(Duration::from_millis(ms as u64) + Duration::from_nanos_f64((ms.fract() * 1e6).round()))
 }
 
 fn write_decisions(replayer: &mut Replayer, output: &mut impl Write) -> io::Result<()> {
     while let Some(Decision { waited, refused_by }) = replayer.poll_decision() {
-        let ms = waited as f64 / 1e6;
+        let ms = waited.as_nanos_f64() / 1e6;
         match refused_by {
             None => writeln!(output, r#"{{"decision":"pass","wait_ms":{ms}}}"#)?,
             Some(rule) => {

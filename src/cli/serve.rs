@@ -12,7 +12,10 @@ use super::{
     DataDir, Error, demo::Demo, document_file::DocumentFile, network::Network, print,
     signals::StopSignals, token_from_environment,
 };
+use clap::builder::RangedU64ValueParser;
+
 use crate::{
+    admission::DEFAULT_MAX_KEYS,
     app::{App, Settings},
     config::ConfigDuration,
     store::DataFolder,
@@ -60,6 +63,10 @@ pub struct Serve {
     /// How many changes to items the history keeps; the oldest revisions are deleted
     #[arg(long, env = "OUTWEIR_MAX_HISTORY", default_value_t = Settings::MAX_HISTORY, value_name = "N", value_parser = clap::value_parser!(u32).range(20_000..))]
     max_history: u32,
+    /// The most values of rules' keys to keep state for, across all rules
+    #[arg(long, env = "OUTWEIR_MAX_KEYS", default_value_t = DEFAULT_MAX_KEYS, value_name = "COUNT")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    max_keys: usize,
     /// Serve /metrics without a token
     #[arg(long, env = "OUTWEIR_PUBLIC_METRICS", value_parser = BoolishValueParser::new())]
     public_metrics: bool,
@@ -136,6 +143,7 @@ impl Serve {
             drain_delay: self.drain_delay.duration(),
             drain_timeout: self.drain_timeout.duration(),
             max_history: self.max_history,
+            max_keys: self.max_keys,
             public_metrics: self.public_metrics,
             require_token: self.require_token,
             upstreams_only: self.upstreams_only,

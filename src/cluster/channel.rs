@@ -1,58 +1,60 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use redis::{Client, RedisError, aio::MultiplexedConnection};
+use redis::RedisError;
 
-use super::{News, ledger::connect};
+use super::{Message, Redis, coordinator::RedisConnection};
 
-/// Every node speaks each second, this one too, so a longer silence is a dead connection.
+/// Every node publishes each second, this one too, so a longer silence is a dead connection.
 const SILENCE: Duration = Duration::from_secs(3);
 
-/// News for all nodes. It is for showing and for speed: no limit depends on its arriving.
+/// Messages for all nodes. They are for showing and for speed: no limit depends on their arriving.
 pub struct Channel {
-    client: Client,
+    redis: Redis,
     name: String,
-    connection: Option<MultiplexedConnection>,
+    connection: RedisConnection,
 }
 
 impl Channel {
-    pub(super) fn new(client: Client, name: String) -> Self {
-        Self { client, name, connection: None }
+    pub fn new(redis: &Redis) -> Self {
+        let name = format!("{}news", redis.prefix);
+        Self { redis: redis.clone(), name, connection: redis.connection() }
     }
 
-    /// Tries both directions, since later failures are only retried. Listeners skip an empty message.
-    pub async fn check(&self) -> Result<(), RedisError> {
-        let mut connection = connect(&self.client).await?;
-        redis::cmd("PUBLISH").arg(&self.name).arg("").exec_async(&mut connection).await?;
-        let subscribe = async { self.client.get_async_pubsub().await?.subscribe(&self.name).await };
-        tokio::time::timeout(SILENCE, subscribe).await.map_err(std::io::Error::from)?
+    /// Tries both directions, since later failures are only retried. Subscribers skip an empty message.
+    pub async fn check(&mut self) -> Result<(), RedisError> {
+        self.publish_bytes(Vec::new()).await?;
+        tokio::time::timeout(SILENCE, self.subscribe())
+            .await
+            .map_err(std::io::Error::from)?
+            .map(drop)
     }
 
-    pub async fn tell(&mut self, news: &News) -> Result<(), RedisError> {
-        let mut connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => connect(&self.client).await?,
-        };
-        redis::cmd("PUBLISH")
-            .arg(&self.name)
-            .arg(serde_json::to_vec(news).unwrap_or_default())
-            .exec_async(&mut connection)
-            .await?;
-        self.connection = Some(connection);
-        Ok(())
+    pub async fn publish(&mut self, message: &Message) -> Result<(), RedisError> {
+        self.publish_bytes(serde_json::to_vec(message).unwrap_or_default()).await
     }
 
-    /// Runs until dropped. What another version says in a shape that is not understood is skipped.
-    pub async fn listen(self, hear: impl Fn(News)) {
+    async fn publish_bytes(&mut self, bytes: Vec<u8>) -> Result<(), RedisError> {
+        let mut publish = redis::cmd("PUBLISH");
+        publish.arg(&self.name).arg(bytes);
+        self.connection.run(async move |connection| publish.exec_async(connection).await).await
+    }
+
+    async fn subscribe(&self) -> Result<redis::aio::PubSub, RedisError> {
+        let mut subscription = self.redis.client.get_async_pubsub().await?;
+        subscription.subscribe(&self.name).await.map(|()| subscription)
+    }
+
+    /// Runs until dropped. A message that another version wrote in an unknown shape is skipped.
+    pub async fn listen(self, handle: impl Fn(Message)) {
         loop {
-            let subscribe = async {
-                let mut subscription = self.client.get_async_pubsub().await?;
-                subscription.subscribe(&self.name).await.map(|()| subscription)
-            };
-            if let Ok(Ok(mut subscription)) = tokio::time::timeout(SILENCE, subscribe).await {
+            if let Ok(Ok(mut subscription)) = tokio::time::timeout(SILENCE, self.subscribe()).await
+            {
                 let mut messages = subscription.on_message();
                 while let Ok(Some(message)) = tokio::time::timeout(SILENCE, messages.next()).await {
-                    serde_json::from_slice(message.get_payload_bytes()).into_iter().for_each(&hear);
+                    if let Ok(message) = serde_json::from_slice(message.get_payload_bytes()) {
+                        handle(message);
+                    }
                 }
             }
             tokio::time::sleep(Duration::from_millis(250)).await;

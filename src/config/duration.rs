@@ -37,10 +37,6 @@ impl ConfigDuration {
     pub const fn duration(self) -> Duration {
         Duration::from_millis(self.0)
     }
-
-    pub fn nanos(self) -> u64 {
-        self.0.saturating_mul(1_000_000)
-    }
 }
 
 impl FromStr for ConfigDuration {

@@ -21,8 +21,8 @@ pub struct VendorCall {
     pub model: Option<ModelCall>,
     /// Whether it has a JSON body that was not read, which might name a model.
     pub may_hide_model: bool,
-    /// How many nanoseconds it may wait for them.
-    pub max_wait: u64,
+    /// How long it may wait for them.
+    pub max_wait: std::time::Duration,
     pub route: Route,
     pub keys: CallKeys,
 }

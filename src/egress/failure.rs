@@ -8,10 +8,11 @@ use parking_lot::Mutex;
 
 use super::{Target, secrets::SecretError};
 use crate::{
-    admission::{BadCost, Permit, Refusal},
+    admission::{Permit, Refusal},
     config::ConfigDuration,
     ids::DrawError,
     metrics::Outcome,
+    routing::BadCost,
     upstream::DialError,
 };
 

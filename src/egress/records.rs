@@ -2,9 +2,9 @@
 
 use super::{Completion, Egress, Failure, Target, stages::Context};
 use crate::{
-    admission::{Limiter, Refusal},
+    admission::Cause,
+    admission::{Refusal, RefusedBy},
     config::{Call, Identity, Upstream},
-    limiter::Cause,
     metrics::Outcome,
     traffic::{About, AlertKind, CallRecord, Labels, UNROUTED},
 };
@@ -70,7 +70,7 @@ impl Egress {
         if let Failure::Refused(refusal) = &failure {
             record.rule = refusal.rule().cloned();
             record.is_over_vendor_budget =
-                matches!(refusal, Refusal::Limited { by: Limiter::Vendor, .. });
+                matches!(refusal, Refusal::Limited { by: RefusedBy::Vendor, .. });
             self.alert_if_queue_is_full(&target, refusal);
         }
         if failure.is_ended_by_caller() {
@@ -85,8 +85,10 @@ impl Egress {
     fn alert_if_queue_is_full(&self, target: &Target, refusal: &Refusal) {
         let Refusal::Limited { by, cause: Cause::QueueFull, .. } = refusal else { return };
         let about = match by {
-            Limiter::Flow(rule) => About::FlowRule(rule.name.clone()),
-            Limiter::Sockets(_) | Limiter::Vendor => About::Origin(target.call.origin.to_string()),
+            RefusedBy::Flow(rule) => About::FlowRule(rule.name.clone()),
+            RefusedBy::Sockets(_) | RefusedBy::Vendor => {
+                About::Origin(target.call.origin.to_string())
+            }
         };
         let name = match &target.upstream {
             Some(upstream) => upstream.name.to_string(),

@@ -3,16 +3,16 @@ use std::sync::Arc;
 use http::Uri;
 
 use crate::{
-    admission::{Matched, Rules},
     config::{Call, ConfigDuration, Stamp, Upstream, write_resource},
-    limiter::Nanos,
+    limiter::Instant,
+    routing::{Matched, Rules},
 };
 
 /// A call, where it goes, and the rules that were in force when it arrived.
 pub struct Target {
     pub call: Call,
     pub matched: Matched,
-    pub arrived: Nanos,
+    pub arrived: Instant,
     pub upstream: Option<Arc<Upstream>>,
     /// The path and query to send.
     pub uri: Uri,
@@ -23,7 +23,7 @@ pub struct Target {
 
 impl Target {
     /// It has no upstream's settings until `upstream` is set.
-    pub fn new(call: Call, uri: Uri, rules: Arc<Rules>, arrived: Nanos) -> Self {
+    pub fn new(call: Call, uri: Uri, rules: Arc<Rules>, arrived: Instant) -> Self {
         let matched = rules.matching(&call);
         Self { call, matched, arrived, upstream: None, uri, rules, hides_path: false }
     }

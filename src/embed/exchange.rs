@@ -12,8 +12,9 @@ use super::{
     weir::{Core, write_label},
 };
 use crate::{
-    admission::{Body, Matched, Permit, RequestValues},
+    admission::{Permit, Refusal},
     config::{Call, Name},
+    routing::{Body, Matched, RequestValues},
 };
 
 /// An HTTP call that is about to be judged, as an extractor or a fallback sees it.
@@ -49,8 +50,13 @@ pub struct Exchange {
 impl Core {
     pub async fn admit(&self, request: &Outgoing<'_>, body: Body<'_>) -> Result<Exchange, Refused> {
         let (call, matched, meter) = self.resolve(request, body)?;
-        let (decision, _) = self.engine.admit(&call, &matched, None).await;
+        let decision = self.decide(&call, &matched).await;
         Ok(Exchange { permit: meter.count(decision)?, meter: Some(meter) })
+    }
+
+    pub async fn decide(&self, call: &Call, matched: &Matched) -> Result<Permit, Refusal> {
+        self.engine.authorise(call, matched)?;
+        self.engine.admit(call, matched).await.0
     }
 
     /// The rule's fallback comes before the user's, so that an operator can overrule the code.

@@ -10,7 +10,7 @@ use http::{Request, Response};
 use tower::{Layer, Service, ServiceExt};
 
 use super::{Outgoing, Refused, ReplyBody, Weir};
-use crate::admission::Body;
+use crate::routing::Body;
 
 /// An HTTP client behind a [`Weir`]. Its requests must have whole URLs.
 #[derive(Clone, Debug)]

@@ -24,7 +24,7 @@ pub struct Meters {
 /// One resource's calls.
 #[derive(Default)]
 pub struct Meter {
-    pub passed: Arc<Count>,
+    pub passed: Count,
     pub refused: Count,
     pub failed: Count,
 }
@@ -57,7 +57,6 @@ impl Meter {
 impl Core {
     /// Every resource and every rule in force, the busiest first.
     pub fn usage(&self) -> Usage {
-        self.engine.close_tabs();
         let resource = |(label, meter): (Box<str>, Arc<Meter>)| ResourceCounts {
             resource: label.into(),
             passed: meter.passed.get(),

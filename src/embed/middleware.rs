@@ -5,7 +5,7 @@ use reqwest::{Request, Response, ResponseBuilderExt, Url};
 use reqwest_middleware::{Error, Middleware, Next};
 
 use super::{Outgoing, Refused, ReplyBody, Weir};
-use crate::admission::Body;
+use crate::routing::Body;
 
 /// The most that the gateway reads for a `json:` key.
 const MAX_JSON: usize = 4 << 20;

@@ -5,7 +5,7 @@ use http::{HeaderValue, Method, Response, StatusCode, header};
 use http_body_util::Full;
 
 use crate::{
-    admission::{Limiter, Refusal, fallback},
+    admission::{Refusal, RefusedBy, fallback},
     config::{FlowRule, Policy},
 };
 
@@ -72,7 +72,7 @@ impl Refused {
 
     fn flow_rule(&self) -> Option<&Arc<FlowRule>> {
         match &self.0 {
-            Why::Admission(Refusal::Limited { by: Limiter::Flow(rule), .. }) => Some(rule),
+            Why::Admission(Refusal::Limited { by: RefusedBy::Flow(rule), .. }) => Some(rule),
             _ => None,
         }
     }

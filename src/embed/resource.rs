@@ -12,10 +12,7 @@ use super::{
     meters::Meter,
     weir::{Core, write_label},
 };
-use crate::{
-    admission::{Matched, Permit, Tab},
-    config::Call,
-};
+use crate::{admission::Permit, config::Call, routing::Matched};
 
 /// A kind of work that rules limit. [`Weir::resource`] makes one.
 pub struct Resource {
@@ -23,7 +20,6 @@ pub struct Resource {
     name: Box<str>,
     key: Option<Box<str>>,
     resolved: ArcSwap<Resolved>,
-    tab: Arc<Tab>,
 }
 
 /// All that depends only on the rules, so that a decision parses and allocates nothing.
@@ -31,7 +27,7 @@ struct Resolved {
     edition: u64,
     call: Call,
     /// The same call, which will not wait.
-    impatient: Call,
+    at_once: Call,
     matched: Matched,
     meter: Arc<Meter>,
 }
@@ -52,37 +48,27 @@ impl Resource {
         let resolved = Resolved::new(&weir.core, name, key);
         let resolved = resolved.map_err(|why| Error::invalid("the resource", why))?;
         let resolved = ArcSwap::from_pointee(resolved);
-        let tab = weir.core.engine.tab();
-        Ok(Self { weir, name: name.into(), key: key.map(Into::into), resolved, tab })
+        Ok(Self { weir, name: name.into(), key: key.map(Into::into), resolved })
     }
 
     /// Decides at once, whatever the rules' `max_wait`. It needs no async runtime.
     #[inline]
     pub fn try_enter(&self) -> Result<Guard<'_>, Refused> {
-        match self.tab.draw() {
-            true => Ok(Guard { permit: None, resource: self }),
-            false => self.decide_now(),
+        let Resolved { at_once, matched, meter, .. } = &**self.resolved()?;
+        let engine = &self.weir.core.engine;
+        let decision =
+            engine.authorise(at_once, matched).and_then(|()| engine.start_now(at_once, matched));
+        let mut permit = meter.count(decision)?;
+        if let Some(permit) = &mut permit {
+            permit.sending();
         }
-    }
-
-    fn decide_now(&self) -> Result<Guard<'_>, Refused> {
-        let Resolved { impatient, matched, meter, .. } = &**self.resolved()?;
-        let tab = (&self.tab, &meter.passed);
-        let permit = meter.count(self.weir.core.engine.start_now(impatient, matched, tab))?;
-        let mut permit = permit.map(Box::new);
-        permit.iter_mut().for_each(|permit| permit.sending());
         Ok(Guard { permit, resource: self })
     }
 
     /// Waits for up to the rules' `max_wait`, on any executor. Dropping the future leaves the queue.
     pub async fn enter(&self) -> Result<Guard<'_>, Refused> {
-        let engine = &self.weir.core.engine;
-        if self.tab.draw() {
-            return Ok(Guard { permit: None, resource: self });
-        }
         let Resolved { call, matched, meter, .. } = &*arc_swap::Guard::into_inner(self.resolved()?);
-        let (decision, _) = engine.admit(call, matched, Some((&self.tab, &meter.passed))).await;
-        let mut permit = meter.count(decision)?;
+        let mut permit = meter.count(self.weir.core.decide(call, matched).await)?;
         begin(&mut permit);
         Ok(Guard { permit: Some(permit.into()), resource: self })
     }
@@ -122,8 +108,8 @@ impl Resolved {
             true => write_label(&mut label, &rules, &call, &matched),
             false => label.push_str(name),
         }
-        let impatient = Call { patience: Some(0), ..call.clone() };
-        Ok(Self { edition, call, impatient, matched, meter: core.meters.resource(&label) })
+        let at_once = Call { timeout: Some(std::time::Duration::ZERO), ..call.clone() };
+        Ok(Self { edition, call, at_once, matched, meter: core.meters.resource(&label) })
     }
 }
 
@@ -131,12 +117,16 @@ impl Guard<'_> {
     /// Ends the work as a success. A `slow_ratio` breaker judges the time until now.
     #[inline]
     pub fn succeeded(mut self) {
-        self.permit.iter_mut().for_each(|permit| permit.answered(200));
+        if let Some(permit) = &mut self.permit {
+            permit.answered(200);
+        }
     }
 
     /// Ends the work as an error.
     pub fn failed(mut self) {
-        self.permit.iter_mut().for_each(|permit| permit.broke());
+        if let Some(permit) = &mut self.permit {
+            permit.broke();
+        }
         self.resource.resolved.load().meter.failed.add();
     }
 }

@@ -16,12 +16,13 @@ use super::{
     meters::{Exposition, Meters},
 };
 use crate::{
-    admission::{Engine, Fingerprints, Host, Matched, Rules},
+    admission::{DEFAULT_MAX_KEYS, Deployment, Engine},
     config::{
         Call, Config, Document, FlowRule, Identity, Invalid, Mode,
         reading::{Format, Source},
         write_resource,
     },
+    routing::{Fingerprints, Matched, Rules},
 };
 
 /// Flow rules for this process. Clones share the same budgets.
@@ -86,7 +87,7 @@ impl fmt::Debug for Weir {
 impl Core {
     pub fn new(caller: Identity, hooks: Hooks) -> Self {
         Self {
-            engine: Engine::new(Host::Embedded).into(),
+            engine: Engine::new(Deployment::Embedded, DEFAULT_MAX_KEYS).into(),
             meters: Meters::default(),
             hooks,
             caller,

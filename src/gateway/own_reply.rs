@@ -10,11 +10,12 @@ use serde_json::json;
 
 use super::{request_metadata::RequestMetadata, statuses::classify};
 use crate::{
-    admission::{Limiter, Refusal, Unroutable, fallback},
+    admission::{Refusal, RefusedBy, fallback},
     auth::{Denial, Throttled},
     config::{Call, FlowRule, Name, Unusable},
     egress::Failure,
     metrics::Outcome,
+    routing::Unroutable,
     vendors,
 };
 
@@ -185,7 +186,7 @@ impl OwnReply {
         if let Failure::Refused(refusal @ Refusal::Limited { by, retry_after, .. }) = &failure {
             reply.0.rule = refusal.rule().cloned();
             wait = Some(*retry_after).filter(|wait| !wait.is_zero());
-            if let (Limiter::Flow(rule), Some(call)) = (by, call)
+            if let (RefusedBy::Flow(rule), Some(call)) = (by, call)
                 && rule
                     .fallback
                     .as_ref()

@@ -21,11 +21,11 @@ use super::{
     target::{Destination, proxy_origin},
 };
 use crate::{
-    admission::Rules,
     auth::CallerToken,
     clock::unix_ms,
     config::{Digest, Identity, Origin, Upstream, headers::is_credential, path},
     egress::{Completion, Target},
+    routing::Rules,
     server::Client,
 };
 

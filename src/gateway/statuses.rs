@@ -5,11 +5,11 @@ use std::io;
 use http::StatusCode;
 
 use crate::{
-    admission::{Limiter, Refusal},
+    admission::Cause,
+    admission::{Refusal, RefusedBy},
     config::Policy,
     egress::Failure,
     ids::DrawError,
-    limiter::Cause,
     upstream::{DialError, Forbidden},
 };
 
@@ -20,14 +20,16 @@ pub fn classify(failure: &Failure) -> (StatusCode, &'static str) {
     let unavailable = |error| (StatusCode::SERVICE_UNAVAILABLE, error);
     let timed_out = |error: &io::Error| error.kind() == io::ErrorKind::TimedOut;
     match failure {
-        Failure::Refused(Refusal::Limited { cause: Cause::NoGrant, .. }) | Failure::NoMemory => {
-            unavailable("proxy_internal_error")
-        }
-        Failure::Refused(Refusal::Limited { by: Limiter::Vendor, .. }) => {
+        Failure::Refused(Refusal::Limited {
+            cause: Cause::NoLease(_) | Cause::TooManyKeys,
+            ..
+        })
+        | Failure::NoMemory => unavailable("proxy_internal_error"),
+        Failure::Refused(Refusal::Limited { by: RefusedBy::Vendor, .. }) => {
             (StatusCode::TOO_MANY_REQUESTS, "http_request_denied")
         }
         Failure::Cost(_) | Failure::BadMaxWait => (StatusCode::BAD_REQUEST, "http_request_error"),
-        Failure::Refused(Refusal::Limited { by: Limiter::Flow(rule), .. }) => match rule.policy {
+        Failure::Refused(Refusal::Limited { by: RefusedBy::Flow(rule), .. }) => match rule.policy {
             Policy::Access(_) => (StatusCode::FORBIDDEN, "http_request_denied"),
             Policy::Breaker(_) => unavailable("destination_unavailable"),
             Policy::Rate(_) | Policy::Concurrency(_) => {

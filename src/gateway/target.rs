@@ -6,10 +6,10 @@ use http::{Method, Request, Uri};
 
 use super::own_reply::Rejected;
 use crate::{
-    admission::Rules,
     config::{Call, Identity, Origin, Scheme, Unusable, Upstream},
     egress::Target,
-    limiter::Nanos,
+    limiter::Instant,
+    routing::Rules,
 };
 
 /// Why a request has no target.
@@ -29,7 +29,7 @@ pub fn resolve<'a, B>(
     request: &Request<B>,
     caller: Identity,
     rules: &'a Arc<Rules>,
-    arrived: Nanos,
+    arrived: Instant,
 ) -> Result<Target, Unresolved<'a>> {
     let uri = request.uri();
     if request.method() == Method::CONNECT {
@@ -70,7 +70,7 @@ impl Destination<'_> {
         request: &Request<B>,
         caller: Identity,
         rules: Arc<Rules>,
-        arrived: Nanos,
+        arrived: Instant,
     ) -> Result<Target, Rejected> {
         let Self { origin, upstream, path: mut sent, query } = self;
         let call = Call {

@@ -1,4 +1,4 @@
-use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
+use prometheus::{GaugeVec, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 
 use super::{AllocatorGauges, BreakerGauges, BudgetGauges, Gauges, Metrics, gauge, register};
 use crate::limiter::BreakerState;
@@ -66,6 +66,12 @@ impl Metrics {
                 BreakerState::Open => 1,
                 BreakerState::HalfOpen => 2,
             });
+        }
+        for (name, help, count) in [
+            ("outweir_keys", "Values of rules' keys that have live state.", gauges.keys),
+            ("outweir_keys_limit", "The most such values, from --max-keys.", gauges.max_keys),
+        ] {
+            register(&now, IntGauge::new(name, help)?)?.set(count as i64);
         }
         budget_gauges(&now, &gauges.budgets)?;
         let options = Opts::new("outweir_rule_decisions_total", "What flow rules decided.");

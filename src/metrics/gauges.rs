@@ -11,6 +11,9 @@ pub struct Gauges {
     pub origins: Vec<OriginGauges>,
     /// The most sockets that this node holds to an origin that no rule caps.
     pub socket_bound: u64,
+    /// How many values of rules' keys have live state, and how many may.
+    pub keys: usize,
+    pub max_keys: usize,
     pub allocators: Vec<AllocatorGauges>,
     pub breakers: Vec<BreakerGauges>,
     pub budgets: Vec<BudgetGauges>,

@@ -109,15 +109,30 @@ impl Connection {
         sql: &'static str,
         rows: Vec<Vec<Arg>>,
     ) -> Result<(), StoreError> {
+        self.rows_for::<()>(sql, rows).await.map(drop)
+    }
+
+    pub async fn rows_for<T: Row>(
+        &mut self,
+        sql: &'static str,
+        rows: Vec<Vec<Arg>>,
+    ) -> Result<Vec<T>, StoreError> {
+        let mut found = Vec::new();
         for batch in rows.chunks(ROWS_AT_ONCE) {
             let mut places = (1..).map(|number| format!("${number}"));
             let tuples = batch.iter().map(|row| {
                 format!("({})", Vec::from_iter(places.by_ref().take(row.len())).join(", "))
             });
             let sql = sql.replace("{rows}", &Vec::from_iter(tuples).join(", "));
-            self.run(AssertSqlSafe(sql), batch.concat()).await?;
+            found.extend(self.rows(AssertSqlSafe(sql), batch.concat()).await?);
         }
-        Ok(())
+        Ok(found)
+    }
+
+    /// PostgreSQL's clock, in Unix nanoseconds.
+    pub async fn now_nanos(&mut self) -> Result<u64, StoreError> {
+        let sql = "SELECT (extract(epoch FROM clock_timestamp()) * 1e9)::bigint";
+        Ok(self.value::<i64>(sql, args![]).await?.unwrap_or(0) as u64)
     }
 
     pub async fn commit(self) -> Result<(), StoreError> {

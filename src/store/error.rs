@@ -1,6 +1,6 @@
 use std::{fmt::Display, io, path::PathBuf};
 
-use super::{Address, Company};
+use super::{Address, LockMode};
 use crate::config::Name;
 
 #[derive(Debug, thiserror::Error)]
@@ -17,12 +17,16 @@ pub enum StoreError {
     Address(String),
     #[error("cannot use the PostgreSQL database {database}: {why}")]
     Connect { database: String, why: String },
-    #[error("the database {database} is in use by {}", match .company {
-        Company::Alone => "another node. Without --redis each would allow the whole of every limit: stop the other, or give all of them --redis",
-        Company::Cluster => "a node without --redis, which allows the whole of every limit by itself, or by outweir migrate or recover: stop that one, and give all nodes --redis",
-        Company::Command => "a running node: stop all nodes first",
+    #[error("the database {database} is in use by {}", match .mode {
+        LockMode::Alone => "another node. Without --redis each would allow the whole of every limit: stop the other, or give all of them --redis",
+        LockMode::Cluster => "a node without --redis, which allows the whole of every limit by itself, or by outweir migrate or recover: stop that one, and give all nodes --redis",
+        LockMode::Command => "a running node: stop all nodes first",
     })]
-    Taken { database: String, company: Company },
+    Taken { database: String, mode: LockMode },
+    #[error(
+        "{0} is in use by nodes of an earlier release, which share limits in another way: stop them all first"
+    )]
+    EarlierNodes(String),
     #[error(
         "this data folder's database was moved to PostgreSQL ({0}), so its marks are stale and it would issue IDs again. Serve with --database; if outweir migrate was interrupted, run it again first"
     )]

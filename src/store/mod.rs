@@ -10,6 +10,7 @@ mod folder;
 mod history;
 mod item;
 mod marks;
+mod pages;
 mod postgres;
 mod quotas;
 mod recovery;
@@ -28,7 +29,10 @@ pub use config::CONFIG_FILE;
 pub use error::StoreError;
 pub use folder::DataFolder;
 pub use history::Revised;
-pub use postgres::{Address, Company, Seat, Standing};
+pub use pages::PageChanges;
+pub use postgres::{
+    Address, InstanceLock, LockMode, LockStatus, NodeRow, Witness, WitnessReply, WitnessRequest,
+};
 pub use recovery::recover;
 pub use revision::Revision;
 use tokio::{runtime::Handle, sync::Notify};
@@ -50,6 +54,7 @@ enum Lock<'a> {
     Logins,
     Traffic,
     History,
+    Pages,
 }
 
 #[derive(Clone)]
@@ -75,11 +80,14 @@ impl Store {
     }
 
     /// Opens a PostgreSQL database, creating or migrating its tables as needed.
-    pub async fn connect(address: &Address, company: Company) -> Result<(Self, Seat), StoreError> {
-        let seat = Seat::take(address, company).await?;
+    pub async fn connect(
+        address: &Address,
+        mode: LockMode,
+    ) -> Result<(Self, InstanceLock), StoreError> {
+        let lock = InstanceLock::take(address, mode).await?;
         Ok((
             Self(Database::Postgres(postgres::Pool::new(address.clone(), Handle::current()))),
-            seat,
+            lock,
         ))
     }
 

@@ -1,38 +1,53 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{Connection, Lock, Store, StoreError, args, damaged, unix_ms};
 use crate::config::{Change, Item, Pause, Quota, QuotaId};
 
+const DROP_ENDED: &str = "DELETE FROM quotas WHERE ends_ms < $1";
+
+type Row = (String, String, String, String, i64);
+
 impl Store {
     pub async fn load_quotas(&self) -> Result<Vec<Quota>, StoreError> {
-        let sql = "SELECT rule, key, node, spent, ends_ms FROM quotas";
-        let rows: Vec<(String, String, String, String, i64)> = self.rows(sql, args![]).await?;
-        let read = |(rule, key, node, spent, ends_ms): (String, String, String, String, i64)| -> Result<_, Box<dyn std::error::Error>> {
-            let id = QuotaId { rule: rule.parse()?, key: key.parse().ok() };
-            Ok(Quota { id, node, spent: serde_json::from_str(&spent)?, ends: (ends_ms as u64).saturating_mul(1_000_000) })
-        };
-        rows.into_iter().map(|row| read(row).map_err(damaged("a rule's spent quota"))).collect()
+        read(self.rows("SELECT rule, key, node, spent, ends_ms FROM quotas", args![]).await?)
     }
 
-    /// Replaces these budgets' rows, and drops those that have ended.
-    pub async fn put_quotas(&self, quotas: &[&Quota]) -> Result<(), StoreError> {
+    /// Replaces these rows, and drops those that have ended.
+    pub async fn put_quotas(&self, quotas: &[Quota]) -> Result<(), StoreError> {
         let mut writing = self.write(Lock::Quotas).await?;
-        writing.run("DELETE FROM quotas WHERE ends_ms < $1", args![unix_ms()]).await?;
+        writing.run(DROP_ENDED, args![unix_ms()]).await?;
         insert(&mut writing, quotas).await?;
         writing.commit().await
     }
 
-    /// Replaces one node's rows, or all.
-    pub async fn save_quotas(
-        &self,
-        node: Option<&str>,
-        quotas: &[Quota],
-    ) -> Result<(), StoreError> {
+    /// Replaces all rows.
+    pub async fn save_quotas(&self, quotas: &[Quota]) -> Result<(), StoreError> {
         let mut writing = self.write(Lock::Quotas).await?;
-        let sql = "DELETE FROM quotas WHERE node = coalesce($1, node)";
-        writing.run(sql, args![node.map(str::to_owned)]).await?;
-        insert(&mut writing, &Vec::from_iter(quotas)).await?;
+        writing.run("DELETE FROM quotas", args![]).await?;
+        insert(&mut writing, quotas).await?;
         writing.commit().await
+    }
+
+    /// Gives `change` all nodes' rows of these quotas and PostgreSQL's time in nanoseconds, and
+    /// writes the rows that it returns, all in one transaction. A row with nothing spent is deleted.
+    pub async fn update_quotas<T>(
+        &self,
+        ids: Vec<&QuotaId>,
+        change: impl FnOnce(Vec<Quota>, u64) -> (Vec<Quota>, T),
+    ) -> Result<T, StoreError> {
+        let mut writing = self.write(Lock::Quotas).await?;
+        let ids: HashSet<_> = ids.into_iter().collect();
+        let ids = ids.into_iter().map(|id| args![&*id.rule, key_of(id)]).collect();
+        let sql = "SELECT rule, key, node, spent, ends_ms FROM quotas WHERE (rule, key) IN (VALUES {rows})";
+        let stored = read(writing.rows_for(sql, ids).await?)?;
+        let now = writing.now_nanos().await?;
+        let (mut changed, result) = change(stored, now);
+        for quota in changed.iter_mut().filter(|quota| quota.spent.is_empty()) {
+            quota.ends = 0;
+        }
+        insert(&mut writing, &changed).await?;
+        writing.run(DROP_ENDED, args![(now / 1_000_000) as i64]).await?;
+        writing.commit().await.map(|()| result)
     }
 
     pub async fn load_pauses(&self) -> Result<Vec<Pause>, StoreError> {
@@ -45,15 +60,27 @@ impl Store {
     }
 }
 
-async fn insert(connection: &mut Connection, quotas: &[&Quota]) -> Result<(), StoreError> {
+fn read(rows: Vec<Row>) -> Result<Vec<Quota>, StoreError> {
+    let read = |(rule, key, node, spent, ends_ms): Row| -> Result<_, Box<dyn std::error::Error>> {
+        let id = QuotaId { rule: rule.parse()?, key: key.parse().ok() };
+        let ends = (ends_ms as u64).saturating_mul(1_000_000);
+        Ok(Quota { id, node, spent: serde_json::from_str(&spent)?, ends })
+    };
+    rows.into_iter().map(|row| read(row).map_err(damaged("a rule's spent quota"))).collect()
+}
+
+fn key_of(id: &QuotaId) -> String {
+    id.key.map(|key| key.to_string()).unwrap_or_default()
+}
+
+async fn insert(connection: &mut Connection, quotas: &[Quota]) -> Result<(), StoreError> {
     // One statement may not write a row twice, so only the last of each counts.
     let last: HashMap<_, _> =
-        quotas.iter().map(|quota| ((&quota.id, &quota.node), *quota)).collect();
+        quotas.iter().map(|quota| ((&quota.id, &quota.node), quota)).collect();
     let row = |Quota { id, node, spent, ends }: &Quota| {
-        let key = id.key.map(|key| key.to_string()).unwrap_or_default();
         args![
             &*id.rule,
-            key,
+            key_of(id),
             &**node,
             serde_json::json!(spent).to_string(),
             (ends / 1_000_000) as i64

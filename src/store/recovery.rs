@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::{Address, Company, Lock, Store, StoreError, args, marks::write_mark, versions};
+use super::{Address, Lock, LockMode, Store, StoreError, args, marks::write_mark, versions};
 use crate::config::{Mark, Name};
 
 /// Gives the allocators that now answer 503 until they are advanced.
 pub async fn recover(address: &Address, keep_tokens: bool) -> Result<Vec<Name>, StoreError> {
-    let (store, seat) = Store::connect(address, Company::Command).await?;
+    let (store, lock) = Store::connect(address, LockMode::Command).await?;
     let (_, config) = store.load_config().await?;
     let names: Vec<_> = config.allocators().map(|allocator| allocator.name.clone()).collect();
     let mut marks: HashMap<_, _> =
@@ -27,6 +27,6 @@ pub async fn recover(address: &Address, keep_tokens: bool) -> Result<Vec<Name>, 
     }
     writing.commit().await?;
     store.close().await;
-    seat.leave().await;
+    lock.leave().await;
     Ok(names)
 }

@@ -77,7 +77,7 @@ impl Store {
         self.set_fact("epoch", &hex::encode(rand::random::<[u8; 6]>())).await?;
         match same_database {
             true => {
-                self.save_quotas(None, &present.quotas).await?;
+                self.save_quotas(&present.quotas).await?;
                 self.save_pauses(&present.pauses).await?
             }
             false => self.set_fact("identity", &hex::encode(rand::random::<[u8; 16]>())).await?,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{
-    Address, Company, Connection, DataFolder, Lock, Store, StoreError, args, backup::BackupError,
+    Address, Connection, DataFolder, Lock, LockMode, Store, StoreError, args, backup::BackupError,
     connection::Arg, put_fact,
 };
 
@@ -16,12 +16,12 @@ pub async fn transfer(folder: &Path, address: &Address) -> Result<bool, BackupEr
         return Err(BackupError::NoDatabase(folder.to_owned()));
     }
     let folder = DataFolder::lock(folder)?;
-    let (to, seat) = Store::connect(address, Company::Command).await?;
+    let (to, lock) = Store::connect(address, LockMode::Command).await?;
     let from = Store::open_file(folder.database()?).await?;
     let moved = move_all(&from, &to, address).await;
     from.close().await;
     to.close().await;
-    seat.leave().await;
+    lock.leave().await;
     moved
 }
 

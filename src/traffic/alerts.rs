@@ -22,6 +22,8 @@ pub enum AlertKind {
     SubscriberLags,
     SubscriberError,
     DatabaseAway,
+    NodeStalled,
+    TooManyKeys,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

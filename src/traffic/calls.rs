@@ -77,8 +77,7 @@ impl Telemetry {
         drop(handles);
     }
 
-    /// `at` is its arrival, in Unix nanoseconds.
-    pub fn begin_call(&self, labels: &Labels<'_>, at: u64) -> CallRecord {
+    pub fn begin_call(&self, labels: &Labels<'_>, arrived: crate::limiter::Instant) -> CallRecord {
         // No resource or upstream has a space or a tab in it, so no two sets of labels share a key.
         let separator = if labels.is_proxied { "\t" } else { " " };
         let mut key = smallvec::SmallVec::<[u8; 192]>::new();
@@ -90,7 +89,7 @@ impl Telemetry {
         handle.series.arrived.fetch_add(1, Relaxed);
         CallRecord {
             handle,
-            at,
+            at: arrived.as_nanos(),
             is_known_caller: labels.known_caller,
             waited: None,
             is_sent: false,

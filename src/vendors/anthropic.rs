@@ -81,7 +81,7 @@ mod tests {
     fn tokens_are_rounded_and_whole_at_an_instant() {
         let input = &limits("48000")[0];
         assert_eq!((input.unit, input.remaining, input.rounding), (Unit::InputTokens, 9000, 500));
-        assert_eq!(input.reset.unwrap().after, 1750 * MS as i64);
+        assert_eq!(input.reset.unwrap().after, 1750 * MS.as_nanos() as i64);
     }
 
     #[test]

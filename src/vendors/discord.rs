@@ -8,11 +8,11 @@ use super::{
 };
 use crate::{
     config::Route,
-    limiter::{Nanos, PauseScope, Refill, Report, Reported},
+    limiter::{Duration, PauseScope, Refill, Report, Reported},
 };
 
 /// The pause after a ban that names no time.
-const MINUTE: Nanos = 60_000_000_000;
+const MINUTE: Duration = Duration::from_secs(60);
 const BUCKET: &str = "x-ratelimit-bucket";
 const RESET_AFTER: &str = "x-ratelimit-reset-after";
 const GLOBAL: &str = "x-ratelimit-global";
@@ -103,7 +103,7 @@ mod tests {
         ];
         let report = told(Vendor::Discord, 200, &lines);
         let reset = report.limits[0].reset.unwrap();
-        assert_eq!((reset.after, reset.is_instant), (1250 * MS as i64, false));
+        assert_eq!((reset.after, reset.is_instant), (1250 * MS.as_nanos() as i64, false));
         assert_eq!(report.bucket.as_deref(), Some("abcd1234"));
     }
 

@@ -1,7 +1,7 @@
 use super::{tests::now, *};
-use crate::{config::mutation::fuzz, limiter::Nanos};
+use crate::{config::mutation::fuzz, limiter::Duration};
 
-const YEAR: Nanos = 366 * 86_400_000_000_000;
+const YEAR: Duration = Duration::from_secs(366 * 86_400);
 const VENDORS: [Vendor; 6] = [
     Vendor::Auto,
     Vendor::Github,
@@ -52,7 +52,8 @@ fn whatever_the_headers_say_a_report_stays_within_its_caps() {
                     assert!(is_name(&told.name) && told.remaining <= 1_000_000_000_000, "{told:?}");
                     assert!(told.limit.is_none_or(|limit| told.remaining <= limit), "{told:?}");
                     assert!(
-                        told.reset.is_none_or(|reset| reset.after.unsigned_abs() <= YEAR),
+                        told.reset
+                            .is_none_or(|reset| reset.after.unsigned_abs() <= YEAR.as_nanos()),
                         "{told:?}"
                     );
                     said_anything = true;

@@ -7,7 +7,7 @@ use super::{
     MAX_LIMITS, MAX_NAME, ietf,
     reply::{Reply, count, counter, seconds},
 };
-use crate::limiter::{Nanos, Report, Reported, Unit};
+use crate::limiter::{Report, Reported, Unit};
 
 /// Limits on these are not a count of calls over time.
 const NOT_RATES: [&str; 5] = ["concurren", "bytes", "bandwidth", "retry", "storage"];
@@ -58,7 +58,7 @@ fn by_pattern(reply: &Reply, before: &str, after: &str) -> Option<Reported> {
     let name = if words.is_empty() { "requests".to_owned() } else { words.join("-") };
     Some(Reported {
         unit: if words.contains(&"tokens") { Unit::Tokens } else { Unit::Requests },
-        window: window.map(|length| length.as_nanos() as Nanos),
+        window: window.map(Into::into),
         ..counter(&name, limit, remaining, reset)
     })
 }
@@ -109,8 +109,8 @@ mod tests {
     fn summary(lines: Lines) -> String {
         let limits = told(Vendor::Auto, 200, lines).limits;
         let each = limits.iter().map(|it| {
-            let reset = it.reset.map(|reset| reset.after / MS as i64);
-            let window = it.window.map(|window| window / MS);
+            let reset = it.reset.map(|reset| reset.after / MS.as_nanos() as i64);
+            let window = it.window.map(|window| window.as_millis());
             format!("{} {:?} {} {reset:?} {window:?}", it.name, it.limit, it.remaining)
         });
         each.collect::<Vec<_>>().join("; ")

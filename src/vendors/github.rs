@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     config::{Route, VendorCall, looks_like_id},
-    limiter::{Answer, Nanos, PauseScope, Refill, Report, Reported},
+    limiter::{self, Answer, PauseScope, Refill, Report, Reported},
 };
 
 const REMAINING: &str = "x-ratelimit-remaining";
@@ -19,7 +19,7 @@ const RESET: &str = "x-ratelimit-reset";
 const REQUEST_ID: &str = "x-github-request-id";
 const RESOURCE: &str = "x-ratelimit-resource";
 /// What GitHub asks for after a secondary limit that names no time.
-const MINUTE: Nanos = 60_000_000_000;
+const MINUTE: limiter::Duration = limiter::Duration::from_secs(60);
 
 /// Many vendors copy GitHub's other headers, but not its rules.
 pub fn wrote(headers: &HeaderMap) -> bool {
@@ -143,7 +143,10 @@ mod tests {
         let report = reply(200, "7", &[]);
         let Reported { limit, remaining, reset, .. } = report.limits[0];
         assert_eq!((limit, remaining), (Some(30), 7));
-        assert_eq!(reset.map(|it| (it.after, it.is_instant)), Some((9750 * MS as i64, true)));
+        assert_eq!(
+            reset.map(|it| (it.after, it.is_instant)),
+            Some((9750 * MS.as_nanos() as i64, true))
+        );
         assert_eq!(report.bucket.as_deref(), Some("search"));
     }
 

@@ -9,7 +9,7 @@ use super::{
     MAX_LIMITS, is_name,
     reply::{Reply, count, counter},
 };
-use crate::limiter::{Nanos, Reported, Reset};
+use crate::limiter::{Reported, Reset};
 
 /// A longer field is not worth parsing for every reply.
 const MAX_FIELD: usize = 4096;
@@ -50,7 +50,7 @@ fn policies(reply: &Reply) -> Vec<Reported> {
             let length = |value: Option<&BareItem>| reset(reply, value?);
             let limit = of_policy("q").and_then(number);
             limits.push(Reported {
-                window: length(of_policy("w")).map(|window| window.after as Nanos),
+                window: length(of_policy("w")).map(|window| window.time_left()),
                 ..counter(name, limit, remaining, length(of_state(["t", "w"])))
             });
         }
@@ -106,8 +106,11 @@ mod tests {
     use super::*;
     use crate::{config::Vendor, vendors::tests::*};
 
-    const IN_30_SECONDS: Option<Reset> =
-        Some(Reset { after: 30_000_000_000, is_instant: false, precision: 1_000_000_000 });
+    const IN_30_SECONDS: Option<Reset> = Some(Reset {
+        after: 30_000_000_000,
+        is_instant: false,
+        precision: crate::limiter::Duration::from_secs(1),
+    });
 
     fn limits(lines: Lines) -> Vec<Reported> {
         told(Vendor::Ietf, 200, lines).limits

@@ -177,9 +177,9 @@ pub fn refusal_hints(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::limiter::Nanos;
+    use crate::limiter::Duration;
 
-    pub const MS: Nanos = 1_000_000;
+    pub const MS: Duration = Duration::from_millis(1);
     pub type Lines<'a> = &'a [(&'static str, &'a str)];
 
     /// Fri, 15 Jan 2027 08:00:00.250 GMT.

@@ -6,7 +6,7 @@ use http::{HeaderMap, StatusCode};
 use jiff::{SignedDuration, Timestamp};
 
 use super::retry_after;
-use crate::limiter::{Answer, Nanos, Refill, Report, Reported, Reset, Unit};
+use crate::limiter::{Answer, Refill, Report, Reported, Reset, Unit};
 
 /// A longer time is a mistake, such as milliseconds in place of seconds.
 const ABSURD: Duration = Duration::from_secs(366 * 86_400);
@@ -71,7 +71,7 @@ impl Reply<'_> {
     }
 
     pub fn after(&self, length: Duration, precision: Duration) -> Option<Reset> {
-        let precision = precision.as_nanos() as Nanos;
+        let precision = precision.into();
         (length <= ABSURD).then_some(Reset {
             after: length.as_nanos() as i64,
             is_instant: false,
@@ -90,7 +90,7 @@ impl Reply<'_> {
         (ahead.unsigned_abs() <= ABSURD).then(|| Reset {
             after: ahead.as_nanos() as i64,
             is_instant: true,
-            precision: precision.as_nanos() as Nanos,
+            precision: precision.into(),
         })
     }
 }

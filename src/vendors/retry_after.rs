@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::reply::{Reply, http_date, seconds};
-use crate::limiter::Nanos;
+use crate::limiter;
 
-pub fn pause(reply: &Reply) -> Option<Nanos> {
+pub fn pause(reply: &Reply) -> Option<limiter::Duration> {
     let finer = ["retry-after-ms", "x-ms-retry-after-ms"]
         .into_iter()
         .find_map(|name| reply.after(seconds(reply.text(name)?)? / 1000, Duration::ZERO));
@@ -16,7 +16,7 @@ pub fn pause(reply: &Reply) -> Option<Nanos> {
             None => reply.at(http_date(text)?, Duration::ZERO),
         }
     });
-    Nanos::try_from(end?.after).ok().filter(|pause| *pause > 0)
+    Some(end?.time_left()).filter(|pause| !pause.is_zero())
 }
 
 #[cfg(test)]
@@ -24,7 +24,7 @@ mod tests {
     use crate::{config::Vendor, vendors::tests::*};
 
     fn pause_ms(status: u16, lines: Lines) -> Option<u64> {
-        told(Vendor::Auto, status, lines).pause.map(|pause| pause / MS)
+        told(Vendor::Auto, status, lines).pause.map(|pause| pause.as_millis())
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::{
     cluster::Cleared,
     config::{Author, Role, Vendor},
     control::Rejection,
-    limiter::BudgetState,
+    limiter::{BudgetState, Duration},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -68,17 +68,16 @@ impl From<BudgetState> for Listed {
             ..
         }: BudgetState,
     ) -> Self {
-        let ms = |nanos: u64| nanos.div_ceil(1_000_000);
+        let ms = |time: Duration| time.as_nanos().div_ceil(1_000_000);
         Self {
             id,
             origin,
             vendor,
             credential,
             bucket: bucket.as_deref().map(Into::into),
-            paused_until: paused_for.map(|time| {
-                format!("{:.3}", clock::timestamp() + std::time::Duration::from_nanos(time))
-            }),
-            paused_for_ms: ms(paused_for.unwrap_or(0)),
+            paused_until: paused_for
+                .map(|time| format!("{:.3}", clock::timestamp() + std::time::Duration::from(time))),
+            paused_for_ms: ms(paused_for.unwrap_or(Duration::ZERO)),
             limits: limits
                 .into_iter()
                 .map(|left| Limit {

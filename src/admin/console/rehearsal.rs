@@ -3,11 +3,13 @@
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use crate::{
-    admission::{Fingerprints, Recorded, Replay, Rules},
+    admission::{Recorded, Replay},
     config::{
         Call, Config, FlowRule, Identity, Item, Key, Mode, Policy, Scope, Segment, looks_like_id,
     },
+    limiter::{Duration, Instant},
     metrics::Outcome,
+    routing::{Fingerprints, Rules},
     traffic::{RecentCall, Telemetry},
 };
 
@@ -77,10 +79,10 @@ pub fn rehearse(telemetry: &Telemetry, config: &Config, draft: &FlowRule) -> Reh
         let (took, broke) =
             (recent.took_us.unwrap_or(usual_us) * 1000, recent.outcome.is_transport_failure());
         replay.arrive(Recorded {
-            at: recent.at_us * 1000,
+            at: Instant::from_nanos(recent.at_us * 1000),
             call,
             key: None,
-            took,
+            took: Duration::from_nanos(took),
             status: recent.status.unwrap_or(200),
             broke,
         });
@@ -92,7 +94,7 @@ pub fn rehearse(telemetry: &Telemetry, config: &Config, draft: &FlowRule) -> Reh
     {
         if let Some(caller) = caller {
             for effect in [&mut all, callers.entry(caller.clone()).or_default()] {
-                effect.count(decision.waited, decision.refused_by.is_some());
+                effect.count(decision.waited.as_nanos(), decision.refused_by.is_some());
             }
         }
     }

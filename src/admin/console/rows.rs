@@ -7,16 +7,17 @@ use super::{
 };
 use crate::{
     admin::{Web, api::allocators, collection::Collection},
+    admission::Usage,
     admission::{LastMatches, RuleState},
     clock::unix_ms,
-    cluster::RuleNews,
+    cluster::RuleReport,
     config::{
         Allocator, Caller, ConnectionRule, FlowRule, Grant, Item, Kind, Mode, Policy, Upstream,
         lint::Lint,
     },
     control::Snapshot,
     ids::Ending,
-    limiter::{BreakerState, Usage},
+    limiter::BreakerState,
     metrics::RuleCounters,
 };
 
@@ -172,9 +173,10 @@ fn connection_cells(rule: &ConnectionRule) -> Vec<Cell> {
 }
 
 fn flow_cells(web: &Web, rule: &FlowRule) -> Vec<Cell> {
-    let RuleNews { pass, block, shadow, .. } = web
-        .peers
-        .rule(&rule.name, RuleNews::new(&web.telemetry.metrics.rule(&rule.name), Usage::default()));
+    let RuleReport { pass, block, shadow, .. } = web.peers.rule(
+        &rule.name,
+        RuleReport::new(&web.telemetry.metrics.rule(&rule.name), Usage::default()),
+    );
     let refused = if shadow == 0 {
         count(block)
     } else {
@@ -190,7 +192,7 @@ fn flow_cells(web: &Web, rule: &FlowRule) -> Vec<Cell> {
 
 pub fn flow_state(web: &Web, rule: &FlowRule) -> Cell {
     let RuleState { usage, keys, fullest_key } = web.engine.rule_state(&rule.name);
-    let all = web.peers.rule(&rule.name, RuleNews::new(&RuleCounters::default(), usage));
+    let all = web.peers.rule(&rule.name, RuleReport::new(&RuleCounters::default(), usage));
     // Each node's fullest key may be another, so only a rule without a key adds up.
     let usage = Usage {
         used: if rule.key.is_none() { all.used } else { usage.used },

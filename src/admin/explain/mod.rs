@@ -16,8 +16,8 @@ use utoipa::{IntoParams, ToSchema};
 use self::spelling::{Spelled, read_call};
 use super::Web;
 use crate::{
-    admission::{Body, RequestValues, Rules},
     config::{Call, Config, Identity, Invalid, Kind, Name, Upstream, write_resource},
+    routing::{Body, RequestValues, Rules},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -149,8 +149,8 @@ fn identify(web: &Web, config: &Config, name: &str, notes: &mut Vec<String>) -> 
 }
 
 /// Up to a second, it is given in milliseconds.
-fn wait_in_words(nanos: u64) -> String {
-    let ms = nanos.div_ceil(1_000_000);
+fn wait_in_words(wait: crate::limiter::Duration) -> String {
+    let ms = wait.as_nanos().div_ceil(1_000_000);
     let rounded = if ms < 1000 { ms } else { ms.next_multiple_of(1000) };
     humantime::format_duration(std::time::Duration::from_millis(rounded)).to_string()
 }

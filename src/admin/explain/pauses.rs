@@ -31,7 +31,7 @@ impl Inquiry<'_> {
             is_conditional: false,
             model: None,
             may_hide_model: false,
-            max_wait: budget_wait.nanos(),
+            max_wait: budget_wait.duration(),
             route: Default::default(),
             keys: Default::default(),
         };
@@ -57,7 +57,7 @@ impl Inquiry<'_> {
                 true => "the vendor has asked for a pause in",
                 false => "the vendor has nothing left for",
             };
-            let now = if left <= sent.max_wait { Effect::Waits } else { Effect::Refuses };
+            let now = if left <= sent.max_wait.into() { Effect::Waits } else { Effect::Refuses };
             let reason = format!("{cause} {bucket}, for another {}", wait_in_words(left));
             checks.push(Check { kind: CheckKind::Pause, name: budget.id, now, condition, reason });
         }

@@ -4,14 +4,15 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Check, CheckKind, Effect, Inquiry, wait_in_words};
 use crate::{
-    admission::Matched,
-    cluster::RuleNews,
+    admission::Forecast,
+    cluster::RuleReport,
     config::{
         Access, Call, ConfigDuration, ConnectionRule, FlowRule, Identity, Key, Mode, Name, Policy,
         Scope,
     },
-    limiter::{Availability, BreakerState},
+    limiter::BreakerState,
     metrics::RuleCounters,
+    routing::Matched,
 };
 
 /// Any call may name any resource, so only so many rules are listed that need more than was given.
@@ -49,7 +50,7 @@ impl Inquiry<'_> {
             _ => self.rules.matching(call),
         };
         let peeked = self.web.engine.peek(call, &matched, |rule| conditions_of(rule).is_some());
-        let check = |(rule, availability): (Arc<FlowRule>, Option<Availability>)| {
+        let check = |(rule, availability): (Arc<FlowRule>, Option<Forecast>)| {
             let availability = availability.filter(|_| !self.hides_key_of(&rule));
             self.flow_rule(&rule, availability, conditions_of(&rule).unwrap_or_default())
         };
@@ -68,7 +69,7 @@ impl Inquiry<'_> {
     fn flow_rule(
         &self,
         rule: &FlowRule,
-        availability: Option<Availability>,
+        availability: Option<Forecast>,
         mut conditions: Vec<String>,
     ) -> Check {
         if let Scope::Named(name) = &rule.selector.scope
@@ -84,7 +85,7 @@ impl Inquiry<'_> {
             (Policy::Access(access), ..) => self.by_access(access, &mut conditions),
             (_, Some(key), None) => self.by_fullest_key(rule, key, &mut conditions),
             (.., availability) => {
-                let own = availability.unwrap_or(Availability::Now);
+                let own = availability.unwrap_or(Forecast::Now);
                 by_availability(rule, self.on_all_nodes(rule, own))
             }
         };
@@ -129,7 +130,7 @@ impl Inquiry<'_> {
             overrides.filter(|(_, limit)| **limit == 0).map(|(it, _)| it.clone()).collect();
         if !is_full && !shut.is_empty() {
             conditions.push(format!("if its {key} is {}", any_of(&shut)));
-            return by_availability(rule, Availability::Never);
+            return by_availability(rule, Forecast::Never);
         }
         if !is_full {
             return (Effect::Passes, format!("it has room for every value of {key}"));
@@ -139,21 +140,21 @@ impl Inquiry<'_> {
             None => format!("if it has a value for {key}"),
         });
         let is_shut = rule.policy.budget().is_some() && state.usage.limit == 0;
-        by_availability(rule, if is_shut { Availability::Never } else { Availability::Later })
+        by_availability(rule, if is_shut { Forecast::Never } else { Forecast::Later })
     }
 
     /// Only a rule without a key is added up over the nodes.
-    fn on_all_nodes(&self, rule: &FlowRule, own: Availability) -> Availability {
-        if own != Availability::Now || rule.key.is_some() || self.web.peers.current().is_empty() {
+    fn on_all_nodes(&self, rule: &FlowRule, own: Forecast) -> Forecast {
+        if own != Forecast::Now || rule.key.is_some() || self.web.peers.current().is_empty() {
             return own;
         }
         let usage = self.web.engine.rule_state(&rule.name).usage;
-        let all = self.web.peers.rule(&rule.name, RuleNews::new(&RuleCounters::default(), usage));
+        let all = self.web.peers.rule(&rule.name, RuleReport::new(&RuleCounters::default(), usage));
         let is_full = match rule.policy {
             Policy::Breaker(_) => all.breaker == BreakerState::Open,
             _ => all.used >= usage.limit,
         };
-        if is_full { Availability::Later } else { own }
+        if is_full { Forecast::Later } else { own }
     }
 
     pub(super) fn connection_rules(&self, matched: &Matched) -> Vec<Check> {
@@ -184,11 +185,11 @@ impl Inquiry<'_> {
     }
 }
 
-fn by_availability(rule: &FlowRule, availability: Availability) -> (Effect, String) {
+fn by_availability(rule: &FlowRule, availability: Forecast) -> (Effect, String) {
     let Some(max_wait) = rule.policy.budget().map(|budget| budget.max_wait) else {
         return match availability {
-            Availability::Now => (Effect::Passes, "the breaker lets a call through".into()),
-            Availability::In(wait) => (
+            Forecast::Now => (Effect::Passes, "the breaker lets a call through".into()),
+            Forecast::In(wait) => (
                 Effect::Refuses,
                 format!("the breaker is open for another {}", wait_in_words(wait)),
             ),
@@ -196,16 +197,16 @@ fn by_availability(rule: &FlowRule, availability: Availability) -> (Effect, Stri
         };
     };
     match availability {
-        Availability::Now => (Effect::Passes, "it has room".into()),
-        Availability::Never => (Effect::Refuses, "its limit is 0".into()),
-        Availability::In(wait) => {
-            let now = if wait <= max_wait.nanos() { Effect::Waits } else { Effect::Refuses };
+        Forecast::Now => (Effect::Passes, "it has room".into()),
+        Forecast::Never => (Effect::Refuses, "its limit is 0".into()),
+        Forecast::In(wait) => {
+            let now = if wait <= max_wait.into() { Effect::Waits } else { Effect::Refuses };
             (now, format!("its limit is reached, and it has room in {}", wait_in_words(wait)))
         }
-        Availability::Later if max_wait == ConfigDuration::ZERO => {
+        Forecast::Later if max_wait == ConfigDuration::ZERO => {
             (Effect::Refuses, "its limit is reached".into())
         }
-        Availability::Later => {
+        Forecast::Later => {
             (Effect::Waits, format!("its limit is reached, and a call waits up to {max_wait}"))
         }
     }

@@ -6,8 +6,8 @@ use url::Url;
 use super::Question;
 use crate::{
     admin::Web,
-    admission::{Rules, Unroutable},
     config::{Call, Config, Invalid, Origin, Scheme, Scope, Selector},
+    routing::{Rules, Unroutable},
     upstream::is_public,
 };
 

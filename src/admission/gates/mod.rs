@@ -1,26 +1,43 @@
-mod peek;
+//! Which gate belongs to which rule, key and origin.
+
+mod edit;
+mod origins;
+mod quotas;
+mod readings;
+mod rules;
+mod specs;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
+pub use edit::Layout;
+pub use origins::Load;
+pub use readings::{RuleScan, RuleState};
+pub use specs::{DURABLE_BEYOND, Deployment};
+
+use self::{origins::OriginGates, rules::RuleTable};
 use super::{
-    Host, Load, Matched, Refusal, Rules,
-    origin_gates::OriginGates,
-    rule_gates::{RuleGates, RuleState},
-    tabs::{Tab, Tabs},
-    vendor::VendorGates,
+    Refusal,
+    budgets::VendorGates,
+    scheduler::{Arrival, Blocked, Claims, Owner, QueueParameters, Rank, Scheduler},
 };
 use crate::{
-    config::{Call, Mode, Origin, Policy, Quota, QuotaId},
-    limiter::{Admission, Arrival, Claim, Claims, Hold, Nanos, Rank, Spent, Verdict},
-    metrics::Count,
+    config::Call,
+    limiter::{CallResult, Instant},
+    routing::Matched,
 };
 
-/// How often gates that nothing uses are forgotten.
-const SWEEP_EVERY: Nanos = 1_000_000_000;
+pub const DEFAULT_MAX_KEYS: usize = 1_000_000;
+/// Each call looks at this many gates that are due to expire, which is more than it can add.
+const EXPIRIES_PER_CALL: usize = 8;
 
-/// A waiting call. `reply` is the way to tell it the decision.
+/// A claim's tag is its place among the call's hits, or one of these.
+pub(super) const ORIGIN_CAP: u32 = u32::MAX;
+pub(super) const PATH_CAP: u32 = u32::MAX - 1;
+pub(super) const VENDOR_BUDGET: u32 = u32::MAX - 2;
+
+/// A waiting call. `reply` is the way to give it the decision.
 pub struct Ticket<R> {
     pub call: Call,
     pub matched: Matched,
@@ -32,65 +49,69 @@ pub enum Entry {
     Waiting(Rank),
 }
 
-/// The live state of all rules, which outlives edits. It is handed the time, so serving and
-/// replay run the same code. After each step, pump `admission`.
+/// The live state of all rules, which outlives edits. It is handed the time, so serving and replay
+/// run the same code. After each step, pump the scheduler.
+///
+/// A gate is made by the first call that needs it. Those of keys and origins are removed once idle.
 pub struct Gates<R> {
-    pub admission: Admission<Ticket<R>>,
-    rules: Arc<Rules>,
-    table: Table,
-    tabs: Tabs,
-    next_sweep: Nanos,
+    pub scheduler: Scheduler<Ticket<R>>,
+    tables: Tables,
 }
 
-/// Which gate is whose.
-struct Table {
-    host: Host,
-    /// Beside [`Rules::flow`].
-    flow: Vec<RuleGates>,
-    keys: usize,
+struct Tables {
+    layout: Arc<Layout>,
+    rules: RuleTable,
     /// These two are a server's alone.
     origins: Option<OriginGates>,
     vendors: Option<VendorGates>,
 }
 
 impl<R> Gates<R> {
-    pub fn new(host: Host) -> Self {
-        let is_server = host != Host::Embedded;
-        let table = Table {
-            host,
-            flow: Vec::new(),
-            keys: 0,
-            origins: is_server.then(|| OriginGates::new(host)),
-            vendors: is_server.then(VendorGates::default),
+    pub fn new(deployment: Deployment, max_keys: usize) -> Self {
+        let is_server = deployment != Deployment::Embedded;
+        let tables = Tables {
+            layout: Arc::default(),
+            rules: RuleTable::new(deployment, max_keys),
+            origins: is_server.then(|| OriginGates::new(deployment)),
+            vendors: is_server.then(|| VendorGates::new(deployment)),
         };
-        let (admission, rules, tabs) = Default::default();
-        Self { admission, rules, table, tabs, next_sweep: 0 }
+        Self { scheduler: Scheduler::default(), tables }
     }
 
     /// `claims` starts empty, and says what an admitted call holds.
+    #[inline]
     pub fn enter(
         &mut self,
-        (call, matched): (&Call, &Matched),
+        call: &Call,
+        matched: &Matched,
         claims: &mut Claims,
-        now: Nanos,
+        now: Instant,
         reply: impl FnOnce() -> R,
     ) -> Entry {
-        if !Arc::ptr_eq(&matched.rules, &self.rules) {
-            // An edit landed after the call was matched.
-            return self.enter((call, &self.rules.matching(call)), claims, now, reply);
+        let rematched;
+        let mut matched = matched;
+        if !Arc::ptr_eq(&matched.rules, &self.tables.layout.rules) {
+            // An edit has landed since the call was matched and authorised.
+            rematched = self.tables.layout.rules.matching(call);
+            matched = &rematched;
+            if let Err(blocked) = matched.check_access(call, now) {
+                return Entry::Decided(Err(matched.refusal(blocked)));
+            }
         }
-        if now >= self.next_sweep {
-            self.sweep(now);
+        self.expire(EXPIRIES_PER_CALL, now);
+        if let Err(blocked) = self.tables.claim(&mut self.scheduler, call, matched, claims, now) {
+            return Entry::Decided(Err(matched.refusal(blocked)));
         }
-        self.table.claim(&mut self.admission, (call, matched), claims, now);
-        matched.note_match(claims, now);
-        if !self.tabs.is_empty() && !self.admission.has_room(claims, now) {
-            self.close_tabs(Nanos::MAX, now);
-        }
+        matched.note_matches(claims, now);
+        let parameters = || QueueParameters {
+            priority: matched.rules.priority_of(&call.caller),
+            caller: call.caller.name().map_or(0, |name| matched.rules.fingerprints.of(name)),
+            timeout: call.timeout.map(Into::into),
+        };
         let ticket = || Ticket { call: call.clone(), matched: matched.clone(), reply: reply() };
-        match self.admission.arrive(claims, matched.rules.standing(call), now, ticket) {
+        match self.scheduler.arrive(claims, now, parameters, ticket) {
             Arrival::Admitted => {
-                matched.count_passes(claims, 1);
+                matched.count_passes(claims);
                 Entry::Decided(Ok(()))
             }
             Arrival::Refused(blocked) => Entry::Decided(Err(matched.refusal(blocked))),
@@ -98,199 +119,60 @@ impl<R> Gates<R> {
         }
     }
 
-    /// Spends an admitted call's quota, and says whether it still holds anything. If not, the next
-    /// such calls may pass on the tab, and go to its count.
-    pub fn start(
+    pub fn on_end(
         &mut self,
-        tab: (&Arc<Tab>, &Arc<Count>),
-        matched: &Matched,
-        claims: &mut Claims,
-        now: Nanos,
-    ) -> bool {
-        self.admission.spend(claims, now);
-        let holds = claims.iter().any(|claim| claim.hold != Hold::Nothing);
-        let is_marked = claims.iter().any(|claim| claim.would_refuse);
-        if !holds && !is_marked && Arc::ptr_eq(&matched.rules, &self.rules) {
-            self.tabs.open(&mut self.admission, tab, (matched, claims), now);
-        }
-        holds
+        claims: &[super::scheduler::Claim],
+        result: &CallResult,
+        now: Instant,
+    ) {
+        let rules = &self.tables.rules;
+        self.scheduler.on_end(claims, result, now, |owner: Owner| rules.count_trip(owner));
     }
 
-    /// Those that end by `then`.
+    /// Removes up to `most` idle gates of each kind. True if more may be due.
     #[inline]
-    pub fn close_tabs(&mut self, then: Nanos, now: Nanos) {
-        self.tabs.close_by(then, &mut self.admission, now);
-    }
-
-    pub fn release(&mut self, claims: &[Claim], verdict: &Verdict, now: Nanos) {
-        self.admission.release(claims, verdict, now, |claim| {
-            let owner = self
-                .table
-                .flow
-                .iter()
-                .position(|gates| gates.all().any(|(_, gate)| gate == claim.gate));
-            owner.inspect(|position| self.rules.flow[*position].counters.trips.add());
-        });
-    }
-
-    fn sweep(&mut self, now: Nanos) {
-        let Table { flow, keys, origins, vendors, .. } = &mut self.table;
-        vendors.iter_mut().for_each(|vendors| vendors.forget_idle(&mut self.admission, now));
-        if *keys > 0 {
-            flow.iter_mut().for_each(|gates| gates.forget_idle(&mut self.admission, now));
-            *keys = flow.iter().map(RuleGates::key_count).sum();
+    pub fn expire(&mut self, most: usize, now: Instant) -> bool {
+        let Tables { rules, origins, vendors, .. } = &mut self.tables;
+        let mut has_more = rules.expire(&mut self.scheduler, most, now);
+        if let Some(origins) = origins {
+            has_more |= origins.expire(&mut self.scheduler, most, now);
         }
-        origins.iter_mut().for_each(|origins| origins.forget_idle(&mut self.admission, now));
-        self.next_sweep = now + SWEEP_EVERY;
-    }
-
-    /// A rule keeps its gates while it keeps its name, type and key, unless it is a breaker that
-    /// is switched off.
-    pub fn install(&mut self, rules: Arc<Rules>, now: Nanos) {
-        self.close_tabs(Nanos::MAX, now);
-        let (admission, table) = (&mut self.admission, &mut self.table);
-        let remove = |gates: RuleGates, admission: &mut Admission<_>| {
-            gates.all().for_each(|(_, gate)| admission.remove_gate(gate))
-        };
-        // Both lists are in the order of names.
-        let mut old = std::mem::take(&mut table.flow).into_iter().peekable();
-        for rule in rules.flow.iter().map(|flow| &flow.rule) {
-            let is_gone = |gates: &RuleGates| {
-                gates.rule.name < rule.name
-                    || (gates.rule.name == rule.name && !gates.carry_over_to(rule))
-            };
-            while let Some(gates) = old.next_if(is_gone) {
-                remove(gates, admission);
-            }
-            let kept = old.next_if(|gates| gates.rule.name == rule.name);
-            let mut gates = kept.unwrap_or_else(|| {
-                RuleGates::new(rule, table.host, admission, &rules.fingerprints)
-            });
-            gates.edit(rule, admission, &rules.fingerprints, now);
-            table.flow.push(gates);
+        if let Some(vendors) = vendors {
+            vendors.forget_idle(&mut self.scheduler, now);
         }
-        old.for_each(|gates| remove(gates, admission));
-        table.keys = table.flow.iter().map(RuleGates::key_count).sum();
-        table.vendors.iter_mut().for_each(|vendors| vendors.fingerprints = rules.fingerprints);
-        table.origins.iter_mut().for_each(|origins| origins.edit(admission, &rules, now));
-        admission.reroute(now, |admission, ticket| {
-            ticket.matched = rules.matching(&ticket.call);
-            let mut claims = Claims::new();
-            table.claim(admission, (&ticket.call, &ticket.matched), &mut claims, now);
-            claims
-        });
-        self.rules = rules;
+        has_more
     }
 
-    pub fn vendor_gates(&mut self) -> (&mut Admission<Ticket<R>>, Option<&mut VendorGates>) {
-        (&mut self.admission, self.table.vendors.as_mut())
-    }
-
-    pub fn loads(&mut self, now: Nanos) -> HashMap<Origin, Load> {
-        let mut loads = HashMap::<Origin, Load>::new();
-        for (origin, gate) in self.table.origins.iter().flat_map(OriginGates::all) {
-            if let in_flight @ 1.. = self.admission.usage(gate, now).used {
-                loads.insert(origin.clone(), Load { in_flight, waiting: 0 });
-            }
-        }
-        for (_, ticket) in self.admission.waiters() {
-            loads.entry(ticket.call.origin.clone()).or_default().waiting += 1;
-        }
-        loads
-    }
-
-    pub fn state(&mut self, flow_rule: &str, now: Nanos) -> RuleState {
-        self.table
-            .position(flow_rule)
-            .map(|at| self.table.flow[at].state(&mut self.admission, now))
-            .unwrap_or_default()
-    }
-
-    /// What each rate has spent, moved to a clock that now reads `other_now`.
-    pub fn quotas(&mut self, now: Nanos, other_now: Nanos) -> Vec<Quota> {
-        let moved = |spent: Spent| ((other_now + spent.at).saturating_sub(now), spent.calls);
-        let all = self
-            .table
-            .flow
-            .iter()
-            .flat_map(|gates| gates.all().map(|(key, gate)| (&gates.rule.name, key, gate)));
-        let quotas = all.map(|(rule, key, gate)| Quota {
-            id: QuotaId { rule: rule.clone(), key },
-            node: String::new(),
-            ends: other_now.saturating_add(self.admission.memory(gate)),
-            spent: self.admission.history(gate, now).into_iter().map(moved).collect(),
-        });
-        quotas.filter(|quota| !quota.spent.is_empty()).collect()
-    }
-
-    pub fn restore(&mut self, mut quotas: Vec<Quota>, now: Nanos) {
-        // A key's own budget comes first, or it would inherit the shared one.
-        quotas.sort_by_key(|quota| (quota.id.key.is_none(), quota.id.rule.clone(), quota.id.key));
-        // Several nodes may have spent one budget.
-        quotas.dedup_by(|other, kept| {
-            let is_same = other.id == kept.id;
-            kept.spent.extend(other.spent.iter().filter(|_| is_same));
-            kept.spent.sort_unstable();
-            is_same
-        });
-        for Quota { id: QuotaId { rule, key }, spent, .. } in quotas {
-            let Some(position) = self.table.position(&rule) else { continue };
-            let Table { flow, keys, .. } = &mut self.table;
-            let gate = key.map_or(flow[position].shared, |key| {
-                flow[position].gate_of((key, None), keys, &mut self.admission, now)
-            });
-            for (at, calls) in spent {
-                self.admission.restore(gate, Spent { at: at.min(now), calls }, now);
-            }
-        }
+    pub fn vendor_gates(&mut self) -> (&mut Scheduler<Ticket<R>>, Option<&mut VendorGates>) {
+        (&mut self.scheduler, self.tables.vendors.as_mut())
     }
 }
 
-impl Table {
-    fn position(&self, flow_rule: &str) -> Option<usize> {
-        self.flow.binary_search_by_key(&flow_rule, |gates| &gates.rule.name).ok()
-    }
-
+impl Tables {
+    /// The scheduler needs the limits that time frees before those that a call's end frees.
+    #[inline]
     fn claim<W>(
         &mut self,
-        admission: &mut Admission<W>,
-        (call, matched): (&Call, &Matched),
+        scheduler: &mut Scheduler<W>,
+        call: &Call,
+        matched: &Matched,
         claims: &mut Claims,
-        now: Nanos,
-    ) {
-        for (hit, tag) in matched.hits.iter().zip(0..) {
-            let (rule, gates) = (matched.rules.rule_of(hit), &mut self.flow[hit.position as usize]);
-            if rule.expires_at.is_some_and(|at| at.as_nanosecond() <= i128::from(now)) {
-                continue;
-            }
-            let gate = match rule.key.as_ref().map(|key| matched.key_value(call, hit, key)) {
-                None => gates.shared,
-                Some(None) => continue,
-                Some(Some(value)) => gates.gate_of(value, &mut self.keys, admission, now),
-            };
-            let cost = rule
-                .policy
-                .cost()
-                .and_then(|header| call.costs.iter().find(|(known, _)| known == header));
-            let mut claim =
-                Claim::new(gate, tag).costing(cost.map_or(1, |(_, cost)| *cost), [0; 3]);
-            (claim.checks, claim.spends) = match &rule.policy {
-                Policy::Access(access) => (!access.admits(&call.caller), false),
-                _ => (hit.checks, hit.spends),
-            };
-            claim.shadow = rule.mode == Mode::Shadow;
-            claims.push(claim);
+        now: Instant,
+    ) -> Result<(), Blocked> {
+        if let Some(vendors) = &mut self.vendors
+            && let Some(sent) = &call.vendor
+        {
+            vendors.claim(scheduler, sent, claims, now);
         }
-        if let (Some(vendors), Some(sent)) = (&mut self.vendors, &call.vendor) {
-            vendors.claim(admission, sent, claims, now);
-        }
+        self.rules.claim(scheduler, &self.layout, call, matched, claims, now)?;
         if let Some(origins) = &mut self.origins {
-            origins.claim(admission, &call.origin, matched, claims);
+            origins.claim(scheduler, &call.origin, matched, claims, now);
         }
         if let Some(max_wait) = call.max_wait {
             for claim in claims {
-                *claim = claim.waiting_at_most(max_wait);
+                *claim = claim.waiting_at_most(max_wait.into());
             }
         }
+        Ok(())
     }
 }

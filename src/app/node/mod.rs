@@ -1,27 +1,23 @@
-//! Being one of several nodes.
+//! Wires this server into a cluster.
 
-mod estate;
-mod gossip;
-mod sharing;
-mod stakes;
+mod heartbeat;
 
 use std::{
     net::SocketAddr,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
     time::Duration,
 };
 
 use parking_lot::Mutex;
-use tokio::{
-    sync::{mpsc, oneshot},
-    task::JoinSet,
-};
+use tokio::{sync::mpsc, task::JoinSet};
 
-use self::sharing::Sharing;
 use super::{Services, StartError};
 use crate::{
     clock::unix_ms,
-    cluster::{Cleared, Deed, Deeds, News, NodeInfo, Redis},
+    cluster::{
+        Channel, Cleared, Driver, JoinError, Message, NodeInfo, Redis, Tombstone, Tombstones,
+    },
+    store::Witness,
 };
 
 /// Who this server is.
@@ -32,90 +28,97 @@ pub struct Node {
     /// As of the last second.
     pub info: Mutex<NodeInfo>,
     pub is_draining: AtomicBool,
-    is_without_redis: AtomicBool,
-    deeds: Deeds,
-    news: Option<mpsc::Sender<News>>,
-    untold: Mutex<Option<mpsc::Receiver<News>>>,
+    tombstones: Tombstones,
+    /// These two are set once it has joined a cluster.
+    driver: OnceLock<Arc<Driver>>,
+    outbox: OnceLock<mpsc::Sender<Message>>,
 }
 
 impl Node {
     pub fn new(is_one_of_several: bool, gateway: SocketAddr) -> Self {
         let id =
             if is_one_of_several { hex::encode(rand::random::<[u8; 6]>()) } else { String::new() };
-        let (news, untold) = is_one_of_several.then(|| mpsc::channel(16)).unzip();
         Self {
             id,
             gateway,
             info: Mutex::default(),
             is_draining: false.into(),
-            is_without_redis: false.into(),
-            deeds: Deeds::default(),
-            news,
-            untold: untold.into(),
+            tombstones: Tombstones::default(),
+            driver: OnceLock::new(),
+            outbox: OnceLock::new(),
         }
     }
 
     pub fn is_alone(&self) -> bool {
-        self.news.is_none()
+        self.id.is_empty()
     }
 
-    pub fn tell_cleared(&self, cleared: Cleared) {
-        let deed = Deed { cleared, at_ms: unix_ms() };
-        self.deeds.add(&deed);
-        self.tell(News::Done(deed));
+    pub fn publish_cleared(&self, cleared: Cleared) {
+        let tombstone = Tombstone { cleared, at_ms: unix_ms() };
+        self.tombstones.add(&tombstone);
+        self.publish(Message::Cleared(tombstone));
     }
 
-    /// News that cannot go at once is dropped.
-    pub fn tell(&self, news: News) {
-        let _ = self.news.as_ref().map(|queue| queue.try_send(news));
+    /// A message that cannot go at once is dropped.
+    pub fn publish(&self, message: Message) {
+        if let Some(outbox) = self.outbox.get() {
+            let _ = outbox.try_send(message);
+        }
     }
 }
 
-/// A node's place among the others. Dropping it is like dying.
+/// The tasks that keep a node in its cluster. To the other nodes, dropping it is a crash.
 pub struct Membership {
     services: Arc<Services>,
-    stop: oneshot::Sender<()>,
-    /// These two end by themselves once the node has left.
-    last_words: JoinSet<()>,
+    driver: Arc<Driver>,
+    /// It ends by itself once the node has left.
+    publisher: JoinSet<()>,
     _tasks: JoinSet<()>,
 }
 
 impl Membership {
-    pub async fn join(services: &Arc<Services>, url: &str) -> Result<Self, StartError> {
-        let redis = Redis::new(
-            url,
-            &services.store.fact("identity").await?.unwrap_or_default(),
-            &services.node.id,
-        )?;
-        // Any other failure is the ledger's to report, in its own words.
-        if let Err(error) = redis.channel().check().await
+    pub async fn join(
+        services: &Arc<Services>,
+        database_url: &str,
+        redis_url: &str,
+    ) -> Result<Self, StartError> {
+        let Services { node, engine, pool, priority_store, supervisor, .. } = &**services;
+        let install = services.store.fact("identity").await?.unwrap_or_default();
+        let redis = Redis::new(redis_url, &install).map_err(JoinError::from)?;
+        // Any other failure is the driver's to report, in its own words.
+        if let Err(error) = Channel::new(&redis).check().await
             && matches!(error.code(), Some("NOPERM" | "ERR"))
         {
             return Err(StartError::RedisChannel(error));
         }
-        let sharing = Sharing::join(services.clone(), redis.ledger()).await?;
-        let (mut last_words, mut tasks, (stop, stopped)) =
-            (JoinSet::new(), JoinSet::new(), oneshot::channel());
-        let supervisor = &services.supervisor;
-        tasks.spawn(supervisor.essential("dead nodes' usage", sharing.keep_estate()));
-        tasks.spawn(
-            supervisor.essential("subscriber", services.clone().run_listener(redis.channel())),
+        let witness = Witness::new(database_url.parse()?, &node.id);
+        let (engine, pool, store) = (engine.clone(), pool.clone(), priority_store.clone());
+        let driver =
+            Arc::new(Driver::new(&node.id, engine, pool, store, redis.clone(), witness).await?);
+        let mut tasks = JoinSet::new();
+        tasks.spawn_on(
+            supervisor.essential("leases", driver.clone().run()),
+            &services.priority_runtime,
         );
-        last_words.spawn(supervisor.essential("leases", sharing.run(stopped)));
-        if let Some(queue) = services.node.untold.lock().take() {
-            last_words.spawn(
-                supervisor.essential("publisher", gossip::run_teller(redis.channel(), queue)),
-            );
-        }
-        Ok(Self { services: services.clone(), stop, last_words, _tasks: tasks })
+        driver.until_joined().await?;
+
+        let (outbox, messages) = mpsc::channel(16);
+        node.driver.get_or_init(|| driver.clone());
+        node.outbox.get_or_init(|| outbox);
+        let subscribe = services.clone().run_subscriber(Channel::new(&redis));
+        tasks.spawn(supervisor.essential("subscriber", subscribe));
+        let mut publisher = JoinSet::new();
+        let publish = heartbeat::run_publisher(Channel::new(&redis), messages);
+        publisher.spawn(supervisor.essential("publisher", publish));
+        Ok(Self { services: services.clone(), driver, publisher, _tasks: tasks })
     }
 
-    /// After the last call, and after spent quota is stored: the others read it when this one has gone.
+    /// After the last call, and after the engine's leases have been closed.
     pub async fn leave(self) {
         // Vendors get as long to see the sockets close as they do at any other time.
         tokio::time::sleep(crate::upstream::LINGER).await;
-        self.services.node.tell(News::Stopped(self.services.node.id.clone()));
-        let _ = self.stop.send(());
-        let _ = tokio::time::timeout(Duration::from_secs(2), self.last_words.join_all()).await;
+        self.services.node.publish(Message::Stopped(self.services.node.id.clone()));
+        self.driver.leave().await;
+        let _ = tokio::time::timeout(Duration::from_secs(2), self.publisher.join_all()).await;
     }
 }

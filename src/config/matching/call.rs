@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::Method;
 
@@ -24,10 +24,10 @@ pub struct Call {
     pub keys: Vec<(Key, u64)>,
     /// What it says it costs, by the header that a rule reads.
     pub costs: Vec<(Key, u64)>,
-    /// Nanoseconds after which its caller has said it will give up.
-    pub patience: Option<u64>,
-    /// The nanoseconds in its `Outweir-Max-Wait`.
-    pub max_wait: Option<u64>,
+    /// After this long its caller has said it will give up.
+    pub timeout: Option<Duration>,
+    /// Its `Outweir-Max-Wait`.
+    pub max_wait: Option<Duration>,
     /// `None` if it is held to no vendor's budget.
     pub vendor: Option<Arc<VendorCall>>,
 }
@@ -46,7 +46,7 @@ impl Call {
             names: Vec::new(),
             keys: Vec::new(),
             costs: Vec::new(),
-            patience: None,
+            timeout: None,
             max_wait: None,
             vendor: None,
         }

@@ -16,7 +16,7 @@ pub struct Admitted {
 }
 
 pub async fn admit(cx: &mut Context<'_>) -> Result<Admitted, Failure> {
-    let mut admission = pin!(cx.egress.engine.admit(&cx.target.call, &cx.target.matched, None));
+    let mut admission = pin!(cx.egress.engine.admit(&cx.target.call, &cx.target.matched));
     let (decision, waited) = match poll_immediate(&mut admission).await {
         Some(decided) => decided,
         None => {

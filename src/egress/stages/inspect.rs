@@ -1,6 +1,6 @@
 //! Notes in the call what admission needs to know of its request, so that it can wait without it.
 
-use std::{sync::Arc, thread};
+use std::{sync::Arc, thread, time::Duration};
 
 use http::{HeaderMap, HeaderName, Method, header};
 use tokio::sync::Semaphore;
@@ -10,20 +10,20 @@ use super::{
     read_ahead::{self, Content},
 };
 use crate::{
-    admission::{Body, Matched, Refusal, RequestValues},
+    admission::Refusal,
     config::{Call, ConfigDuration, ModelCall, Upstream, Vendor, VendorCall, headers::linear_get},
     egress::{Failure, RequestBody, Target},
-    limiter::Nanos,
+    routing::{Body, Matched, RequestValues},
     vendors,
 };
 
 const MAX_WAIT: HeaderName = HeaderName::from_static("outweir-max-wait");
 const LONGEST_MAX_WAIT: ConfigDuration = ConfigDuration::minutes(60);
-/// Where clients say how long they will wait, with the nanoseconds in their unit.
+/// Where clients say how long they will wait, with the seconds in their unit.
 static DEADLINES: [(HeaderName, f64); 3] = [
-    (HeaderName::from_static("x-stainless-read-timeout"), 1e9),
-    (HeaderName::from_static("x-stainless-timeout"), 1e9),
-    (HeaderName::from_static("x-envoy-expected-rq-timeout-ms"), 1e6),
+    (HeaderName::from_static("x-stainless-read-timeout"), 1.0),
+    (HeaderName::from_static("x-stainless-timeout"), 1.0),
+    (HeaderName::from_static("x-envoy-expected-rq-timeout-ms"), 1e-3),
 ];
 /// A larger body could hold up the other calls on its thread, so it is parsed on another.
 const MAX_PARSED_IN_PLACE: usize = 128 << 10;
@@ -87,7 +87,7 @@ pub async fn inspect(cx: &mut Context<'_>, body: &mut RequestBody) -> Result<(),
     }
     let call = &mut cx.target.call;
     let conditions = [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE];
-    let max_wait = call.max_wait.unwrap_or(budget_wait.nanos());
+    let max_wait = call.max_wait.unwrap_or(budget_wait.duration());
     call.vendor = Some(Arc::new(VendorCall {
         vendor,
         origin: call.origin.clone(),
@@ -98,7 +98,7 @@ pub async fn inspect(cx: &mut Context<'_>, body: &mut RequestBody) -> Result<(),
         is_conditional: cx.request.headers().keys().any(|name| conditions.contains(name)),
         model,
         may_hide_model: is_json && !for_vendor,
-        max_wait: max_wait.min(call.patience.unwrap_or(u64::MAX)),
+        max_wait: max_wait.min(call.timeout.unwrap_or(Duration::MAX)),
         route: Default::default(),
         keys: Default::default(),
     }));
@@ -111,8 +111,8 @@ pub fn read_headers(cx: &mut Context<'_>) -> Result<(), Failure> {
     let headers = cx.request.headers();
     let values = RequestValues { headers, query: uri.query(), body: Body::Other };
     matched.read_keys(call, &values);
-    call.patience = client_timeout(headers);
-    call.max_wait = max_wait(headers)?.map(ConfigDuration::nanos);
+    call.timeout = client_timeout(headers);
+    call.max_wait = max_wait(headers)?.map(ConfigDuration::duration);
     Ok(matched.read_costs(call, &values)?)
 }
 
@@ -174,10 +174,10 @@ fn parse(
     parser?(bytes)
 }
 
-fn client_timeout(headers: &HeaderMap) -> Option<Nanos> {
+fn client_timeout(headers: &HeaderMap) -> Option<Duration> {
     DEADLINES.iter().find_map(|(name, unit)| {
         let time: f64 = linear_get(headers, name)?.to_str().ok()?.parse().ok()?;
-        (time > 0.0).then_some((time * unit) as Nanos)
+        Duration::try_from_secs_f64(time * unit).ok().filter(|time| !time.is_zero())
     })
 }
 

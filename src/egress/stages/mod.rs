@@ -19,8 +19,9 @@ use crate::{admission::Permit, upstream::Tunnel};
 
 /// Takes a call as far as its reply's headers.
 pub async fn run(cx: &mut Context<'_>, mut body: RequestBody) -> Result<Answered, Failure> {
-    authorise::authorise(cx)?;
+    authorise::check_destination(cx)?;
     inspect::inspect(cx, &mut body).await?;
+    authorise::authorise(cx)?;
     prepare::prepare(cx, body).await?;
     match attempt(cx).await {
         Err(failure) if cx.is_retry => {
@@ -51,8 +52,9 @@ async fn attempt(cx: &mut Context<'_>) -> Result<Answered, Failure> {
 
 /// Takes a CONNECT as far as its open socket. It has no headers or body to send.
 pub async fn run_tunnel(cx: &mut Context<'_>) -> Result<(Tunnel, Permit), Failure> {
-    authorise::authorise(cx)?;
+    authorise::check_destination(cx)?;
     inspect::read_headers(cx)?;
+    authorise::authorise(cx)?;
     let admitted = admit::admit(cx).await?;
     connect::connect_tunnel(cx, admitted).await
 }

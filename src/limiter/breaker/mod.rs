@@ -3,7 +3,9 @@ mod tests;
 
 use std::sync::Arc;
 
-use super::{Nanos, Room};
+use super::{
+    Acquired, Availability, Cost, Demand, Duration, Ended, Hold, Instant, Limiter, Snapshot,
+};
 use crate::config::{self, ConfigDuration, Trip};
 
 /// An open breaker that no call probes is forgotten after another `open_for`, but no sooner than
@@ -16,14 +18,14 @@ const MIN_RUN_LAPSE: ConfigDuration = ConfigDuration::minutes(5);
 
 /// What is known of how a call went.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Verdict {
+pub struct CallResult {
     pub status: Option<u16>,
     /// Whether the transport failed, before the headers or after.
     pub broke: bool,
     /// Whether it was handed to a socket.
     pub was_sent: bool,
     /// From admission to the headers, or to the end of a call that had none.
-    pub took: Nanos,
+    pub took: Duration,
 }
 
 #[derive(
@@ -45,8 +47,10 @@ pub enum BreakerState {
     Open,
 }
 
+/// A circuit breaker. While closed it counts results. Too many bad ones open it, and after
+/// `open_for` it admits one probe at a time, whose result closes it or opens it again.
 #[derive(Debug)]
-pub(super) struct Breaker {
+pub struct Breaker {
     settings: Arc<config::Breaker>,
     phase: Phase,
     probes: u64,
@@ -56,7 +60,7 @@ pub(super) struct Breaker {
 enum Phase {
     Closed(Counts),
     Open {
-        since: Nanos,
+        since: Instant,
     },
     /// Any probe from `first` on may decide: a healthy upstream can be slower than `open_for`.
     HalfOpen {
@@ -67,16 +71,16 @@ enum Phase {
 
 #[derive(Clone, Copy, Debug)]
 enum Probe {
-    SentAt(Nanos),
+    SentAt(Instant),
     /// It ended with no word on the upstream, as when its caller hung up.
-    LeftAt(Nanos),
+    LeftAt(Instant),
 }
 
 /// What a closed breaker knows of the calls that have ended.
 #[derive(Clone, Copy, Debug, Default)]
 struct Counts {
     /// When the window of `calls` and `bad` began.
-    start: Nanos,
+    start: Instant,
     calls: u64,
     bad: u64,
     run: Option<FailureRun>,
@@ -87,8 +91,8 @@ struct Counts {
 #[derive(Clone, Copy, Debug)]
 struct FailureRun {
     calls: u64,
-    first_ended: Nanos,
-    last_ended: Nanos,
+    first_ended: Instant,
+    last_ended: Instant,
     /// Whether any of them ended in a window that had `min_calls` by then.
     was_judged: bool,
 }
@@ -99,12 +103,12 @@ impl Breaker {
     }
 
     /// What the old settings had forgotten stays forgotten.
-    pub fn edit(&mut self, settings: Arc<config::Breaker>, now: Nanos) {
+    pub fn edit(&mut self, settings: Arc<config::Breaker>, now: Instant) {
         self.forget_if_unprobed(now);
         self.settings = settings;
     }
 
-    pub fn state(&self, now: Nanos) -> BreakerState {
+    fn state(&self, now: Instant) -> BreakerState {
         match self.phase {
             Phase::Closed(_) => BreakerState::Closed,
             _ if self.is_unprobed(now) => BreakerState::Closed,
@@ -113,30 +117,19 @@ impl Breaker {
         }
     }
 
-    /// Whether a new breaker would do just the same.
-    pub fn is_at_rest(&self, now: Nanos) -> bool {
+    fn availability(&self, now: Instant) -> Availability {
+        let open_for = Duration::from(self.settings.open_for);
         match self.phase {
-            Phase::Closed(Counts { start, run, .. }) => {
-                now >= start + self.settings.window.nanos()
-                    && run.is_none_or(|run| self.has_lapsed(run, now))
-            }
-            _ => self.is_unprobed(now),
-        }
-    }
-
-    pub fn room(&self, now: Nanos) -> Room {
-        let open_for = self.settings.open_for.nanos();
-        match self.phase {
-            Phase::Open { since } => Room::from(since + open_for, now),
+            Phase::Open { since } => Availability::at(since + open_for, now),
             Phase::HalfOpen { latest: Probe::SentAt(at), .. } if now < at + open_for => {
-                Room::OnRelease
+                Availability::OnRelease
             }
-            _ => Room::Now,
+            _ => Availability::Now,
         }
     }
 
     /// Gives the probe's number, or 0 for an ordinary call.
-    pub fn admit(&mut self, now: Nanos) -> u64 {
+    fn admit(&mut self, now: Instant) -> u64 {
         self.forget_if_unprobed(now);
         let first = match self.phase {
             Phase::Closed(_) => return 0,
@@ -149,11 +142,11 @@ impl Breaker {
     }
 
     /// True if this call opened it.
-    pub fn end(&mut self, probe: u64, verdict: &Verdict, now: Nanos) -> bool {
+    fn end(&mut self, probe: u64, result: &CallResult, now: Instant) -> bool {
         self.forget_if_unprobed(now);
-        self.phase = match (self.phase, self.is_bad(verdict)) {
+        self.phase = match (self.phase, self.is_bad(result)) {
             (Phase::Closed(counts), Some(is_bad)) => {
-                let counts = self.count(counts, is_bad, verdict.took, now);
+                let counts = self.count(counts, is_bad, result.took, now);
                 if self.should_open(&counts) {
                     self.phase = Phase::Open { since: now };
                     return true;
@@ -174,13 +167,13 @@ impl Breaker {
         false
     }
 
-    fn count(&self, before: Counts, is_bad: bool, took: Nanos, now: Nanos) -> Counts {
-        let start = now - now % self.settings.window.nanos();
+    fn count(&self, before: Counts, is_bad: bool, took: Duration, now: Instant) -> Counts {
+        let start = now.round_down(self.settings.window.into());
         let in_window = if before.start >= start { before } else { Counts::default() };
         let calls = in_window.calls + 1;
         let run = is_bad.then(|| {
             // The time for which this call hung was not a quiet time.
-            let earlier = before.run.filter(|run| !self.has_lapsed(*run, now.saturating_sub(took)));
+            let earlier = before.run.filter(|run| !self.has_lapsed(*run, now - took));
             FailureRun {
                 calls: earlier.map_or(1, |run| run.calls + 1),
                 first_ended: earlier.map_or(now, |run| run.first_ended),
@@ -197,42 +190,50 @@ impl Breaker {
         // calls to be judged, the run overrules it only once it is too long to be chance.
         let counts_alone = |run: &FailureRun| {
             !run.was_judged
-                || run.last_ended - run.first_ended >= self.settings.window.times(2).nanos()
+                || run.last_ended - run.first_ended >= Duration::from(self.settings.window.times(2))
         };
         self.trips(counts.calls, counts.bad)
             || counts.run.filter(counts_alone).is_some_and(|run| self.trips(run.calls, run.calls))
     }
 
-    fn has_lapsed(&self, run: FailureRun, now: Nanos) -> bool {
+    fn has_lapsed(&self, run: FailureRun, now: Instant) -> bool {
+        now >= self.lapses_at(run)
+    }
+
+    fn lapses_at(&self, run: FailureRun) -> Instant {
         let lapse = self.settings.window.times(RUN_LAPSES_AFTER_WINDOWS).max(MIN_RUN_LAPSE);
-        now > run.last_ended.saturating_add(lapse.nanos())
+        run.last_ended + Duration::from(lapse) + Duration::from_nanos(1)
     }
 
     /// Whether it has been ready for a probe for so long that its calls have evidently stopped.
-    fn is_unprobed(&self, now: Nanos) -> bool {
-        let ready_since = match self.phase {
-            Phase::Closed(_) | Phase::HalfOpen { latest: Probe::SentAt(_), .. } => return false,
-            Phase::Open { since } => since + self.settings.open_for.nanos(),
-            Phase::HalfOpen { latest: Probe::LeftAt(at), .. } => at,
-        };
-        now >= ready_since + self.settings.open_for.max(MIN_WAIT_FOR_PROBE).nanos()
+    fn is_unprobed(&self, now: Instant) -> bool {
+        self.unprobed_at().is_some_and(|at| now >= at)
     }
 
-    fn forget_if_unprobed(&mut self, now: Nanos) {
+    fn unprobed_at(&self) -> Option<Instant> {
+        let ready_since = match self.phase {
+            Phase::Closed(_) | Phase::HalfOpen { latest: Probe::SentAt(_), .. } => return None,
+            Phase::Open { since } => since + Duration::from(self.settings.open_for),
+            Phase::HalfOpen { latest: Probe::LeftAt(at), .. } => at,
+        };
+        Some(ready_since + Duration::from(self.settings.open_for.max(MIN_WAIT_FOR_PROBE)))
+    }
+
+    fn forget_if_unprobed(&mut self, now: Instant) {
         if self.is_unprobed(now) {
             self.phase = Phase::Closed(Counts::default());
         }
     }
 
     /// `None` if the call says nothing of the upstream, as when its caller hung up.
-    fn is_bad(&self, verdict: &Verdict) -> Option<bool> {
-        let is_known = verdict.broke || verdict.status.is_some();
+    fn is_bad(&self, result: &CallResult) -> Option<bool> {
+        let is_known = result.broke || result.status.is_some();
         match self.settings.slow_after {
-            Some(slow_after) if verdict.took > slow_after.nanos() => Some(true),
+            Some(slow_after) if result.took > Duration::from(slow_after) => Some(true),
             Some(_) => is_known.then_some(false),
             None => is_known.then(|| {
-                verdict.broke
-                    || verdict.status.is_some_and(|s| self.settings.error_statuses.contains(&s))
+                result.broke
+                    || result.status.is_some_and(|s| self.settings.error_statuses.contains(&s))
             }),
         }
     }
@@ -245,5 +246,31 @@ impl Breaker {
                     bad == calls || bad as f64 / calls as f64 > self.settings.threshold
                 }
             }
+    }
+}
+
+impl Limiter for Breaker {
+    fn check(&mut self, _demand: &Demand, now: Instant) -> Availability {
+        self.availability(now)
+    }
+
+    fn acquire(&mut self, _cost: Cost, _has_waited: bool, now: Instant) -> Acquired {
+        Acquired { hold: Hold::UntilResult, serial: self.admit(now), is_probe: false }
+    }
+
+    fn on_end(&mut self, call: &Ended, now: Instant) -> bool {
+        self.end(call.acquired.serial, call.result, now)
+    }
+
+    fn idle_at(&mut self, now: Instant) -> Instant {
+        let Phase::Closed(Counts { start, run, .. }) = self.phase else {
+            return self.unprobed_at().unwrap_or(now + self.settings.open_for.into());
+        };
+        let window_ends = start + self.settings.window.into();
+        run.map_or(window_ends, |run| window_ends.max(self.lapses_at(run)))
+    }
+
+    fn snapshot(&mut self, now: Instant) -> Snapshot {
+        Snapshot { breaker: self.state(now), ..Snapshot::default() }
     }
 }

@@ -5,7 +5,12 @@ use proptest::{
 
 use super::*;
 
-const SECOND: Nanos = 1_000_000_000;
+const SECOND: u64 = 1_000_000_000;
+const NANO: Duration = Duration::from_nanos(1);
+
+fn at(nanos: u64) -> Instant {
+    Instant::from_nanos(nanos)
+}
 
 fn breaker(trip: Trip, threshold: f64, min_calls: u64) -> Breaker {
     let slow_after = (trip == Trip::SlowRatio).then_some(ConfigDuration::seconds(1));
@@ -21,29 +26,33 @@ fn breaker(trip: Trip, threshold: f64, min_calls: u64) -> Breaker {
     }))
 }
 
-fn answered(status: u16) -> Verdict {
-    Verdict { status: Some(status), ..Verdict::default() }
+fn is_idle(breaker: &mut Breaker, now: u64) -> bool {
+    breaker.idle_at(at(now)) <= at(now)
+}
+
+fn answered(status: u16) -> CallResult {
+    CallResult { status: Some(status), ..CallResult::default() }
 }
 
 #[test]
 fn only_a_probe_decides_and_a_replaced_one_still_may() {
     let mut breaker = breaker(Trip::ErrorCount, 0.0, 1);
-    assert!(breaker.end(0, &answered(500), 0));
-    let slow = breaker.admit(3 * SECOND);
-    breaker.end(0, &answered(200), 4 * SECOND);
+    assert!(breaker.end(0, &answered(500), at(0)));
+    let slow = breaker.admit(at(3 * SECOND));
+    breaker.end(0, &answered(200), at(4 * SECOND));
     assert_eq!(
-        [breaker.room(6 * SECOND - 1), breaker.room(6 * SECOND)],
-        [Room::OnRelease, Room::Now]
+        [breaker.availability(at(6 * SECOND - 1)), breaker.availability(at(6 * SECOND))],
+        [Availability::OnRelease, Availability::Now]
     );
-    let second = breaker.admit(6 * SECOND);
-    breaker.end(slow, &answered(200), 7 * SECOND);
-    assert_eq!(breaker.state(7 * SECOND), BreakerState::Closed);
+    let second = breaker.admit(at(6 * SECOND));
+    breaker.end(slow, &answered(200), at(7 * SECOND));
+    assert_eq!(breaker.state(at(7 * SECOND)), BreakerState::Closed);
 
-    breaker.end(0, &answered(500), 8 * SECOND);
-    breaker.admit(11 * SECOND);
-    breaker.end(second, &answered(200), 12 * SECOND);
+    breaker.end(0, &answered(500), at(8 * SECOND));
+    breaker.admit(at(11 * SECOND));
+    breaker.end(second, &answered(200), at(12 * SECOND));
     assert_eq!(
-        breaker.state(12 * SECOND),
+        breaker.state(at(12 * SECOND)),
         BreakerState::HalfOpen,
         "a probe from an earlier opening"
     );
@@ -52,14 +61,18 @@ fn only_a_probe_decides_and_a_replaced_one_still_may() {
 #[test]
 fn a_hang_up_counts_only_once_it_is_known_to_be_slow() {
     let mut breaker = breaker(Trip::SlowRatio, 1.0, 1);
-    assert!(!breaker.end(0, &Verdict { took: SECOND, ..Verdict::default() }, 0));
-    assert!(breaker.end(0, &Verdict { took: SECOND + 1, ..Verdict::default() }, 0));
+    assert!(!breaker.end(0, &CallResult { took: SECOND * NANO, ..CallResult::default() }, at(0)));
+    assert!(breaker.end(
+        0,
+        &CallResult { took: (SECOND + 1) * NANO, ..CallResult::default() },
+        at(0)
+    ));
 }
 
 /// Ends a call each `gap` that hung for `took`, and says which of the first 50 opened the breaker.
-fn timeouts_until_open(breaker: &mut Breaker, gap: Nanos, took: Nanos) -> Option<u64> {
-    let timeout = Verdict { broke: true, took, ..Verdict::default() };
-    (1..=50).find(|number| breaker.end(0, &timeout, number * gap))
+fn timeouts_until_open(breaker: &mut Breaker, gap: u64, took: u64) -> Option<u64> {
+    let timeout = CallResult { broke: true, took: took * NANO, ..CallResult::default() };
+    (1..=50).find(|number| breaker.end(0, &timeout, at(number * gap)))
 }
 
 #[test]
@@ -92,11 +105,11 @@ fn failures_that_are_far_apart_do_not_add_up() {
 
 #[test]
 fn a_success_ends_the_run_and_a_hang_up_does_not() {
-    for (between, opens) in [(answered(200), false), (Verdict::default(), true)] {
+    for (between, opens) in [(answered(200), false), (CallResult::default(), true)] {
         let mut breaker = breaker(Trip::ErrorRatio, 0.5, 5);
         let has_opened = (1..100).any(|number| {
-            let verdict = if number % 5 == 0 { between } else { answered(500) };
-            breaker.end(0, &verdict, number * 4 * SECOND)
+            let result = if number % 5 == 0 { between } else { answered(500) };
+            breaker.end(0, &result, at(number * 4 * SECOND))
         });
         assert_eq!(has_opened, opens);
     }
@@ -109,22 +122,22 @@ fn a_few_failures_in_a_row_among_healthy_calls_do_not_open_it() {
     let fails = |number| (500..510).contains(&number) || (995..1002).contains(&number);
     for number in 0..2000 {
         let status = if fails(number) { 500 } else { 200 };
-        assert!(!breaker.end(0, &answered(status), number * SECOND / 100), "call {number}");
+        assert!(!breaker.end(0, &answered(status), at(number * SECOND / 100)), "call {number}");
     }
 }
 
 #[test]
 fn a_run_is_kept_until_it_lapses() {
     let mut breaker = breaker(Trip::ErrorRatio, 0.5, 5);
-    breaker.end(0, &answered(500), 0);
-    assert_eq!([300, 301].map(|at| breaker.is_at_rest(at * SECOND)), [false, true]);
-    breaker.end(0, &answered(200), SECOND);
-    assert_eq!([9, 10].map(|at| breaker.is_at_rest(at * SECOND)), [false, true]);
+    breaker.end(0, &answered(500), at(0));
+    assert_eq!([300, 301].map(|second| is_idle(&mut breaker, second * SECOND)), [false, true]);
+    breaker.end(0, &answered(200), at(SECOND));
+    assert_eq!([9, 10].map(|second| is_idle(&mut breaker, second * SECOND)), [false, true]);
 }
 
 fn opened_at_zero() -> Breaker {
     let mut breaker = breaker(Trip::ErrorCount, 0.0, 1);
-    assert!(breaker.end(0, &answered(500), 0));
+    assert!(breaker.end(0, &answered(500), at(0)));
     breaker
 }
 
@@ -135,8 +148,8 @@ fn an_open_breaker_waits_a_while_for_a_probe_and_is_then_forgotten() {
         [(forgotten - 1, BreakerState::Open, 1), (forgotten, BreakerState::Closed, 0)]
     {
         let mut breaker = opened_at_zero();
-        assert_eq!((breaker.state(now), breaker.is_at_rest(now)), (state, probe == 0));
-        assert_eq!(breaker.admit(now), probe);
+        assert_eq!((breaker.state(at(now)), is_idle(&mut breaker, now)), (state, probe == 0));
+        assert_eq!(breaker.admit(at(now)), probe);
     }
 }
 
@@ -145,22 +158,22 @@ fn a_long_opening_is_kept_for_as_long_again_and_an_edit_revives_none() {
     let settings = (*opened_at_zero().settings).clone();
     let longer = Arc::new(config::Breaker { open_for: ConfigDuration::minutes(1), ..settings });
     let mut breaker = opened_at_zero();
-    breaker.edit(longer.clone(), SECOND);
-    let states = [119, 120].map(|at| breaker.state(at * SECOND));
+    breaker.edit(longer.clone(), at(SECOND));
+    let states = [119, 120].map(|second| breaker.state(at(second * SECOND)));
     assert_eq!(states, [BreakerState::Open, BreakerState::Closed]);
 
     let mut breaker = opened_at_zero();
-    breaker.edit(longer, 18 * SECOND);
-    assert_eq!(breaker.room(18 * SECOND), Room::Now);
+    breaker.edit(longer, at(18 * SECOND));
+    assert_eq!(breaker.availability(at(18 * SECOND)), Availability::Now);
 }
 
 #[test]
 fn it_is_not_forgotten_while_its_probe_hangs_but_is_once_that_has_left() {
     let mut breaker = opened_at_zero();
-    let probe = breaker.admit(3 * SECOND);
-    assert_eq!(breaker.state(600 * SECOND), BreakerState::HalfOpen);
-    breaker.end(probe, &Verdict::default(), 600 * SECOND);
-    let states = [614, 615].map(|at| breaker.state(at * SECOND));
+    let probe = breaker.admit(at(3 * SECOND));
+    assert_eq!(breaker.state(at(600 * SECOND)), BreakerState::HalfOpen);
+    breaker.end(probe, &CallResult::default(), at(600 * SECOND));
+    let states = [614, 615].map(|second| breaker.state(at(second * SECOND)));
     assert_eq!(states, [BreakerState::HalfOpen, BreakerState::Closed]);
 }
 
@@ -175,20 +188,20 @@ proptest! {
         let trip = [Trip::ErrorCount, Trip::ErrorRatio, Trip::SlowRatio][trip];
         let threshold = f64::from(level) / if trip == Trip::ErrorCount { 1.0 } else { 4.0 };
         let (mut breaker, mut now) = (breaker(trip, threshold, min_calls), 0);
-        let (mut ended, mut opened) = (Vec::<(Nanos, bool)>::new(), None::<Nanos>);
+        let (mut ended, mut opened) = (Vec::<(u64, bool)>::new(), None::<u64>);
         for (ms, [is_slow, fails, by_status]) in calls {
             now += ms * 1_000_000;
             if opened.is_some_and(|at| now >= at + 18 * SECOND) {
                 (ended, opened) = (Vec::new(), None);
             }
             let passes = opened.is_none_or(|at| now >= at + 3 * SECOND);
-            prop_assert_eq!(breaker.room(now) == Room::Now, passes);
+            prop_assert_eq!(breaker.availability(at(now)) == Availability::Now, passes);
             if !passes {
                 continue;
             }
             let status = Some(if fails && by_status { 500 } else { 404 });
-            let probe = breaker.admit(now);
-            breaker.end(probe, &Verdict { status, broke: fails && !by_status, took: SECOND + u64::from(is_slow), was_sent: true }, now);
+            let probe = breaker.admit(at(now));
+            breaker.end(probe, &CallResult { status, broke: fails && !by_status, took: (SECOND + u64::from(is_slow)) * NANO, was_sent: true }, at(now));
 
             let is_bad = if trip == Trip::SlowRatio { is_slow } else { fails };
             if opened.is_some() {
@@ -196,7 +209,7 @@ proptest! {
                 continue;
             }
             ended.push((now, is_bad));
-            let trips = |calls: &[(Nanos, bool)]| {
+            let trips = |calls: &[(u64, bool)]| {
                 let (all, bad) = (calls.len() as f64, calls.iter().filter(|(_, bad)| *bad).count() as f64);
                 let exceeds = if trip == Trip::ErrorCount { bad > threshold } else { bad > threshold * all || bad == all };
                 all >= min_calls as f64 && exceeds

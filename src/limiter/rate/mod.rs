@@ -1,257 +1,268 @@
-//! The three ways to hold a rate. All keep the log of what was sent, so an edit can change the way.
+//! The three algorithms for a rate: sliding window, token bucket and even pace.
 
 mod bucket;
+mod history;
 mod pace;
-#[cfg(test)]
-mod properties;
 mod warm_up;
 mod window;
 
 pub use window::Spent;
 
 use self::{bucket::Bucket, pace::Pace, warm_up::WarmUp, window::Window};
-use super::{Claim, Nanos, Room, claim::Need};
+use super::{
+    Acquired, Availability, Cost, Demand, Divisible, Duration, Ended, Hold, Instant, Limiter,
+    Snapshot,
+};
 use crate::config::Algorithm;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RateSpec {
     pub algorithm: Algorithm,
     pub limit: u64,
-    pub per: Nanos,
-    /// The most at one instant: `limit`, but for a bucket.
+    pub per: Duration,
+    /// The most at one instant. It is `limit`, except for a bucket.
     pub burst: u64,
     /// Zero for none.
-    pub warm_up: Nanos,
+    pub warm_up: Duration,
 }
 
+impl RateSpec {
+    /// How long a call can go on counting.
+    pub fn memory(&self) -> Duration {
+        self.burst.div_ceil(self.limit.max(1)).max(1) * self.per
+    }
+}
+
+/// So many calls in a period. Every algorithm keeps the log of what was sent, so an edit can change
+/// the algorithm and lose nothing.
+///
+/// A rule may have a million of these, so the parts that only some rates need are allocated on use.
 #[derive(Debug)]
-pub(super) struct Rate {
+pub struct Rate {
     whole: RateSpec,
-    /// This node's share of it.
-    spec: RateSpec,
+    /// This node's part of the limit and of the burst.
+    share_limit: u64,
+    share_burst: u64,
     window: Window,
-    bucket: Bucket,
-    pace: Pace,
-    warm_up: WarmUp,
+    bucket: Option<Box<Bucket>>,
+    pace: Option<Box<Pace>>,
+    warm_up: Option<Box<WarmUp>>,
 }
 
 impl Rate {
-    pub fn new(spec: RateSpec) -> Self {
-        let (window, bucket, pace, warm_up) = Default::default();
-        Self { whole: spec, spec, window, bucket, pace, warm_up }
-    }
-
-    pub fn edit(&mut self, spec: RateSpec, now: Nanos) {
-        // Only a shadow books calls ahead, for waits that never happened.
-        self.window.forget_after(now);
-        self.pace.forget_after(now);
-        if spec.algorithm == Algorithm::Bucket
-            && (spec != self.spec || self.usage(now).0 > spec.burst)
-        {
-            let (spent, _) = self.usage(now);
-            self.bucket = Bucket::default();
-            // A smaller bucket is at worst empty: a debt could take many periods to clear.
-            self.bucket.take(&spec, spent, spec.burst, now);
-        }
-        (self.whole, self.spec) = (spec, spec);
-    }
-
-    /// A share of nothing is for the gate to see to. A bucket refills with all that it is `holding`.
-    pub fn set_share(&mut self, granted: u64, holding: u64, now: Nanos) {
-        let part = |units: u64| units.max(1).min(self.whole.limit);
-        let burst = (u128::from(self.whole.burst) * u128::from(part(granted))
-            / u128::from(self.whole.limit.max(1)))
-        .max(1) as u64;
-        let is_bucket = self.whole.algorithm == Algorithm::Bucket;
-        let limit = part(if is_bucket { granted.max(holding) } else { granted });
-        self.bucket.take(&self.spec, 0, 0, now);
-        self.spec = RateSpec { limit, burst, ..self.whole };
-    }
-
-    /// The units of a bucket's limit whose part of the burst is spent or `reserved`. Another node
-    /// would find them full.
-    pub fn units_refilling(&self, reserved: u64, now: Nanos) -> u64 {
-        let spent = u128::from(self.bucket.taken(&self.spec, now)) + u128::from(reserved);
-        let units = (spent * u128::from(self.whole.limit)).div_ceil(self.whole.burst.max(1).into());
-        units.try_into().unwrap_or(u64::MAX)
-    }
-
-    /// The calls sent within the last `per`.
-    pub fn sent(&mut self, now: Nanos) -> u64 {
-        self.window.spent(self.spec.per, now)
-    }
-
-    /// How much longer than the whole limit's this share's gaps are.
-    fn stretch(&self) -> f64 {
-        if self.spec.limit == self.whole.limit {
-            1.0
-        } else {
-            self.whole.limit as f64 / self.spec.limit as f64
+    pub fn new(whole: RateSpec) -> Self {
+        Self {
+            whole,
+            share_limit: whole.limit,
+            share_burst: whole.burst,
+            window: Window::default(),
+            bucket: None,
+            pace: None,
+            warm_up: None,
         }
     }
 
-    /// The settings as warming up has lowered them, though never below one call's `cost`.
-    fn in_force(spec: &RateSpec, warm_up: &mut WarmUp, cost: u64, now: Nanos) -> RateSpec {
-        if spec.warm_up == 0 || spec.algorithm == Algorithm::Pace {
-            return *spec;
-        }
-        let limit = warm_up.limit(spec, now);
-        let burst = if spec.burst == spec.limit {
-            limit
-        } else {
-            spec.burst as f64 * limit / spec.limit as f64
-        };
-        RateSpec {
-            limit: (limit as u64).max(cost.min(spec.limit)),
-            burst: (burst as u64).max(cost),
-            ..*spec
-        }
-    }
-
-    /// What is spent, and the limit. Looking does not move the warm-up.
-    pub fn usage(&mut self, now: Nanos) -> (u64, u64) {
-        let spec =
-            Self::in_force(&self.spec, &mut self.warm_up.clone(), self.spec.limit.min(1), now);
-        match spec.algorithm {
-            Algorithm::Bucket => (self.bucket.taken(&spec, now), spec.burst),
-            _ => (self.window.spent(spec.per, now), spec.limit),
-        }
-    }
-
-    pub fn whole(&self) -> &RateSpec {
+    pub fn spec(&self) -> &RateSpec {
         &self.whole
     }
 
-    /// How long a call can go on counting.
-    pub fn memory(&self) -> Nanos {
-        self.whole.per.saturating_mul(self.whole.burst.div_ceil(self.whole.limit.max(1)).max(1))
+    pub fn edit(&mut self, spec: RateSpec, now: Instant) {
+        // Only a shadow records calls ahead of time, for waits that never happened.
+        self.window.forget_after(now);
+        if let Some(pace) = &mut self.pace {
+            pace.forget_after(now);
+        }
+        let spent = self.snapshot(now).spent;
+        if spec.algorithm == Algorithm::Bucket && (spec != self.share() || spent > spec.burst) {
+            // A smaller bucket is at worst empty, since a debt could take many periods to clear.
+            self.bucket.insert(Box::default()).take(&spec, spent, spec.burst, now);
+        }
+        self.whole = spec;
+        self.share_limit = spec.limit;
+        self.share_burst = spec.burst;
     }
 
-    /// The room that there will be by then, at the most.
-    pub fn free_by(&mut self, then: Nanos, now: Nanos) -> u64 {
-        self.window.spent(self.spec.per, now);
-        self.spec.burst.saturating_sub(match self.spec.algorithm {
-            Algorithm::Bucket => self.bucket.taken(&self.spec, then),
-            _ => self.window.spent_after(then.saturating_sub(self.spec.per)),
-        })
+    fn share(&self) -> RateSpec {
+        RateSpec { limit: self.share_limit, burst: self.share_burst, ..self.whole }
     }
 
-    /// Until when calls may be booked together. None for a rate that times each one.
-    pub fn grain_ends(&self, now: Nanos) -> Option<Nanos> {
-        let RateSpec { algorithm, limit, per, burst, warm_up } = self.spec;
-        let is_steady = algorithm != Algorithm::Pace && warm_up == 0;
-        // A bucket's grain is also short enough for next to none of its burst to flow back.
-        let span = (u128::from(per) * u128::from(burst.min(limit))).checked_div(limit.into())?;
-        let grain =
-            window::grain(limit.min(burst), (span as Nanos).max(1)).filter(|_| is_steady)?;
-        Some(now - now % grain + grain)
+    fn bucket(&self) -> Bucket {
+        self.bucket.as_deref().copied().unwrap_or_default()
     }
 
-    pub fn is_at_rest(&mut self, now: Nanos) -> bool {
-        self.usage(now).0 == 0
-            && (self.spec.warm_up == 0 || self.warm_up.has_cooled(&self.spec, now))
+    fn is_warming(&self) -> bool {
+        !self.whole.warm_up.is_zero()
     }
 
-    /// The gap that a call arriving now must leave after the one before it.
-    pub fn gap(&mut self, cost: u64, now: Nanos) -> f64 {
+    /// The share as warming up has lowered it, though never below one call's `units`.
+    #[inline]
+    fn in_force(&mut self, units: u64, now: Instant) -> RateSpec {
+        let share = self.share();
+        if !self.is_warming() || share.algorithm == Algorithm::Pace {
+            return share;
+        }
+        self.warm_up.get_or_insert_default().lower(&share, units, now)
+    }
+
+    /// `most_debt` bounds what calls that were never checked can take from a bucket.
+    fn record(&mut self, spent: Spent, most_debt: u64, now: Instant) {
+        self.window.spent(self.whole.per, now);
+        self.window.record(self.share_limit, self.whole.per, spent);
+        if self.whole.algorithm == Algorithm::Bucket {
+            let spec = self.in_force(1, now);
+            self.bucket.get_or_insert_default().take(&spec, spent.calls, most_debt, now);
+        }
+    }
+}
+
+impl Limiter for Rate {
+    /// Each node paces by the whole limit's gap, and its share bounds only its count.
+    fn price(&mut self, cost: &mut Cost, now: Instant) {
         let spec = &self.whole;
-        match spec.algorithm {
-            Algorithm::Pace if spec.limit > 0 => {
-                cost as f64 * Pace::gap(spec.per, self.warm_up.limit(spec, now))
-            }
-            _ => 0.0,
+        cost.gap = 0.0;
+        if spec.algorithm == Algorithm::Pace && spec.limit > 0 {
+            let limit = self.warm_up.get_or_insert_default().limit(spec, now);
+            cost.gap = cost.units as f64 * Pace::gap(spec.per, limit);
         }
     }
 
-    /// `reserved` is admitted and not yet written; `ahead` will be admitted first.
-    pub fn room(
-        &mut self,
-        need: Need,
-        reserved: u64,
-        ahead: Need,
-        max_wait: Nanos,
-        now: Nanos,
-    ) -> Room {
-        if self.whole.limit == 0 || need.cost > self.whole.burst {
-            return Room::Never;
-        } else if need.cost > self.spec.burst {
-            return Room::OnRelease;
+    fn check(&mut self, demand: &Demand, now: Instant) -> Availability {
+        let Demand { cost, ahead, held, max_wait } = *demand;
+        if self.whole.limit == 0 || cost.units > self.whole.burst {
+            return Availability::Never;
+        } else if cost.units > self.share_burst {
+            return Availability::OnRelease;
         }
-        let spec = Self::in_force(&self.spec, &mut self.warm_up, need.cost, now);
-        let wanted = ahead.cost.saturating_add(need.cost);
+        let spec = self.in_force(cost.units, now);
+        let wanted = ahead.units.saturating_add(cost.units);
         let at = match spec.algorithm {
-            Algorithm::Bucket => self.bucket.room_at(&spec, reserved.saturating_add(wanted), now),
-            _ if self.window.spent(spec.per, now) + reserved + wanted <= spec.limit => now,
-            _ => self.window.room_at(spec.limit, spec.per, reserved, wanted - 1, now),
+            Algorithm::Bucket => {
+                self.bucket().available_at(&spec, held.saturating_add(wanted), now)
+            }
+            _ if self.window.spent(spec.per, now) + held + wanted <= spec.limit => now,
+            _ => self.window.available_at(spec.limit, spec.per, held, wanted - 1, now),
         };
-        match spec.algorithm {
-            // Pace keeps the window too, so that slow dials cannot bunch its calls past the limit.
-            Algorithm::Pace => {
-                match Room::from(
-                    at.max(
-                        self.pace.due(ahead.gap * self.stretch(), need.gap * self.stretch(), now).0,
-                    ),
-                    now,
-                ) {
-                    Room::Now if ahead.cost > 0 => Room::OnRelease,
-                    room => room,
-                }
-            }
-            // A call that can wait for the next tick may find the limit warmer by then.
-            _ if spec.limit < self.spec.limit && spec.per - now % spec.per <= max_wait => {
-                Room::from(at.min(now - now % spec.per + spec.per), now)
-            }
-            _ => Room::from(at, now),
+        if spec.algorithm == Algorithm::Pace {
+            // A pace keeps the window too, so that slow dials cannot bunch its calls past the limit.
+            let (due, _) = self.pace.get_or_insert_default().due(ahead.gap, cost.gap, now);
+            return match Availability::at(at.max(due), now) {
+                Availability::Now if ahead.units > 0 => Availability::OnRelease,
+                availability => availability,
+            };
         }
+        if spec.limit < self.share_limit {
+            // A call that can wait for the next period may find the limit warmer by then.
+            let next_period = now.round_down(spec.per) + spec.per;
+            if next_period - now <= max_wait {
+                return Availability::at(at.min(next_period), now);
+            }
+        }
+        Availability::at(at, now)
     }
 
-    /// Gives the admission's serial number.
-    pub fn admit(&mut self, need: Need, has_waited: bool, now: Nanos) -> u64 {
-        if self.spec.warm_up > 0 {
-            self.warm_up.admit(&self.spec, need.cost, now);
+    fn acquire(&mut self, cost: Cost, has_waited: bool, now: Instant) -> Acquired {
+        if self.is_warming() {
+            self.warm_up.get_or_insert_default().admit(self.whole.per, cost.units, now);
         }
-        match self.spec.algorithm {
-            Algorithm::Pace => self.pace.admit(need.gap * self.stretch(), has_waited, now),
+        let serial = match self.whole.algorithm {
+            Algorithm::Pace => self.pace.get_or_insert_default().admit(cost.gap, has_waited, now),
             _ => 0,
+        };
+        Acquired { hold: Hold::UntilSent, serial, is_probe: false }
+    }
+
+    fn on_sent(&mut self, cost: Cost, now: Instant) {
+        self.record(Spent { at: now, calls: cost.units }, self.share_burst, now);
+    }
+
+    fn on_end(&mut self, unsent: &Ended, _now: Instant) -> bool {
+        if let Some(pace) = &mut self.pace {
+            pace.give_back(unsent.acquired.serial);
+        }
+        false
+    }
+
+    fn idle_at(&mut self, now: Instant) -> Instant {
+        let spec = self.share();
+        let empty_at = match spec.algorithm {
+            Algorithm::Bucket => self.bucket().full_at(&spec, now),
+            _ => self.window.last_sent().map_or(now, |at| at + spec.per),
+        };
+        match self.warm_up.as_ref().filter(|_| self.is_warming()) {
+            Some(warm_up) => empty_at.max(warm_up.cold_at(&spec)),
+            None => empty_at,
         }
     }
 
-    pub fn give_back(&mut self, claim: &Claim) {
-        self.pace.give_back(claim.serial);
+    fn snapshot(&mut self, now: Instant) -> Snapshot {
+        let mut spec = self.share();
+        if self.is_warming() && spec.algorithm != Algorithm::Pace {
+            // Looking must not move the warm-up, so it works on a copy.
+            let mut warm_up = self.warm_up.as_deref().copied().unwrap_or_default();
+            spec = warm_up.lower(&spec, spec.limit.min(1), now);
+        }
+        let spent = match spec.algorithm {
+            Algorithm::Bucket => self.bucket().taken(&spec, now),
+            _ => self.window.spent(spec.per, now),
+        };
+        let limit = if spec.algorithm == Algorithm::Bucket { spec.burst } else { spec.limit };
+        Snapshot { spent, limit, ..Snapshot::default() }
     }
 
-    pub fn spend(&mut self, spent: Spent) {
-        self.book(spent, self.spec.burst, spent.at);
+    fn rehearse(&mut self, cost: Cost, at: Instant, now: Instant) -> bool {
+        let due = self.pace.as_deref().copied().unwrap_or_default().due(0.0, cost.gap, now);
+        self.acquire(cost, false, now);
+        if let Some(pace) = &mut self.pace {
+            pace.set(if due.0 == at { due } else { (at, 0.0) });
+        }
+        self.record(Spent { at, calls: cost.units }, u64::MAX, now);
+        true
     }
 
-    /// For a shadow, whose call is sent now but would have been sent `at`, after a wait.
-    pub fn rehearse(&mut self, need: Need, at: Nanos, now: Nanos) {
-        let due = self.pace.due(0.0, need.gap, now);
-        self.admit(need, false, now);
-        self.pace.set(if due.0 == at { due } else { (at, 0.0) });
-        self.book(Spent { at, calls: need.cost }, u64::MAX, now);
+    fn as_divisible(&mut self) -> Option<&mut dyn Divisible> {
+        Some(self)
+    }
+}
+
+/// A unit of a bucket is one call a period, together with its part of the burst.
+impl Divisible for Rate {
+    fn capacity(&self) -> u64 {
+        self.whole.limit
     }
 
-    fn book(&mut self, spent: Spent, most_debt: u64, now: Nanos) {
-        self.window.spent(self.spec.per, now);
-        self.window.record(self.spec.limit, self.spec.per, spent);
-        if self.spec.algorithm == Algorithm::Bucket {
-            let spec = Self::in_force(&self.spec, &mut self.warm_up, 1, now);
-            self.bucket.take(&spec, spent.calls, most_debt, now);
+    fn memory(&self) -> Duration {
+        self.whole.memory()
+    }
+
+    /// A share of nothing is the lease's to enforce. A bucket refills with all that it holds.
+    fn set_share(&mut self, granted: u64, holding: u64, now: Instant) {
+        let (whole, before) = (self.whole, self.share());
+        let bounded = |units: u64| units.max(1).min(whole.limit);
+        let burst = u128::from(whole.burst) * u128::from(bounded(granted));
+        self.share_burst = (burst / u128::from(whole.limit.max(1))).max(1) as u64;
+        self.share_limit = bounded(granted);
+        if whole.algorithm == Algorithm::Bucket {
+            self.bucket.get_or_insert_default().take(&before, 0, 0, now);
+            self.share_limit = bounded(granted.max(holding));
         }
     }
 
-    /// What [`Self::restore`] needs to bring a new gate to this state.
-    pub fn history(&mut self, now: Nanos) -> Vec<Spent> {
-        match (self.spec.algorithm, self.usage(now).0) {
-            (_, 0) => Vec::new(),
-            (Algorithm::Bucket, calls) => vec![Spent { at: now, calls }],
-            _ => self.window.entries().collect(),
+    fn share_for(&mut self, unsent: u64, now: Instant) -> u64 {
+        let calls = unsent + self.window.spent(self.whole.per, now);
+        if self.whole.algorithm != Algorithm::Bucket {
+            return calls;
         }
+        // Another node would find these units full, so they stay here until they have refilled.
+        let taken = u128::from(self.bucket().taken(&self.share(), now)) + u128::from(unsent);
+        let units = (taken * u128::from(self.whole.limit)).div_ceil(self.whole.burst.max(1).into());
+        units.try_into().unwrap_or(u64::MAX)
     }
 
-    pub fn restore(&mut self, spent: Spent, now: Nanos) {
-        self.pace.set((spent.at.min(now), 0.0));
-        self.book(spent, u64::MAX, spent.at.min(now));
+    fn in_use(&mut self, held: u64, now: Instant) -> u64 {
+        match self.whole.algorithm {
+            // Any share has a burst of at least one call, which can be more than its due part.
+            Algorithm::Bucket => self.share_for(held, now).min(self.share_limit),
+            _ => self.share_for(held, now),
+        }
     }
 }

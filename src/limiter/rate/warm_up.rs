@@ -2,7 +2,7 @@
 //! full the limit is lowered, down to a third.
 
 use super::RateSpec;
-use crate::limiter::Nanos;
+use crate::limiter::{Duration, Instant};
 
 const COLD_FACTOR: u64 = 3;
 
@@ -12,14 +12,14 @@ pub struct WarmUp {
     /// The store's size when `tokens` was set. Zero until the first call, which finds it cold.
     size: f64,
     /// Time goes in ticks of length `per`, aligned to the epoch.
-    updated: Nanos,
+    updated: Instant,
     /// The starts of the last two ticks that admitted calls, and how many.
-    admitted: [(Nanos, u64); 2],
+    admitted: [(Instant, u64); 2],
 }
 
 impl WarmUp {
-    pub fn admit(&mut self, spec: &RateSpec, calls: u64, now: Nanos) {
-        let tick = now - now % spec.per;
+    pub fn admit(&mut self, per: Duration, calls: u64, now: Instant) {
+        let tick = now.round_down(per);
         if self.admitted[1].0 != tick {
             self.admitted = [self.admitted[1], (tick, 0)];
         }
@@ -27,9 +27,9 @@ impl WarmUp {
     }
 
     /// The limit in the present tick: at least 1, since a limit under that would never warm.
-    pub fn limit(&mut self, spec: &RateSpec, now: Nanos) -> f64 {
+    pub fn limit(&mut self, spec: &RateSpec, now: Instant) -> f64 {
         let full = spec.limit as f64;
-        let half = (spec.warm_up as f64 / spec.per as f64 * full / 2.0).floor();
+        let half = (spec.warm_up.as_nanos_f64() / spec.per.as_nanos_f64() * full / 2.0).floor();
         if half == 0.0 {
             return full;
         }
@@ -39,8 +39,19 @@ impl WarmUp {
         if self.tokens <= half { full } else { lowered.clamp(1.0, full) }
     }
 
-    fn update(&mut self, spec: &RateSpec, half: f64, now: Nanos) {
-        let (size, tick) = (2.0 * half, now - now % spec.per);
+    /// `spec` with the present limit and a burst to match, though never below one call's `units`.
+    pub fn lower(&mut self, spec: &RateSpec, units: u64, now: Instant) -> RateSpec {
+        let limit = self.limit(spec, now);
+        let burst = match spec.burst == spec.limit {
+            true => limit,
+            false => spec.burst as f64 * limit / spec.limit as f64,
+        };
+        let limit = (limit as u64).max(units.min(spec.limit));
+        RateSpec { limit, burst: (burst as u64).max(units), ..*spec }
+    }
+
+    fn update(&mut self, spec: &RateSpec, half: f64, now: Instant) {
+        let (size, tick) = (2.0 * half, now.round_down(spec.per));
         if self.size != size {
             self.tokens =
                 if self.size == 0.0 { size } else { (self.tokens * size / self.size).floor() };
@@ -50,18 +61,19 @@ impl WarmUp {
             let before = self
                 .admitted
                 .iter()
-                .rfind(|(start, _)| start + spec.per == tick)
+                .rfind(|(start, _)| *start + spec.per == tick)
                 .map_or(0, |(_, calls)| *calls);
             if self.tokens < half || (self.tokens > half && before < spec.limit / COLD_FACTOR) {
-                self.tokens += ((tick - self.updated) / spec.per) as f64 * spec.limit as f64;
+                self.tokens += ((tick - self.updated).as_nanos() / spec.per.as_nanos()) as f64
+                    * spec.limit as f64;
             }
             self.tokens = (self.tokens.min(size) - before as f64).max(0.0);
             self.updated = tick;
         }
     }
 
-    /// Whether forgetting it, which makes it cold, loses nothing that matters.
-    pub fn has_cooled(&self, spec: &RateSpec, now: Nanos) -> bool {
-        now >= self.admitted[1].0 + spec.warm_up + spec.per
+    /// From when forgetting it, which makes it cold, loses nothing that matters.
+    pub fn cold_at(&self, spec: &RateSpec) -> Instant {
+        self.admitted[1].0 + spec.warm_up + spec.per
     }
 }

@@ -1,15 +1,18 @@
-//! What only PostgreSQL needs: connections that never hang, locks, the seat, and notifications.
+//! What only PostgreSQL needs: connections that never hang, locks, the instance lock, and notifications.
 
 mod address;
+mod instance_lock;
 mod notices;
 mod pool;
-mod seat;
+mod witness;
 
 use std::time::Duration;
 
 pub use address::Address;
+pub use instance_lock::{InstanceLock, LockMode, LockStatus};
 pub use pool::{Lease, Pool};
-pub use seat::{Company, Seat, Standing};
+
+pub use witness::{NodeRow, Witness, WitnessReply, WitnessRequest};
 
 use super::StoreError;
 
@@ -19,12 +22,16 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 const QUICK_TIMEOUT: Duration = Duration::from_secs(3);
 const RECONNECT_AFTER: Duration = Duration::from_millis(250);
 
+/// The database's own time, which all nodes share.
+const NOW_MS: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
+
 /// The first halves of the keys of advisory locks.
 #[derive(Clone, Copy)]
 enum Class {
     Everything = 0x6f77_0001,
     Part,
-    Seat,
+    Instance,
+    Session,
 }
 
 /// A connection that is cut off reports nothing for many minutes, so every wait has a limit.

@@ -83,6 +83,7 @@ impl Pool {
             Lock::Logins => part(1),
             Lock::Traffic => part(2),
             Lock::History => part(3),
+            Lock::Pages => part(4),
             Lock::Mark(allocator) => part(key_of(allocator)),
         };
         self.begin(AssertSqlSafe(format!("BEGIN ISOLATION LEVEL READ COMMITTED; {locks}"))).await

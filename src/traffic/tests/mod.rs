@@ -50,7 +50,7 @@ impl Node {
             known_origin: true,
             known_caller: false,
         };
-        self.telemetry.begin_call(&labels, self.now_ms * 1_000_000)
+        self.telemetry.begin_call(&labels, crate::limiter::Instant::from_millis(self.now_ms))
     }
 
     fn call(&self, upstream: &str, path: &str, caller: &str) {

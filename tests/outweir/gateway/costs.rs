@@ -68,10 +68,17 @@ async fn with_the_database_locked_a_long_window_spends_its_grant_and_only_its_ca
     let server = Server::before(&mock).await;
     server.put("upstreams/free", json!({"url": mock.url()})).await;
     server.rate(200, "1d", "0s").await;
-    server.get("/up/").await.is(200);
+    // The lease follows demand, up to a twentieth of the limit.
+    for _ in 0..20 {
+        server.get("/up/").await.is(200);
+    }
     let lock = server.lock_database().await;
-    assert_eq!(server.burst(12, "/up/").await, [[200; 9].as_slice(), &[503; 3]].concat());
+    let statuses = server.burst(12, "/up/").await;
+    let served = mock.count() - 20;
+    assert!((4..=10).contains(&served), "{statuses:?}");
+    assert_eq!(statuses, [vec![200; served], vec![503; 12 - served]].concat());
     server.get("/free/").await.is(200);
     drop(lock);
-    assert_eq!(server.burst(200, "/up/").await, [[200; 190].as_slice(), &[429; 10]].concat());
+    let left = 180 - served;
+    assert_eq!(server.burst(200, "/up/").await, [vec![200; left], vec![429; 200 - left]].concat());
 }

@@ -58,19 +58,13 @@ async fn a_bad_line_is_named_with_its_cause() {
 }
 
 #[tokio::test]
-async fn keys_past_the_bound_share_a_budget_and_no_live_key_is_forgotten() {
-    let rules = json!([{"name": "r", "match": "*", "type": "rate", "limit": 1, "per": "1m", "key": "header:K", "overrides": {"vip": 1}}]);
+async fn each_of_many_keys_has_its_own_limit_and_no_live_key_is_forgotten() {
+    let rules = json!([{"name": "r", "match": "*", "type": "rate", "limit": 1, "per": "1m", "key": "header:K"}]);
     let call = |at_ms: u32, key: &str| json!({"at_ms": at_ms, "resource": "a", "key": key});
     let flood = (0..100_000).map(|n| call(if n < 20_000 { 0 } else { 30_000 }, &n.to_string()));
-    // By 61 s the first keys have gone, but the one that passed in the shared budget must not pass again.
-    let after = [
-        call(50_000, "0"),
-        call(50_000, "vip"),
-        call(61_000, "20000"),
-        call(90_000, "20000"),
-        call(90_000, "new"),
-    ];
+    let after =
+        [call(50_000, "0"), call(61_000, "0"), call(61_000, "20000"), call(90_000, "20000")];
     let decisions = replay(rules, lines(flood.chain(after))).await.unwrap();
-    assert_eq!(decisions[..100_000].iter().filter(|word| *word == "0").count(), 20_001);
-    assert_eq!(decisions[100_000..], ["r", "0", "r", "0", "0"]);
+    assert!(decisions[..100_000].iter().all(|word| word == "0"));
+    assert_eq!(decisions[100_000..], ["r", "0", "r", "0"]);
 }

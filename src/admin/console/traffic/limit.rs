@@ -11,9 +11,9 @@ use super::{
 };
 use crate::{
     admin::{Problem, Shared, Web, console::link::link, extract::Params, guard::User},
-    admission::Rules,
     config::{Call, Config, FlowRule, Identity, Key, Kind, Mode, Name, Policy, Scope, Selector},
     metrics::{OTHER, Outcome},
+    routing::Rules,
     traffic::{RangeQuery, RecentCall, SeriesKey},
 };
 

@@ -1,0 +1,69 @@
+//! What the drivers of leases call, and what a restart saves and restores.
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::{
+    admission::{
+        clock::unix_now,
+        lease::{Grant, LeaseSource, Request, Validity},
+        scheduler::{BATCH, GateId},
+    },
+    config::{Quota, QuotaId},
+};
+
+impl Engine {
+    pub async fn until_lease_requested(&self, source: LeaseSource) {
+        self.lease_requested[source as usize].notified().await;
+    }
+
+    /// Up to `most` requests or a little more, each with its rule and key if it has one.
+    pub fn poll_requests(
+        self: &Arc<Self>,
+        source: LeaseSource,
+        most: usize,
+    ) -> Vec<(GateId, Option<QuotaId>, Request)> {
+        let mut requests = Vec::new();
+        self.in_batches(|state, now| {
+            let gates = &mut state.gates;
+            for (gate, owner, request) in gates.scheduler.poll_requests(source, now) {
+                requests.push((gate, gates.quota_id(owner), request));
+            }
+            let has_more = gates.scheduler.has_requests(source);
+            if has_more && requests.len() >= most {
+                self.lease_requested[source as usize].notify_one();
+            }
+            has_more && requests.len() < most
+        });
+        requests
+    }
+
+    pub fn handle_grants(self: &Arc<Self>, grants: &[(GateId, Grant)]) {
+        let mut batches = grants.chunks(BATCH);
+        self.in_batches(|state, now| {
+            for (gate, grant) in batches.next().unwrap_or_default() {
+                state.gates.scheduler.handle_grant(*gate, grant, now);
+            }
+            batches.len() > 0
+        });
+    }
+
+    pub fn set_validity(self: &Arc<Self>, validity: Validity) {
+        self.update(|state, _| state.gates.scheduler.set_validity(validity));
+    }
+
+    /// At a stop, after the last call. The drivers then find each lease's last request.
+    pub fn close_leases(self: &Arc<Self>) {
+        self.update(|state, now| state.gates.scheduler.close_all_leases(now));
+    }
+
+    /// At a stop: what each rate has spent, in Unix time.
+    pub fn quotas(self: &Arc<Self>) -> Vec<Quota> {
+        self.update(|state, now| state.gates.quotas(now, unix_now()))
+    }
+
+    /// At the start, before the first call.
+    pub fn restore(self: &Arc<Self>, quotas: Vec<Quota>) {
+        self.update(|state, now| state.gates.restore(quotas, now));
+    }
+}

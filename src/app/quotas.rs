@@ -1,0 +1,125 @@
+//! Keeps spent quota in the database: it commits durable leases, and saves and restores the rates.
+
+use std::{sync::Arc, time::Duration};
+
+use super::Services;
+use crate::{
+    admission::{
+        DURABLE_BEYOND,
+        lease::{DurableGrant, DurableRequest, Grant, LeaseSource, Request},
+    },
+    clock::unix_ms,
+    cluster::commit_quotas,
+    config::{Mode, Policy, Quota, QuotaId},
+    limiter::{Instant, Spent},
+    store::StoreError,
+};
+
+/// One transaction takes about this many leases at most.
+const MOST_PER_COMMIT: usize = 2000;
+const AFTER_FAILURE: Duration = Duration::from_millis(250);
+/// It is set while the stored quotas are those of a clean stop.
+const STOPPED_CLEANLY: &str = "stopped_cleanly";
+
+impl Services {
+    /// At the start. One of several nodes learns what is spent from its leases instead.
+    pub(super) async fn restore_quotas(&self) -> Result<(), StoreError> {
+        let Self { store, engine, .. } = self;
+        if !self.node.is_alone() {
+            return Ok(());
+        }
+        let quotas = store.load_quotas().await?;
+        let was_shared = quotas.iter().any(|quota| !quota.node.is_empty());
+        engine.restore(quotas);
+        if was_shared {
+            store.save_quotas(&engine.quotas()).await?;
+        }
+        if store.fact(STOPPED_CLEANLY).await?.as_deref() == Some("true") {
+            store.set_fact(STOPPED_CLEANLY, "false").await?;
+        } else {
+            tokio::time::sleep(self.longest_unrecorded_period()).await;
+        }
+        Ok(())
+    }
+
+    /// The shortest rates are too busy to record, so a start after a crash waits them out.
+    fn longest_unrecorded_period(&self) -> Duration {
+        let config = self.control.snapshot().config;
+        let enforced = config.flow_rules().filter(|rule| rule.mode == Mode::Enforce);
+        let periods = enforced.filter_map(|rule| match &rule.policy {
+            Policy::Rate(rate) => Some(rate.per.duration()),
+            _ => None,
+        });
+        periods.filter(|per| *per <= Duration::from(DURABLE_BEYOND)).max().unwrap_or_default()
+    }
+
+    /// At a clean stop, after the last call.
+    pub(super) async fn save_quotas(&self) -> Result<(), StoreError> {
+        if self.node.is_alone() {
+            self.store.save_quotas(&self.engine.quotas()).await?;
+            return self.store.set_fact(STOPPED_CLEANLY, "true").await;
+        }
+        self.engine.close_leases();
+        while self.commit_leases().await? {}
+        Ok(())
+    }
+
+    pub async fn run_grants(self: Arc<Self>) {
+        loop {
+            self.engine.until_lease_requested(LeaseSource::Database).await;
+            if let Err(error) = self.commit_leases().await {
+                tracing::error!(%error, "could not commit quota");
+                tokio::time::sleep(AFTER_FAILURE).await;
+            }
+        }
+    }
+
+    /// Commits the leases that are requested now in one transaction. False if there were none.
+    async fn commit_leases(&self) -> Result<bool, StoreError> {
+        let polled = self.engine.poll_requests(LeaseSource::Database, MOST_PER_COMMIT);
+        let durable = polled.iter().filter_map(|(gate, id, request)| match request {
+            Request::Durable(request) => Some((*gate, (id.as_ref()?, request))),
+            _ => None,
+        });
+        let (gates, requests): (Vec<_>, Vec<_>) = durable.unzip();
+        if requests.is_empty() {
+            return Ok(!polled.is_empty());
+        }
+        let committed = match self.node.is_alone() {
+            true => self.commit_alone(&requests).await,
+            false => {
+                commit_quotas(&self.priority_store, &self.engine, &self.node.id, &requests).await
+            }
+        };
+        let failed = |(_, request): &(_, &DurableRequest)| Grant::DurableFailed {
+            spent: request.spent.clone(),
+        };
+        let (grants, result): (Vec<_>, _) = match committed {
+            Ok(grants) => (grants.into_iter().map(Grant::Durable).collect(), Ok(true)),
+            Err(error) => (requests.iter().map(failed).collect(), Err(error)),
+        };
+        self.engine.handle_grants(&Vec::from_iter(gates.into_iter().zip(grants)));
+        result
+    }
+
+    /// Each row holds the rate's history, and then its lease as calls with a time still to come.
+    async fn commit_alone(
+        &self,
+        requests: &[(&QuotaId, &DurableRequest)],
+    ) -> Result<Vec<DurableGrant>, StoreError> {
+        let (now, unix_now) = (self.engine.now(), Instant::from_millis(unix_ms() + 1));
+        let stored = |at: Instant| at.rebase(now, unix_now).as_nanos();
+        let row = |(id, request): &(&QuotaId, &DurableRequest)| {
+            let leased = Spent {
+                at: request.sent_by(),
+                calls: request.kept + request.needed + request.ahead,
+            };
+            let spent = request.spent.iter().chain([&leased]).filter(|it| it.calls > 0);
+            let spent = spent.map(|it| (stored(it.at), it.calls)).collect();
+            let ends = stored(leased.at + request.rate.memory());
+            Quota { id: (*id).clone(), node: String::new(), spent, ends }
+        };
+        self.priority_store.put_quotas(&Vec::from_iter(requests.iter().map(row))).await?;
+        Ok(requests.iter().map(|(_, request)| request.grant_in_full()).collect())
+    }
+}

@@ -1,0 +1,13 @@
+//! The lease protocol between nodes, with no IO and no clock. `docs/leases.md` describes it.
+
+mod division;
+mod membership;
+mod node;
+pub mod pages;
+pub mod quotas;
+mod shares;
+#[cfg(test)]
+mod simulation;
+
+pub use membership::is_fallback;
+pub use node::Node;
