@@ -59,7 +59,7 @@ pub struct Web {
     pub store: Store,
     pub peers: Arc<Peers>,
     pub own_node: Box<dyn Fn() -> NodeInfo + Send + Sync>,
-    pub tell_peers: Box<dyn Fn(Cleared) + Send + Sync>,
+    pub publish_cleared: Box<dyn Fn(Cleared) + Send + Sync>,
     pub last_refresh: refresh::LastRefresh,
     pub telemetry: Arc<Telemetry>,
     pub gauges: Box<dyn Fn() -> Gauges + Send + Sync>,

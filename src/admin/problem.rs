@@ -62,7 +62,7 @@ impl From<Rejection> for Problem {
         let status = match rejection {
             Rejection::Invalid(invalid) => return invalid.into(),
             Rejection::Conflict(invalid) => return Self::of_fields(StatusCode::CONFLICT, &invalid),
-            Rejection::Store(StoreError::Lent(_)) => StatusCode::CONFLICT,
+            Rejection::Store(StoreError::BlocksLeased(_)) => StatusCode::CONFLICT,
             Rejection::Store(error) => return error.into(),
             Rejection::NotFound { .. } => StatusCode::NOT_FOUND,
             Rejection::Stale | Rejection::Behind(_) => StatusCode::PRECONDITION_FAILED,

@@ -55,7 +55,8 @@ impl Services {
     }
 
     fn opening_of(&self, rule: &FlowRule) -> String {
-        let (name, calls) = (&rule.name, self.calls_under_breaker(rule));
+        let name = &rule.name;
+        let calls = self.calls_under_breaker(rule);
         match rule.mode {
             Mode::Shadow => format!(
                 "Breaker {name} has opened for {calls}, but it is a shadow and refuses nothing"

@@ -24,8 +24,8 @@ pub struct LockKeeper {
 
 impl LockKeeper {
     fn of(mut lock: InstanceLock) -> Self {
-        let ((report, status), (keeping, kept)) =
-            (watch::channel(LockStatus::Held), watch::channel(()));
+        let (report, status) = watch::channel(LockStatus::Held);
+        let (keeping, kept) = watch::channel(());
         let task = tokio::spawn(async move {
             tokio::select! {
                 never = lock.keep(&report) => match never {},

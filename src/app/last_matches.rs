@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::Services;
 use crate::{admission::LastMatches, store::StoreError};
 
-const FACT: &str = "last_matches";
+const METADATA_KEY: &str = "last_matches";
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 /// A rule in use is stored again only when its stored time is this many seconds behind.
 const MOST_BEHIND: u64 = 60;
@@ -28,13 +28,13 @@ impl Services {
 
     /// Gives what is stored afterwards. If two nodes write at once, the loser writes again later.
     pub(super) async fn sync_last_matches(&self, slack: u64) -> Result<LastMatches, StoreError> {
-        let text = self.store.fact(FACT).await?.unwrap_or_default();
+        let text = self.store.metadata(METADATA_KEY).await?.unwrap_or_default();
         let stored = serde_json::from_str(&text).unwrap_or_default();
         let merged = self.engine.merge_last_matches(&stored);
         if !is_ahead(&merged, &stored, slack) {
             return Ok(stored);
         }
-        self.store.set_fact(FACT, &serde_json::json!(merged).to_string()).await?;
+        self.store.set_metadata(METADATA_KEY, &serde_json::json!(merged).to_string()).await?;
         Ok(merged)
     }
 }

@@ -34,8 +34,8 @@ impl Services {
         if was_shared {
             store.save_quotas(&engine.quotas()).await?;
         }
-        if store.fact(STOPPED_CLEANLY).await?.as_deref() == Some("true") {
-            store.set_fact(STOPPED_CLEANLY, "false").await?;
+        if store.metadata(STOPPED_CLEANLY).await?.as_deref() == Some("true") {
+            store.set_metadata(STOPPED_CLEANLY, "false").await?;
         } else {
             tokio::time::sleep(self.longest_unrecorded_period()).await;
         }
@@ -57,7 +57,7 @@ impl Services {
     pub(super) async fn save_quotas(&self) -> Result<(), StoreError> {
         if self.node.is_alone() {
             self.store.save_quotas(&self.engine.quotas()).await?;
-            return self.store.set_fact(STOPPED_CLEANLY, "true").await;
+            return self.store.set_metadata(STOPPED_CLEANLY, "true").await;
         }
         self.engine.close_leases();
         while self.commit_leases().await? {}
@@ -107,7 +107,8 @@ impl Services {
         &self,
         requests: &[(&QuotaId, &DurableRequest)],
     ) -> Result<Vec<DurableGrant>, StoreError> {
-        let (now, unix_now) = (self.engine.now(), Instant::from_millis(unix_ms() + 1));
+        let now = self.engine.now();
+        let unix_now = Instant::from_millis(unix_ms() + 1);
         let stored = |at: Instant| at.rebase(now, unix_now).as_nanos();
         let row = |(id, request): &(&QuotaId, &DurableRequest)| {
             let leased = Spent {

@@ -57,8 +57,8 @@ impl Services {
     /// The origins that the configuration names, then any others with calls or sockets.
     pub(super) fn origins(&self) -> Vec<OriginGauges> {
         let rules = Arc::clone(&self.engine.rules());
-        let (loads, sockets) =
-            (self.engine.loads(), self.pool.sockets().into_iter().collect::<HashMap<_, _>>());
+        let loads = self.engine.loads();
+        let sockets = self.pool.sockets().into_iter().collect::<HashMap<_, _>>();
         let named = rules.named_origins();
         let others =
             sockets.keys().chain(loads.keys().filter(|origin| !sockets.contains_key(origin)));

@@ -111,7 +111,8 @@ impl Services {
         let author = Author { name: format!("--config {}", file.display()), role: Role::Admin };
         // The stored digest is of the values in effect, whether or not the file writes them out.
         let digest = Digest::tag_of(&Vec::from_iter(document.items.iter().map(Item::in_effect)));
-        let (document, expect) = (document.clone(), Expect::Anything);
+        let document = document.clone();
+        let expect = Expect::Anything;
         let edit = Edit::Apply { document, prune: false, expect, dry_run: false };
         for finding in self.control.apply_once(&author, edit, &digest).await? {
             tracing::warn!("{} {}: {}", finding.kind.noun(), finding.name, finding.error);
@@ -153,7 +154,7 @@ impl Services {
         gateway: SocketAddr,
         stage: watch::Receiver<Stage>,
     ) -> Web {
-        let [services, of_node, teller] = [self, self, self].map(Arc::clone);
+        let [services, of_node, publisher] = [self, self, self].map(Arc::clone);
         Web {
             auth: self.auth.clone(),
             control: self.control.clone(),
@@ -165,7 +166,7 @@ impl Services {
             store: self.store.clone(),
             peers: self.peers.clone(),
             own_node: Box::new(move || of_node.node.info.lock().clone()),
-            tell_peers: Box::new(move |cleared| teller.node.publish_cleared(cleared)),
+            publish_cleared: Box::new(move |cleared| publisher.node.publish_cleared(cleared)),
             last_refresh: Default::default(),
             stage,
             subscriber_limit: SubscriberLimit::new(

@@ -12,16 +12,16 @@ use crate::{
     traffic::{MAX_UNKNOWN, TimeBucket},
 };
 
-/// The fact that a call has gone through, which outlasts the minute that shows it.
+/// The metadata that says a call has gone through. It outlasts the minute that shows it.
 const HAS_HAD_CALLS: &str = "has_had_calls";
 
 impl Services {
     /// At the start.
     pub(super) async fn load_traffic(&self) -> Result<(), StoreError> {
-        if self.store.fact(HAS_HAD_CALLS).await?.is_some() {
+        if self.store.metadata(HAS_HAD_CALLS).await?.is_some() {
             self.telemetry.has_had_calls.store(true, Relaxed);
         } else {
-            // Release 0.1.0 kept no such fact.
+            // Release 0.1.0 did not store this.
             let minutes = self.store.largest_minutes().await?;
             for minute in minutes.iter().filter_map(|bytes| TimeBucket::from_stored(bytes)) {
                 self.telemetry.note_calls_in(&minute);
@@ -33,7 +33,7 @@ impl Services {
     async fn load_unknown(&self) -> Result<(), StoreError> {
         let stored = self.store.load_unknown_calls().await?;
         for call in stored.iter().filter_map(|call| serde_json::from_str(call).ok()) {
-            self.telemetry.recent.recall(call);
+            self.telemetry.recent.insert_recorded(call);
         }
         Ok(())
     }
@@ -72,9 +72,9 @@ impl Services {
             self.telemetry.minutes.mark_saved(&minute);
         }
         if self.telemetry.has_had_calls.load(Relaxed)
-            && self.store.fact(HAS_HAD_CALLS).await?.is_none()
+            && self.store.metadata(HAS_HAD_CALLS).await?.is_none()
         {
-            self.store.set_fact(HAS_HAD_CALLS, "true").await?;
+            self.store.set_metadata(HAS_HAD_CALLS, "true").await?;
         }
         Ok(())
     }
@@ -137,7 +137,8 @@ mod tests {
         let mut database = SqliteConnection::connect(file.to_str().unwrap()).await.unwrap();
         let mut run = async |sql: &'static str| sqlx::raw_sql(sql).execute(&mut database).await;
         run("ALTER TABLE minutes RENAME TO away").await.unwrap();
-        let (minutes, store) = (&app.services.telemetry.minutes, &app.services.store);
+        let minutes = &app.services.telemetry.minutes;
+        let store = &app.services.store;
         minutes.close();
         tokio::time::sleep(Duration::from_millis(500)).await;
         let minute = minutes.oldest_unsaved().unwrap();

@@ -65,9 +65,10 @@ impl Replay {
         let mut input = BufReader::new(
             encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(input),
         );
-        let (mut replayer, mut output) =
-            (Replayer::new(rules.clone()), BufWriter::new(io::stdout().lock()));
-        let (mut line, mut latest) = (Vec::new(), Instant::ZERO);
+        let mut replayer = Replayer::new(rules.clone());
+        let mut output = BufWriter::new(io::stdout().lock());
+        let mut line = Vec::new();
+        let mut latest = Instant::ZERO;
         for number in 1.. {
             line.clear();
             let mut bounded = input.by_ref().take(MAX_LINE as u64 + 1);
@@ -91,7 +92,9 @@ fn is_broken_pipe(error: &Error) -> bool {
 }
 
 fn summary(counters: &RuleCounters) -> String {
-    let (pass, block, shadow) = (counters.pass.get(), counters.block.get(), counters.shadow.get());
+    let pass = counters.pass.get();
+    let block = counters.block.get();
+    let shadow = counters.shadow.get();
     let mut text = format!("{pass} passed, {block} blocked");
     if shadow > 0 {
         text += &format!(", {shadow} would be blocked");

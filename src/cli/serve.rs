@@ -106,7 +106,9 @@ impl Serve {
             }
         }
         tracing::info!("draining; signal again to stop at once");
-        demo.iter_mut().for_each(Demo::stop_traffic);
+        if let Some(demo) = &mut demo {
+            demo.stop_traffic();
+        }
         tokio::select! {
             stopped = app.stop() => stopped.map_err(|error| format!("stopped, but could not save unused IDs and spent quota: {error}"))?,
             () = stop.next() => return Err("stopped without draining".into()),

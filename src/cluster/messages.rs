@@ -11,7 +11,7 @@ use super::Tombstone;
 use crate::{
     admission::Usage,
     clock::unix_ms,
-    config::{self, Mark, Name, Pause},
+    config::{self, HighWaterMark, Name, Pause},
     limiter::{BreakerState, BudgetState},
     metrics::{OriginGauges, RuleCounters},
     traffic::{Alert, RecentCall, TimeBucket},
@@ -42,7 +42,7 @@ pub struct Heartbeat {
     pub alerts: Vec<Alert>,
     pub rules: HashMap<Name, RuleReport>,
     /// Each allocator's mark, and the IDs a second that this node draws.
-    pub allocators: HashMap<Name, (Mark, f64)>,
+    pub allocators: HashMap<Name, (HighWaterMark, f64)>,
     pub vendor_budgets: Vec<BudgetState>,
     pub tombstones: Vec<Tombstone>,
     /// The reports that have come to it since its last heartbeat, and a few older ones.

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 /// How far an allocator has reserved. It is state, not configuration, and outlives the allocator.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Mark {
+pub struct HighWaterMark {
     /// Counts its commits, so that a node can tell whether anyone else has moved it.
     pub serial: u64,
     /// Counts its returns to `min`.
@@ -30,7 +30,7 @@ pub struct Mark {
     pub needs_advance: bool,
 }
 
-impl Mark {
+impl HighWaterMark {
     /// One that lies behind neither. Only `self` knows whether it needs advancing.
     pub fn later(self, other: Self) -> Self {
         let mut ahead = self;

@@ -25,7 +25,7 @@ pub use document::Document;
 pub use duration::ConfigDuration;
 pub use items::{Config, Conflict, MAX_ITEMS_PER_KIND};
 pub use kinds::*;
-pub use mark::Mark;
+pub use mark::HighWaterMark;
 pub use matching::*;
 pub use name::Name;
 pub use quota::{Pause, Quota, QuotaId};

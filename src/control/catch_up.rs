@@ -41,7 +41,7 @@ impl Control {
             return Ok(self.writing.lock().await);
         }
         let turn = tokio::time::timeout(MAX_WAIT_FOR_TURN, self.writing.lock()).await;
-        let turn = turn.map_err(|_| StoreError::Silent)?;
+        let turn = turn.map_err(|_| StoreError::Timeout)?;
         self.reload().await?;
         Ok(turn)
     }

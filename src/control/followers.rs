@@ -143,7 +143,7 @@ impl Control {
     }
 
     /// For the other nodes: the `most` oldest that are new, and a few of all, without counts.
-    pub fn reports_to_tell(&self, most: usize) -> Vec<(Name, Report)> {
+    pub fn reports_to_publish(&self, most: usize) -> Vec<(Name, Report)> {
         let reports = self.followers.reports.lock();
         let mut unpublished = self.followers.unpublished.lock();
         let mut reports_due: Vec<_> =
@@ -167,7 +167,7 @@ impl Control {
     }
 
     /// A report that came to another node.
-    pub fn hear_report(&self, name: Name, report: Report) {
+    pub fn handle_peer_report(&self, name: Name, report: Report) {
         // A republished report has no counts, and can come before the one that has.
         let age = |report: &Report| (report.at_ms, report.counts.is_some());
         let known = self.followers.reports.lock().get(&name).map(age);

@@ -119,7 +119,7 @@ impl Control {
         digest: &str,
     ) -> Result<Vec<Finding>, Rejection> {
         let _turn = self.turn().await?;
-        while self.store.fact(CONFIG_FILE).await?.as_deref() != Some(digest) {
+        while self.store.metadata(CONFIG_FILE).await?.as_deref() != Some(digest) {
             match self.try_edit(author, &edit, Some(digest)).await {
                 Err(Rejection::Store(StoreError::Outdated)) => self.reload().await?,
                 result => return result.map(|applied| applied.warnings),

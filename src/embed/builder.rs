@@ -6,9 +6,10 @@ use http::Response;
 use super::{
     Error, Outgoing, Refused, Remote, Weir,
     background::Task,
-    exchange::Hooks,
+    core::Core,
+    document::{read_bytes, read_text},
     follow::Follower,
-    weir::{Core, read_bytes, read_text},
+    hooks::Hooks,
 };
 use crate::config::{Config, Identity, Name, reading::Format};
 
@@ -21,6 +22,13 @@ pub struct Builder {
     cache: Option<PathBuf>,
     caller: Option<String>,
     hooks: Hooks,
+}
+
+impl Weir {
+    /// Begins to set one up.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
 }
 
 impl Builder {

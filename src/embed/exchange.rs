@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, Response, StatusCode};
+use http::{Response, StatusCode};
 
 use super::{
-    Refused,
-    meters::Meter,
+    Outgoing, Refused,
+    core::{Core, write_label},
+    counters::ResourceCounters,
     resource::begin,
-    weir::{Core, write_label},
 };
 use crate::{
     admission::{Permit, Refusal},
@@ -17,41 +17,18 @@ use crate::{
     routing::{Body, Matched, RequestValues},
 };
 
-/// An HTTP call that is about to be judged, as an extractor or a fallback sees it.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Outgoing<'a> {
-    /// The request's method.
-    pub method: &'a Method,
-    /// The whole URL, with its query.
-    pub url: &'a str,
-    /// The headers that it has so far.
-    pub headers: &'a HeaderMap,
-}
-
-type Extractor = dyn Fn(&Outgoing<'_>) -> Option<String> + Send + Sync;
-type Fallback = dyn Fn(&Outgoing<'_>, &Refused) -> Option<Response<Bytes>> + Send + Sync;
-
-/// The user's code. It runs only while the call holds nothing, so its panic leaks nothing.
-#[derive(Default)]
-pub struct Hooks {
-    pub extractor: Option<Box<Extractor>>,
-    pub prefix: String,
-    pub fallback: Option<Box<Fallback>>,
-}
-
 /// An admitted call. Dropping it gives everything back.
 pub struct Exchange {
     permit: Permit,
     /// Taken when a failure is counted, so that a call counts as one at most.
-    meter: Option<Arc<Meter>>,
+    counters: Option<Arc<ResourceCounters>>,
 }
 
 impl Core {
     pub async fn admit(&self, request: &Outgoing<'_>, body: Body<'_>) -> Result<Exchange, Refused> {
-        let (call, matched, meter) = self.resolve(request, body)?;
+        let (call, matched, counters) = self.resolve(request, body)?;
         let decision = self.decide(&call, &matched).await;
-        Ok(Exchange { permit: meter.count(decision)?, meter: Some(meter) })
+        Ok(Exchange { permit: counters.count(decision)?, counters: Some(counters) })
     }
 
     pub async fn decide(&self, call: &Call, matched: &Matched) -> Result<Permit, Refusal> {
@@ -76,7 +53,7 @@ impl Core {
         &self,
         request: &Outgoing<'_>,
         body: Body<'_>,
-    ) -> Result<(Call, Matched, Arc<Meter>), Refused> {
+    ) -> Result<(Call, Matched, Arc<ResourceCounters>), Refused> {
         let Outgoing { method, url, headers } = *request;
         let extracted = self.hooks.extractor.as_ref().and_then(|extractor| extractor(request));
         let rules = self.engine.rules();
@@ -85,7 +62,8 @@ impl Core {
         let mut call = located.flatten().ok_or_else(|| {
             Refused::unreadable("the request's URL must be whole, as in https://api.example.com/v1")
         })?;
-        (call.caller, call.names) = (self.caller.clone(), rules.names_in(headers));
+        call.caller = self.caller.clone();
+        call.names = rules.names_in(headers);
         let mut label = self.hooks.prefix.clone();
         if let Some(extracted) = &extracted {
             label.push_str(extracted);
@@ -96,16 +74,16 @@ impl Core {
         if extracted.is_none() {
             write_label(&mut label, &rules, &call, &matched);
         }
-        let meter = self.meters.resource(&label);
+        let counters = self.counters.resource(&label);
 
         let query = url.split('#').next().and_then(|url| Some(url.split_once('?')?.1));
         let values = RequestValues { headers, query, body };
         matched.read_keys(&mut call, &values);
         if let Err(bad) = matched.read_costs(&mut call, &values) {
-            meter.refused.add();
+            counters.refused.add();
             return Err(Refused::unreadable(bad));
         }
-        Ok((call, matched, meter))
+        Ok((call, matched, counters))
     }
 }
 
@@ -127,6 +105,8 @@ impl Exchange {
     }
 
     fn count_failure(&mut self) {
-        self.meter.take().inspect(|meter| meter.failed.add());
+        if let Some(counters) = self.counters.take() {
+            counters.failed.add();
+        }
     }
 }

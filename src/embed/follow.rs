@@ -18,8 +18,9 @@ use tokio::{
 use super::{
     Error, Remote,
     background::Backoff,
+    core::Core,
+    document::read_value,
     remote::{json, send, strange_reply},
-    weir::{Core, read_value},
 };
 use crate::config::{Name, Usage};
 

@@ -18,7 +18,8 @@ impl Middleware for Weir {
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> Result<Response, Error> {
-        let (method, url) = (request.method(), request.url());
+        let method = request.method();
+        let url = request.url();
         let outgoing = Outgoing { method, url: url.as_str(), headers: request.headers() };
         let mut exchange = match self.core.admit(&outgoing, body_of(&request)).await {
             Ok(exchange) => exchange,

@@ -2,12 +2,16 @@
 
 mod background;
 mod builder;
+mod core;
+mod counters;
+mod document;
 mod error;
 mod exchange;
+mod exposition;
 mod follow;
+mod hooks;
 mod ids;
 mod layer;
-mod meters;
 #[cfg(feature = "middleware")]
 mod middleware;
 mod refused;
@@ -18,7 +22,7 @@ mod weir;
 
 pub use builder::Builder;
 pub use error::Error;
-pub use exchange::Outgoing;
+pub use hooks::Outgoing;
 pub use ids::{Id, Ids};
 pub use layer::{CallError, Limited};
 pub use refused::{Reason, Refused};

@@ -9,8 +9,8 @@ use arc_swap::ArcSwap;
 
 use super::{
     Error, Refused, Weir,
-    meters::Meter,
-    weir::{Core, write_label},
+    core::{Core, write_label},
+    counters::ResourceCounters,
 };
 use crate::{admission::Permit, config::Call, routing::Matched};
 
@@ -24,12 +24,12 @@ pub struct Resource {
 
 /// All that depends only on the rules, so that a decision parses and allocates nothing.
 struct Resolved {
-    edition: u64,
+    rules_version: u64,
     call: Call,
     /// The same call, which will not wait.
     at_once: Call,
     matched: Matched,
-    meter: Arc<Meter>,
+    counters: Arc<ResourceCounters>,
 }
 
 /// Admitted work. It holds its slots until it is dropped.
@@ -43,8 +43,21 @@ pub struct Guard<'a> {
     resource: &'a Resource,
 }
 
+impl Weir {
+    /// A handle for work that is not an HTTP call. `name` is a bare name, as in a rule's `match`,
+    /// or `METHOD:URL`. Keep the handle: it matches rules once for each change, not for each call.
+    pub fn resource(&self, name: &str) -> Result<Resource, Error> {
+        Resource::new(self.clone(), name, None)
+    }
+
+    /// Like [`Self::resource`], with the value for rules keyed by a header, query or JSON field.
+    pub fn keyed_resource(&self, name: &str, key: &str) -> Result<Resource, Error> {
+        Resource::new(self.clone(), name, Some(key))
+    }
+}
+
 impl Resource {
-    pub(super) fn new(weir: Weir, name: &str, key: Option<&str>) -> Result<Self, Error> {
+    fn new(weir: Weir, name: &str, key: Option<&str>) -> Result<Self, Error> {
         let resolved = Resolved::new(&weir.core, name, key);
         let resolved = resolved.map_err(|why| Error::invalid("the resource", why))?;
         let resolved = ArcSwap::from_pointee(resolved);
@@ -54,11 +67,11 @@ impl Resource {
     /// Decides at once, whatever the rules' `max_wait`. It needs no async runtime.
     #[inline]
     pub fn try_enter(&self) -> Result<Guard<'_>, Refused> {
-        let Resolved { at_once, matched, meter, .. } = &**self.resolved()?;
+        let Resolved { at_once, matched, counters, .. } = &**self.resolved()?;
         let engine = &self.weir.core.engine;
         let decision =
             engine.authorise(at_once, matched).and_then(|()| engine.start_now(at_once, matched));
-        let mut permit = meter.count(decision)?;
+        let mut permit = counters.count(decision)?;
         if let Some(permit) = &mut permit {
             permit.sending();
         }
@@ -67,8 +80,9 @@ impl Resource {
 
     /// Waits for up to the rules' `max_wait`, on any executor. Dropping the future leaves the queue.
     pub async fn enter(&self) -> Result<Guard<'_>, Refused> {
-        let Resolved { call, matched, meter, .. } = &*arc_swap::Guard::into_inner(self.resolved()?);
-        let mut permit = meter.count(self.weir.core.decide(call, matched).await)?;
+        let Resolved { call, matched, counters, .. } =
+            &*arc_swap::Guard::into_inner(self.resolved()?);
+        let mut permit = counters.count(self.weir.core.decide(call, matched).await)?;
         begin(&mut permit);
         Ok(Guard { permit: Some(permit.into()), resource: self })
     }
@@ -76,7 +90,7 @@ impl Resource {
     #[inline]
     fn resolved(&self) -> Result<arc_swap::Guard<Arc<Resolved>>, Refused> {
         let resolved = self.resolved.load();
-        if resolved.edition == self.weir.core.edition.load(Acquire) {
+        if resolved.rules_version == self.weir.core.rules_version.load(Acquire) {
             return Ok(resolved);
         }
         let fresh = Resolved::new(&self.weir.core, &self.name, self.key.as_deref());
@@ -98,7 +112,7 @@ impl Resolved {
     #[cold]
     fn new(core: &Core, name: &str, key: Option<&str>) -> Result<Self, String> {
         // Read first: if an edit lands in between, this is only resolved once more.
-        let edition = core.edition.load(Acquire);
+        let rules_version = core.rules_version.load(Acquire);
         let rules = core.engine.rules();
         let mut call = Call { caller: core.caller.clone(), ..rules.locate_resource(name)? };
         let matched = rules.matching(&call);
@@ -109,7 +123,7 @@ impl Resolved {
             false => label.push_str(name),
         }
         let at_once = Call { timeout: Some(std::time::Duration::ZERO), ..call.clone() };
-        Ok(Self { edition, call, at_once, matched, meter: core.meters.resource(&label) })
+        Ok(Self { rules_version, call, at_once, matched, counters: core.counters.resource(&label) })
     }
 }
 
@@ -127,7 +141,7 @@ impl Guard<'_> {
         if let Some(permit) = &mut self.permit {
             permit.broke();
         }
-        self.resource.resolved.load().meter.failed.add();
+        self.resource.resolved.load().counters.failed.add();
     }
 }
 

@@ -1,7 +1,7 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use super::numbering::Block;
-use crate::config::{Allocator, Mark};
+use crate::config::{Allocator, HighWaterMark};
 
 /// The blocks that are on disk and not yet issued: the present one and, in good time, the next.
 pub struct BlockBuffer {
@@ -55,7 +55,7 @@ impl BlockBuffer {
 
     /// Drops the blocks that other nodes' commits have made unfit: those below an advance, and
     /// those that the next cycle is half way to reaching.
-    pub fn follow(&mut self, mark: &Mark) {
+    pub fn follow(&mut self, mark: &HighWaterMark) {
         let range = i128::from(self.settings.range());
         self.blocks.retain(|Block { position, .. }| {
             let behind = (i128::from(mark.generation) - i128::from(position.generation)).min(2)

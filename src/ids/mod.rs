@@ -19,7 +19,7 @@ pub use state::{AllocatorState, Ending};
 use tokio::runtime::Handle;
 
 use crate::{
-    config::{Allocator, Config, Mark, Name},
+    config::{Allocator, Config, HighWaterMark, Name},
     metrics::{AllocatorGauges, Metrics},
     store::{Store, StoreError},
 };
@@ -29,7 +29,7 @@ use crate::{
 pub struct Ids {
     issuers: ArcSwap<HashMap<Name, Arc<Issuer>>>,
     /// As they stood at the start, and as deleted allocators left them.
-    marks: Mutex<HashMap<String, Mark>>,
+    marks: Mutex<HashMap<String, HighWaterMark>>,
     store: Store,
     runtime: Handle,
 }
@@ -98,7 +98,7 @@ impl Ids {
     }
 
     /// Each mark that has moved, with this node's IDs a second.
-    pub fn marks(&self) -> impl Iterator<Item = (Name, (Mark, f64))> + use<> {
+    pub fn marks(&self) -> impl Iterator<Item = (Name, (HighWaterMark, f64))> + use<> {
         let marks: Vec<_> = self
             .issuers
             .load()
@@ -108,9 +108,9 @@ impl Ids {
         marks.into_iter().filter(|(_, (mark, _))| mark.serial > 0)
     }
 
-    pub fn hear(&self, name: &str, mark: Mark) {
+    pub fn handle_peer_mark(&self, name: &str, mark: HighWaterMark) {
         if let Ok(issuer) = self.get(name) {
-            issuer.hear(mark);
+            issuer.handle_peer_mark(mark);
         }
     }
 

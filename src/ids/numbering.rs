@@ -1,6 +1,6 @@
 //! How a mark moves. Each function is one step of a commit, and is handed the time in Unix seconds.
 
-use crate::config::{Allocator, Mark, Strategy};
+use crate::config::{Allocator, HighWaterMark, Strategy};
 
 /// Why the mark has no number to give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub enum ReserveError {
 #[derive(Clone, Copy, Debug)]
 pub struct Block {
     /// The mark as it would stand had only the numbers issued so far been reserved.
-    pub position: Mark,
+    pub position: HighWaterMark,
     pub first: u64,
     /// Just past its last number.
     pub end: u64,
@@ -30,7 +30,7 @@ impl Block {
 }
 
 /// The mark with `next` at the number that these settings would issue now, or past `max`.
-pub fn normalized(mut mark: Mark, settings: &Allocator, now: i64) -> Mark {
+pub fn normalized(mut mark: HighWaterMark, settings: &Allocator, now: i64) -> HighWaterMark {
     if mark.start.is_none_or(|seen| settings.start > seen) && settings.start >= mark.next {
         mark.next = settings.start;
         mark.chosen = true;
@@ -62,7 +62,7 @@ pub fn normalized(mut mark: Mark, settings: &Allocator, now: i64) -> Mark {
     mark
 }
 
-fn start_over(mark: &mut Mark, settings: &Allocator) {
+fn start_over(mark: &mut HighWaterMark, settings: &Allocator) {
     mark.generation += 1;
     mark.past = mark.past.max(mark.next);
     mark.next = settings.min;
@@ -72,7 +72,7 @@ fn start_over(mark: &mut Mark, settings: &Allocator) {
 
 /// A block of about `size` for this node to issue from.
 pub fn reserve(
-    mark: &mut Mark,
+    mark: &mut HighWaterMark,
     settings: &Allocator,
     size: u64,
     now: i64,
@@ -86,7 +86,7 @@ pub fn reserve(
 
 /// A block of exactly `size`, unless `max` comes first, for a caller to issue from.
 pub fn lease_block(
-    mark: &mut Mark,
+    mark: &mut HighWaterMark,
     settings: &Allocator,
     size: u64,
     now: i64,
@@ -97,12 +97,12 @@ pub fn lease_block(
 }
 
 fn take(
-    mark: &mut Mark,
+    mark: &mut HighWaterMark,
     settings: &Allocator,
     now: i64,
     end_from: impl FnOnce(u64) -> u64,
 ) -> Result<Block, ReserveError> {
-    let position = Mark { serial: mark.serial + 1, ..normalized(*mark, settings, now) };
+    let position = HighWaterMark { serial: mark.serial + 1, ..normalized(*mark, settings, now) };
     if position.needs_advance {
         return Err(ReserveError::NeedsAdvance);
     }
@@ -110,33 +110,33 @@ fn take(
         return Err(ReserveError::Exhausted);
     }
     let end = end_from(position.next).min(settings.max + 1);
-    *mark = Mark { next: end, chosen: false, ..position };
+    *mark = HighWaterMark { next: end, chosen: false, ..position };
     Ok(Block { position, first: position.next, end })
 }
 
 /// Undoes the reservation of unused blocks, newest first, for as long as nobody else came between.
-pub fn give_back(mark: &mut Mark, unused: &[Block]) {
+pub fn give_back(mark: &mut HighWaterMark, unused: &[Block]) {
     let serial = mark.serial + 1;
     let mut expected = mark.serial;
     for block in unused.iter().rev() {
         if block.position.serial != expected {
             break;
         }
-        *mark = Mark { serial, ..block.position };
+        *mark = HighWaterMark { serial, ..block.position };
         expected -= 1;
     }
 }
 
 /// Whether advancing may begin a new generation: the database that a backup came from may have done so,
 /// and a lower `max` may have stranded the mark.
-pub fn may_start_over(mark: &Mark, settings: &Allocator) -> bool {
+pub fn may_start_over(mark: &HighWaterMark, settings: &Allocator) -> bool {
     settings.starts_over()
         && !mark.has_leased_blocks
         && (mark.needs_advance || (settings.wraps() && mark.next > settings.max))
 }
 
 /// Makes `next` the next number, unless the mark is past it already.
-pub fn advance(mark: &mut Mark, settings: &Allocator, next: u64, now: i64) {
+pub fn advance(mark: &mut HighWaterMark, settings: &Allocator, next: u64, now: i64) {
     // Normalized as if linear, so that a hi/lo allocator can be advanced within its block.
     *mark = normalized(*mark, &Allocator { strategy: Strategy::Linear, ..settings.clone() }, now);
     if next < mark.next && may_start_over(mark, settings) {

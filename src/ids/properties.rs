@@ -9,7 +9,7 @@ use proptest::{
 use serde_json::{Value, json};
 
 use super::{buffer::BlockBuffer, demand::Demand, numbering::*};
-use crate::config::{Allocator, Mark};
+use crate::config::{Allocator, HighWaterMark};
 
 fn allocator(mut fields: Value) -> Arc<Allocator> {
     fields["name"] = "a".into();
@@ -21,7 +21,7 @@ fn unix(time: &str) -> i64 {
 }
 
 /// One number, from a block of its own.
-fn draw(mark: &mut Mark, settings: &Allocator, time: &str) -> u64 {
+fn draw(mark: &mut HighWaterMark, settings: &Allocator, time: &str) -> u64 {
     reserve(mark, settings, 1, unix(time)).unwrap().first
 }
 
@@ -74,8 +74,8 @@ fn settings(may_start_over: bool) -> impl Strategy<Value = Value> {
 fn run(steps: Vec<Step>) -> Vec<(u64, u64, bool)> {
     let mut settings = allocator(json!({"block_size": 5}));
     let mut buffers = [(); 2].map(|()| BlockBuffer::new(settings.clone()));
-    let mut disk = Mark::default();
-    let mut backup = Mark::default();
+    let mut disk = HighWaterMark::default();
+    let mut backup = HighWaterMark::default();
     let mut now = 1_800_000_000;
     let mut issued = Vec::new();
     for step in steps {
@@ -162,7 +162,7 @@ let mut ever = HashSet::new();
 #[test]
 fn hilo_blocks_end_at_multiples_however_they_grow() {
     let settings = allocator(json!({"strategy": "hilo", "start": 13, "block_size": 10}));
-    let mut mark = Mark::default();
+    let mut mark = HighWaterMark::default();
     let mut next =
         |size| reserve(&mut mark, &settings, size, 0).map(|block| block.first..block.end).unwrap();
     assert_eq!([next(10), next(10), next(35)], [13..20, 20..30, 30..60]);
@@ -176,7 +176,7 @@ fn nothing_overflows_at_the_greatest_number() {
         let greatest = i64::MAX as u64;
         let fields = json!({"strategy": strategy, "min": 0, "start": greatest - 1, "max": greatest, "block_size": 1_000_000});
         let settings = allocator(fields);
-        let mut mark = Mark::default();
+        let mut mark = HighWaterMark::default();
         assert_eq!(reserve(&mut mark, &settings, 1_000_000, 0).unwrap().left(), 2);
         assert_eq!(reserve(&mut mark, &settings, 1, 0).unwrap_err(), ReserveError::Exhausted);
         assert_eq!(
@@ -191,7 +191,7 @@ fn nothing_overflows_at_the_greatest_number() {
 #[test]
 fn an_hour_that_daylight_saving_repeats_or_skips_resets_once() {
     let settings = allocator(json!({"reset": {"at": "01:30", "zone": "europe/london"}}));
-    let mut mark = Mark::default();
+    let mut mark = HighWaterMark::default();
     // 01:30 comes at 00:30 UTC, and again at 01:30 UTC.
     let autumn = ["00:29", "00:29", "00:30", "01:10", "01:30", "23:59"];
     assert_eq!(
@@ -209,7 +209,7 @@ fn an_hour_that_daylight_saving_repeats_or_skips_resets_once() {
 #[test]
 fn a_clock_set_back_or_an_edit_never_resets_a_day_twice() {
     let settings = allocator(json!({"start": 7, "reset": {}}));
-    let mut mark = Mark::default();
+    let mut mark = HighWaterMark::default();
     let times = ["01T23:59", "02T00:00", "01T23:58", "02T00:01"];
     assert_eq!(
         times.map(|time| draw(&mut mark, &settings, &format!("2027-01-{time}Z"))),
@@ -225,7 +225,7 @@ fn a_clock_set_back_or_an_edit_never_resets_a_day_twice() {
 
 #[test]
 fn taking_the_reset_away_and_back_does_not_end_the_day() {
-    let mut mark = Mark::default();
+    let mut mark = HighWaterMark::default();
     let [midnight, none, noon] =
         [json!({"reset": {}}), json!({}), json!({"reset": {"at": "12:00"}})].map(allocator);
     let draws = [(&midnight, "01:00"), (&none, "02:00"), (&noon, "03:00"), (&noon, "13:00")];
@@ -239,7 +239,7 @@ fn taking_the_reset_away_and_back_does_not_end_the_day() {
 fn a_node_drops_a_block_before_the_others_come_round_to_it_or_once_they_advance_past_it() {
     let settings = allocator(json!({"max": 100, "cycle": true, "start": 91, "block_size": 5}));
     let mut idle = BlockBuffer::new(settings.clone());
-    let mut mark = Mark::default();
+    let mut mark = HighWaterMark::default();
     idle.receive(reserve(&mut mark, &settings, 5, 0).unwrap(), &settings);
     let blocks_kept = (0..20).take_while(|_| {
         reserve(&mut mark, &settings, 5, 0).unwrap();
@@ -258,7 +258,7 @@ fn a_node_drops_a_block_before_the_others_come_round_to_it_or_once_they_advance_
 fn a_block_in_buffer_ends_with_its_day() {
     let settings = allocator(json!({"reset": {}, "cycle": true, "max": 5}));
     let mut buffer = BlockBuffer::new(settings.clone());
-    let mut mark = Mark::default();
+    let mut mark = HighWaterMark::default();
     let noon = unix("2027-01-01T12:00Z");
     buffer.receive(reserve(&mut mark, &settings, 5, noon).unwrap(), &settings);
     assert_eq!(reserve(&mut mark, &settings, 5, noon).unwrap_err(), ReserveError::Exhausted);

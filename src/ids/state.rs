@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::config::{Allocator, Mark};
+use crate::config::{Allocator, HighWaterMark};
 
 /// Where an allocator stands, and what lies ahead at the present rate.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -38,7 +38,7 @@ pub enum Ending {
 impl AllocatorState {
     pub(super) fn new(
         settings: &Allocator,
-        position: &Mark,
+        position: &HighWaterMark,
         buffered: (u64, u64),
         rate: f64,
         now: i64,

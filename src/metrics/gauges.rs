@@ -73,7 +73,9 @@ impl OriginGauges {
             other.idle,
             other.closing,
         ];
-        own.into_iter().zip(theirs).for_each(|(own, theirs)| *own += theirs);
+        for (own, theirs) in own.into_iter().zip(theirs) {
+            *own += theirs;
+        }
     }
 
     pub fn cap(&self) -> Option<u64> {

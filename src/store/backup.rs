@@ -9,7 +9,7 @@ use std::{
 use sqlx::{ConnectOptions, Connection, sqlite::SqliteConnectOptions};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{DataFolder, Store, StoreError, sqlite::BUSY_TIMEOUT, takeover::Present};
+use super::{DataFolder, Store, StoreError, sqlite::BUSY_TIMEOUT, takeover::Replaced};
 use crate::config::{Digest, Name};
 
 const SEAL: &str = "\noutweir backup sha256 ";
@@ -96,7 +96,7 @@ pub async fn restore(folder: &Path, file: &Path) -> Result<Restored, BackupError
     })?;
 
     let database = DataFolder::database_file(folder);
-    let merged = async { store.take_over(Present::read(&database).await?).await }.await;
+    let merged = async { store.take_over(Replaced::read(&database).await?).await }.await;
     store.close().await;
     let to_advance = merged?;
     Ok(Restored { to_advance, replaced: replace(&database, &draft).map_err(about(&database))? })

@@ -1,11 +1,11 @@
 use super::{
     Connection, Lock, Revised, Revision, Store, StoreError, access::orphans_a_token, args, damaged,
-    history::sort_changes, item::read_item, marks::check_leased_blocks, put_fact,
+    history::sort_changes, item::read_item, marks::check_leased_blocks, put_metadata,
     quotas::drop_ended, unix_ms, versions,
 };
 use crate::config::{Change, Config};
 
-/// The fact that holds the digest of the last `--config` document applied.
+/// The metadata that holds the digest of the last `--config` document applied.
 pub const CONFIG_FILE: &str = "config_file";
 
 impl Store {
@@ -58,7 +58,7 @@ impl Store {
         writing.run_for("DELETE FROM items WHERE (kind, name) IN (VALUES {rows})", deleted).await?;
         drop_ended(&mut writing, changes).await?;
         if let Some(digest) = file {
-            put_fact(&mut writing, CONFIG_FILE, digest).await?;
+            put_metadata(&mut writing, CONFIG_FILE, digest).await?;
         }
         versions::announce(&mut writing).await?;
         writing.commit().await?;
@@ -70,7 +70,7 @@ impl Store {
     /// Notes a `--config` document that changes nothing at `base`, if that is still the latest.
     pub async fn note_file(&self, digest: &str, base: &Revision) -> Result<(), StoreError> {
         let mut writing = self.write_after(base, &[]).await?;
-        put_fact(&mut writing, CONFIG_FILE, digest).await?;
+        put_metadata(&mut writing, CONFIG_FILE, digest).await?;
         writing.commit().await
     }
 

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use sqlx::{
-    AssertSqlSafe, FromRow, SqlSafeStr, Sqlite, Transaction, pool::PoolConnection, postgres::PgRow,
-    sqlite::SqliteRow,
-};
+use sqlx::{AssertSqlSafe, SqlSafeStr, Sqlite, Transaction, pool::PoolConnection};
 
 use super::{
     StoreError,
-    postgres::Lease,
+    postgres::PooledConnection,
+    row::Row,
     sqlite::{DiskFault, WriteGuard},
 };
 
@@ -47,10 +45,6 @@ macro_rules! args {
 }
 pub(super) use args;
 
-/// A tuple that both drivers can read.
-pub trait Row: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin {}
-impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin> Row for T {}
-
 /// Dropping it rolls back what is not committed.
 pub enum Connection {
     Sqlite(PoolConnection<Sqlite>, Arc<DiskFault>),
@@ -59,7 +53,7 @@ pub enum Connection {
         fault: Arc<DiskFault>,
         _guard: Option<WriteGuard>,
     },
-    Postgres(Box<Lease>),
+    Postgres(Box<PooledConnection>),
 }
 
 macro_rules! bound {
@@ -81,7 +75,7 @@ impl Connection {
         let (sqlite, fault) = match self {
             Self::Sqlite(connection, fault) => (&mut **connection, fault),
             Self::SqliteTransaction { transaction, fault, .. } => (&mut **transaction, fault),
-            Self::Postgres(lease) => return lease.fetch(bound!(sql, args)).await,
+            Self::Postgres(pooled) => return pooled.fetch(bound!(sql, args)).await,
         };
         fault.note(bound!(sql, args).fetch_all(sqlite).await)
     }
@@ -141,7 +135,7 @@ impl Connection {
             Self::SqliteTransaction { transaction, fault, _guard } => {
                 fault.note(transaction.commit().await)
             }
-            Self::Postgres(lease) => lease.commit().await,
+            Self::Postgres(pooled) => pooled.commit().await,
         }
     }
 }

@@ -1,6 +1,5 @@
 use std::{fmt::Display, io, path::PathBuf};
 
-use super::{Address, LockMode};
 use crate::config::Name;
 
 #[derive(Debug, thiserror::Error)]
@@ -17,12 +16,8 @@ pub enum StoreError {
     Address(String),
     #[error("cannot use the PostgreSQL database {database}: {why}")]
     Connect { database: String, why: String },
-    #[error("the database {database} is in use by {}", match .mode {
-        LockMode::Alone => "another node. Without --redis each would allow the whole of every limit: stop the other, or give all of them --redis",
-        LockMode::Cluster => "a node without --redis, which allows the whole of every limit by itself, or by outweir migrate or recover: stop that one, and give all nodes --redis",
-        LockMode::Command => "a running node: stop all nodes first",
-    })]
-    Taken { database: String, mode: LockMode },
+    #[error("the database {database} is in use by {holder}")]
+    Taken { database: String, holder: &'static str },
     #[error(
         "{0} is in use by nodes of an earlier release, which share limits in another way: stop them all first"
     )]
@@ -32,7 +27,7 @@ pub enum StoreError {
     )]
     Moved(String),
     #[error("the database is unavailable: it did not answer in time")]
-    Silent,
+    Timeout,
     #[error("cannot open the database {}: {source}", .path.display())]
     Open { path: PathBuf, source: sqlx::Error },
     #[error("the database holds {0} that cannot be read: {1}")]
@@ -42,13 +37,13 @@ pub enum StoreError {
     #[error(
         "allocator {0} has given blocks to callers, and one could outlive a cycle or a day; create another allocator for cycle or reset"
     )]
-    Lent(Name),
+    BlocksLeased(Name),
     #[error("the database is unavailable: {0}")]
     Database(#[from] sqlx::Error),
 }
 
 impl StoreError {
-    pub(super) fn at(self, address: &Address) -> Self {
+    pub(super) fn at(self, address: &impl Display) -> Self {
         let why = match self {
             Self::Database(error) => error.to_string(),
             _ => "it did not answer in time".into(),

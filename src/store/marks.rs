@@ -1,8 +1,8 @@
 use super::{Connection, Lock, Store, StoreError, args, damaged, item::read_item};
-use crate::config::{Allocator, Change, Item, Kind, Mark};
+use crate::config::{Allocator, Change, HighWaterMark, Item, Kind};
 
 impl Store {
-    pub async fn load_marks(&self) -> Result<Vec<(String, Mark)>, StoreError> {
+    pub async fn load_marks(&self) -> Result<Vec<(String, HighWaterMark)>, StoreError> {
         let rows: Vec<(String, String)> =
             self.rows("SELECT allocator, mark FROM marks", args![]).await?;
         rows.into_iter().map(|(name, mark)| Ok((name, parse(&mark)?))).collect()
@@ -13,9 +13,9 @@ impl Store {
     pub async fn move_mark<T>(
         &self,
         allocator: &str,
-        step: impl FnOnce(&mut Mark, Option<&Allocator>) -> T,
+        step: impl FnOnce(&mut HighWaterMark, Option<&Allocator>) -> T,
     ) -> Result<T, StoreError> {
-        let mut writing = self.write(Lock::Mark(allocator)).await?;
+        let mut writing = self.write(Lock::Allocator(allocator)).await?;
         let kind = Kind::Allocator.slug();
         let sql = "SELECT body FROM items WHERE kind = $1 AND name = $2";
         let body: Option<String> = writing.value(sql, args![kind, allocator]).await?;
@@ -53,27 +53,30 @@ pub(super) async fn check_leased_blocks(
             && allocator.starts_over()
             && read_mark(connection, &allocator.name).await?.has_leased_blocks
         {
-            return Err(StoreError::Lent(allocator.name.clone()));
+            return Err(StoreError::BlocksLeased(allocator.name.clone()));
         }
     }
     Ok(())
 }
 
-async fn read_mark(connection: &mut Connection, allocator: &str) -> Result<Mark, StoreError> {
+async fn read_mark(
+    connection: &mut Connection,
+    allocator: &str,
+) -> Result<HighWaterMark, StoreError> {
     let sql = "SELECT mark FROM marks WHERE allocator = $1";
     let text: Option<String> = connection.value(sql, args![allocator]).await?;
-    text.map_or(Ok(Mark::default()), |text| parse(&text))
+    text.map_or(Ok(HighWaterMark::default()), |text| parse(&text))
 }
 
 pub(super) async fn write_mark(
     connection: &mut Connection,
     allocator: &str,
-    mark: &Mark,
+    mark: &HighWaterMark,
 ) -> Result<(), StoreError> {
     let sql = "INSERT INTO marks VALUES ($1, $2) ON CONFLICT (allocator) DO UPDATE SET mark = $2";
     connection.run(sql, args![allocator, serde_json::json!(mark).to_string()]).await
 }
 
-fn parse(text: &str) -> Result<Mark, StoreError> {
+fn parse(text: &str) -> Result<HighWaterMark, StoreError> {
     serde_json::from_str(text).map_err(damaged("an allocator's mark"))
 }

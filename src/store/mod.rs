@@ -5,16 +5,18 @@ mod backup;
 mod config;
 mod connection;
 mod error;
-mod facts;
 mod folder;
 mod history;
 mod item;
+mod lock;
 mod marks;
+mod metadata;
 mod pages;
 mod postgres;
 mod quotas;
 mod recovery;
 mod revision;
+mod row;
 mod sqlite;
 mod takeover;
 mod traffic;
@@ -39,23 +41,12 @@ use tokio::{runtime::Handle, sync::Notify};
 pub use transfer::transfer;
 
 use self::{
-    connection::{Arg, Connection, Row, args},
+    connection::{Arg, Connection, args},
     error::damaged,
-    facts::put_fact,
+    lock::Lock,
+    metadata::put_metadata,
+    row::Row,
 };
-
-/// What a transaction keeps others from writing. SQLite has only the one lock.
-#[derive(Clone, Copy)]
-enum Lock<'a> {
-    /// For the configuration and tokens, which all the others may rely on.
-    Everything,
-    Mark(&'a str),
-    Quotas,
-    Logins,
-    Traffic,
-    History,
-    Pages,
-}
 
 #[derive(Clone)]
 enum Database {
@@ -131,7 +122,7 @@ impl Store {
     pub async fn take_disk_fault(&self) -> Option<String> {
         let Database::Sqlite(pool) = &self.0 else { return None };
         let why = pool.fault.take()?;
-        let _ = self.set_fact("write_probe", &unix_ms().to_string()).await;
+        let _ = self.set_metadata("write_probe", &unix_ms().to_string()).await;
         Some(why)
     }
 
@@ -143,7 +134,7 @@ impl Store {
     async fn connection(&self) -> Result<Connection, StoreError> {
         Ok(match &self.0 {
             Database::Sqlite(pool) => Connection::Sqlite(pool.acquire().await?, pool.fault.clone()),
-            Database::Postgres(pool) => Connection::Postgres(pool.lease().await?),
+            Database::Postgres(pool) => Connection::Postgres(pool.acquire().await?),
         })
     }
 

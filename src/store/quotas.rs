@@ -51,12 +51,12 @@ impl Store {
     }
 
     pub async fn load_pauses(&self) -> Result<Vec<Pause>, StoreError> {
-        let text = self.fact("pauses").await?;
+        let text = self.metadata("pauses").await?;
         serde_json::from_str(text.as_deref().unwrap_or("[]")).map_err(damaged("a vendor's pause"))
     }
 
     pub async fn save_pauses(&self, pauses: &[Pause]) -> Result<(), StoreError> {
-        self.set_fact("pauses", &serde_json::json!(pauses).to_string()).await
+        self.set_metadata("pauses", &serde_json::json!(pauses).to_string()).await
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Address, Lock, LockMode, Store, StoreError, args, marks::write_mark, versions};
-use crate::config::{Mark, Name};
+use crate::config::{HighWaterMark, Name};
 
 /// Gives the allocators that now answer 503 until they are advanced.
 pub async fn recover(address: &Address, keep_tokens: bool) -> Result<Vec<Name>, StoreError> {
@@ -11,12 +11,12 @@ pub async fn recover(address: &Address, keep_tokens: bool) -> Result<Vec<Name>, 
     let (_, config) = store.load_config().await?;
     let names: Vec<_> = config.allocators().map(|allocator| allocator.name.clone()).collect();
     let mut marks: HashMap<_, _> =
-        names.iter().map(|name| (name.to_string(), Mark::default())).collect();
+        names.iter().map(|name| (name.to_string(), HighWaterMark::default())).collect();
     marks.extend(store.load_marks().await?);
 
     let mut writing = store.write(Lock::Everything).await?;
     for (name, mark) in marks {
-        write_mark(&mut writing, &name, &Mark { needs_advance: true, ..mark }).await?;
+        write_mark(&mut writing, &name, &HighWaterMark { needs_advance: true, ..mark }).await?;
     }
     writing.run("DELETE FROM logins", args![]).await?;
     if !keep_tokens {

@@ -73,7 +73,7 @@ impl Pool {
         // The connection comes first, so that a writer that waits behind reads holds nobody up.
         let connection = self.acquire().await?;
         let guard = tokio::time::timeout(QUEUE_TIMEOUT, self.writer.clone().lock_owned()).await;
-        let guard = guard.map_err(|_| StoreError::Silent)?;
+        let guard = guard.map_err(|_| StoreError::Timeout)?;
         let begin = sqlx::SqlStr::from_static("BEGIN IMMEDIATE");
         Ok((self.fault.note(Transaction::begin(connection, Some(begin)).await)?, guard))
     }

@@ -3,20 +3,20 @@
 use std::{collections::HashMap, path::Path};
 
 use super::{Lock, Login, Store, StoreError, StoredToken, args, marks::write_mark};
-use crate::config::{Mark, Name, Pause, Quota};
+use crate::config::{HighWaterMark, Name, Pause, Quota};
 
 /// What a restore keeps of the database that it replaces.
 #[derive(Default)]
-pub(super) struct Present {
+pub(super) struct Replaced {
     identity: Option<String>,
     tokens: Vec<StoredToken>,
     logins: Vec<Login>,
-    marks: Vec<(String, Mark)>,
+    marks: Vec<(String, HighWaterMark)>,
     quotas: Vec<Quota>,
     pauses: Vec<Pause>,
 }
 
-impl Present {
+impl Replaced {
     /// A database that is too damaged to read counts as none: that is when backups are needed.
     pub(super) async fn read(database: &Path) -> Result<Self, StoreError> {
         if !database.exists() {
@@ -26,10 +26,10 @@ impl Present {
             Err(error) if error.is_damage() => return Ok(Self::default()),
             opened => opened?,
         };
-        let present = async {
+        let replaced = async {
             store.check_not_moved().await?;
             Ok::<_, StoreError>(Self {
-                identity: store.fact("identity").await?,
+                identity: store.metadata("identity").await?,
                 tokens: store.load_tokens().await?,
                 logins: store.load_logins().await?,
                 marks: store.load_marks().await?,
@@ -37,26 +37,28 @@ impl Present {
                 pauses: store.load_pauses().await?,
             })
         };
-        let present = present.await;
+        let replaced = replaced.await;
         store.close().await;
-        present.or_else(|error| if error.is_damage() { Ok(Self::default()) } else { Err(error) })
+        replaced.or_else(|error| if error.is_damage() { Ok(Self::default()) } else { Err(error) })
     }
 }
 
 impl Store {
-    /// Makes a backup the successor of `present`. Gives the allocators that need advancing.
-    pub(super) async fn take_over(&self, present: Present) -> Result<Vec<Name>, StoreError> {
+    /// Makes a backup the successor of `replaced`. Gives the allocators that need advancing.
+    pub(super) async fn take_over(&self, replaced: Replaced) -> Result<Vec<Name>, StoreError> {
         let (_, config) = self.load_config().await?;
-        let same_database = self.fact("identity").await? == present.identity;
+        let same_database = self.metadata("identity").await? == replaced.identity;
         let mut marks: HashMap<_, _> = self.load_marks().await?.into_iter().collect();
         for allocator in config.allocators() {
             marks.entry(allocator.name.to_string()).or_default();
         }
-        marks.values_mut().for_each(|mark| mark.needs_advance |= !same_database);
-        for (name, mark) in present.marks {
+        for mark in marks.values_mut() {
+            mark.needs_advance |= !same_database;
+        }
+        for (name, mark) in replaced.marks {
             let merged = marks.entry(name).or_insert(mark);
             let needs_advance = mark.needs_advance || (merged.needs_advance && !same_database);
-            *merged = Mark { needs_advance, ..mark.later(*merged) };
+            *merged = HighWaterMark { needs_advance, ..mark.later(*merged) };
         }
 
         let mut writing = self.write(Lock::Everything).await?;
@@ -68,19 +70,21 @@ impl Store {
             write_mark(&mut writing, name, mark).await?;
         }
         writing.commit().await?;
-        for token in &present.tokens {
+        for token in &replaced.tokens {
             self.put_token(token).await?;
         }
-        for login in &present.logins {
+        for login in &replaced.logins {
             self.add_login(login).await?;
         }
-        self.set_fact("epoch", &hex::encode(rand::random::<[u8; 6]>())).await?;
+        self.set_metadata("epoch", &hex::encode(rand::random::<[u8; 6]>())).await?;
         match same_database {
             true => {
-                self.save_quotas(&present.quotas).await?;
-                self.save_pauses(&present.pauses).await?
+                self.save_quotas(&replaced.quotas).await?;
+                self.save_pauses(&replaced.pauses).await?
             }
-            false => self.set_fact("identity", &hex::encode(rand::random::<[u8; 16]>())).await?,
+            false => {
+                self.set_metadata("identity", &hex::encode(rand::random::<[u8; 16]>())).await?
+            }
         }
         // Only the main file is renamed, so nothing may stay behind in the log.
         self.connection().await?.run("PRAGMA wal_checkpoint(TRUNCATE)", args![]).await?;

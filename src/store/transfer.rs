@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{
     Address, Connection, DataFolder, Lock, LockMode, Store, StoreError, args, backup::BackupError,
-    connection::Arg, put_fact,
+    connection::Arg, put_metadata,
 };
 
 /// In SQLite, the identity that the PostgreSQL database had while it was empty.
@@ -26,9 +26,9 @@ pub async fn transfer(folder: &Path, address: &Address) -> Result<bool, BackupEr
 }
 
 async fn move_all(from: &Store, to: &Store, address: &Address) -> Result<bool, BackupError> {
-    let identity = to.fact("identity").await?.unwrap_or_default();
-    if let Some(begun) = from.fact(MOVED_AS).await? {
-        if to.fact(MOVED_AS).await?.as_ref() == Some(&begun) {
+    let identity = to.metadata("identity").await?.unwrap_or_default();
+    if let Some(begun) = from.metadata(MOVED_AS).await? {
+        if to.metadata(MOVED_AS).await?.as_ref() == Some(&begun) {
             return Ok(false);
         } else if begun != identity {
             // The first copy may be in use, and two would issue the same IDs.
@@ -44,12 +44,12 @@ async fn move_all(from: &Store, to: &Store, address: &Address) -> Result<bool, B
     }
     writing.run("TRUNCATE facts, logins, quotas, minutes, unknown_calls", args![]).await?;
     copy(&mut from.connection().await?, &mut writing).await?;
-    put_fact(&mut writing, MOVED_AS, &identity).await?;
+    put_metadata(&mut writing, MOVED_AS, &identity).await?;
 
     // The old one is closed first. After a crash between the commits, running again goes on.
     let mut closing = from.write(Lock::Everything).await?;
-    put_fact(&mut closing, MOVED_AS, &identity).await?;
-    put_fact(&mut closing, "moved_to", &address.to_string()).await?;
+    put_metadata(&mut closing, MOVED_AS, &identity).await?;
+    put_metadata(&mut closing, "moved_to", &address.to_string()).await?;
     closing.commit().await?;
     writing.commit().await?;
     Ok(true)
@@ -90,6 +90,6 @@ async fn copy(from: &mut Connection, to: &mut Connection) -> Result<(), StoreErr
 
 impl Store {
     pub(super) async fn check_not_moved(&self) -> Result<(), StoreError> {
-        self.fact("moved_to").await?.map_or(Ok(()), |to| Err(StoreError::Moved(to)))
+        self.metadata("moved_to").await?.map_or(Ok(()), |to| Err(StoreError::Moved(to)))
     }
 }

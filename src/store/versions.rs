@@ -1,6 +1,6 @@
 //! How a node learns that its memory is behind the database.
 
-use super::{Connection, Revision, Store, StoreError, args, put_fact};
+use super::{Connection, Revision, Store, StoreError, args, put_metadata};
 
 /// Each changes whenever its part of the database does. Only the revision has an order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -33,7 +33,7 @@ pub(super) async fn read(connection: &mut Connection) -> Result<Versions, StoreE
 /// Gives `part` a new version. That of `epoch` begins a new history of revisions.
 pub(super) async fn renew(writing: &mut Connection, part: &str) -> Result<String, StoreError> {
     let version = hex::encode(rand::random::<[u8; 6]>());
-    put_fact(writing, part, &version).await?;
+    put_metadata(writing, part, &version).await?;
     announce(writing).await?;
     Ok(version)
 }

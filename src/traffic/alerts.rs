@@ -89,18 +89,20 @@ impl Alerts {
     }
 
     /// For an alert that another node has raised.
-    pub fn echo(&self, Alert { kind, about, message, .. }: Alert) {
+    pub fn handle_peer_alert(&self, Alert { kind, about, message, .. }: Alert) {
         self.note(kind, about, message, 0);
     }
 
     fn note(&self, kind: AlertKind, about: About, message: String, own_ms: u64) {
-        let (mut all, now) = (self.all.lock(), unix_ms());
+        let mut all = self.all.lock();
+        let now = unix_ms();
         let is_same = |alert: &&mut Alert| {
             alert.kind == kind && alert.about == about && now < alert.last_ms + LINGER_MS
         };
         if let Some(active) = all.iter_mut().rfind(is_same) {
-            (active.message, active.last_ms, active.own_ms) =
-                (message, now, own_ms.max(active.own_ms));
+            active.message = message;
+            active.last_ms = now;
+            active.own_ms = own_ms.max(active.own_ms);
             return;
         }
         if all.len() == MAX_ALERTS {

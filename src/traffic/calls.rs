@@ -190,7 +190,8 @@ impl CallRecord {
 impl Drop for CallRecord {
     fn drop(&mut self) {
         let Handle { series_key, counted_as, series, recent } = &*self.handle;
-        let (outcome, waited) = (self.outcome, self.waited.unwrap_or_default());
+        let outcome = self.outcome;
+        let waited = self.waited.unwrap_or_default();
         series.resource.calls.count(outcome);
         series.caller.calls.count(outcome);
         match self.waited {
@@ -214,7 +215,8 @@ impl Drop for CallRecord {
             open.ever_ended += 1;
             open.start_ms
         };
-        let (at_us, waited_us) = (self.at / 1000, waited.as_micros() as u64);
+        let at_us = self.at / 1000;
+        let waited_us = waited.as_micros() as u64;
         let mut took_us = self.took.map(|took| took.as_micros() as u64);
         if is_aborted && is_sent && took_us.is_none() {
             // Nothing that would have timed it ran to its end.

@@ -188,7 +188,7 @@ impl Ring {
         self.full.len() * CHUNK >= MAX_RECENT
     }
 
-    fn take_untold(&mut self, most: usize) -> Vec<RecentCall> {
+    fn take_unpublished(&mut self, most: usize) -> Vec<RecentCall> {
         let newest_first =
             self.full.iter().flat_map(|chunk| chunk.iter()).chain(&self.filling).rev();
         newest_first
@@ -212,7 +212,7 @@ impl Unknown {
         }
     }
 
-    fn take_untold(&mut self, most: usize) -> Vec<RecentCall> {
+    fn take_unpublished(&mut self, most: usize) -> Vec<RecentCall> {
         let newest_first = std::mem::take(&mut self.unpublished).into_iter().rev();
         let calls = newest_first.filter_map(|position| self.calls.get(&position));
         calls.take(most).map(|call| RecentCall::clone(call)).collect()
@@ -243,7 +243,7 @@ impl Recent {
     }
 
     /// Takes in a call that was stored, or that another node made.
-    pub fn recall(&self, mut call: RecentCall) {
+    pub fn insert_recorded(&self, mut call: RecentCall) {
         if call.serial == 0 {
             call.serial = call.derived_serial();
         }
@@ -255,9 +255,9 @@ impl Recent {
     }
 
     /// This node's own calls since the last time: the last `most`, and as many to reconcile.
-    pub fn take_untold(&self, most: usize) -> Vec<RecentCall> {
-        let mut calls = self.unknown.lock().take_untold(most);
-        calls.extend(self.ordinary.lock().take_untold(most));
+    pub fn take_unpublished(&self, most: usize) -> Vec<RecentCall> {
+        let mut calls = self.unknown.lock().take_unpublished(most);
+        calls.extend(self.ordinary.lock().take_unpublished(most));
         calls
     }
 

@@ -123,7 +123,7 @@ pub fn forget(web: &Web, author: &Author, id: &str) -> Result<(), Rejection> {
     if !(web.engine.forget_budget(id, None) | web.peers.forget_budget(id)) {
         return Err(Rejection::not_found("budget", id));
     }
-    (web.tell_peers)(Cleared::Budget(id.into()));
+    (web.publish_cleared)(Cleared::Budget(id.into()));
     tracing::info!(budget = id, author = author.name, "budget forgotten");
     Ok(())
 }

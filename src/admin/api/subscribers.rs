@@ -139,6 +139,6 @@ pub fn forget(web: &Web, author: &Author, name: &str) -> Result<(), Rejection> {
         return Err(Rejection::Forbidden { role: author.role, noun: "subscriber" });
     }
     web.control.forget_follower(name)?;
-    (web.tell_peers)(Cleared::Follower(name.into()));
+    (web.publish_cleared)(Cleared::Follower(name.into()));
     Ok(())
 }

@@ -35,7 +35,8 @@ pub struct Effect {
 
 impl Effect {
     fn count(&mut self, waited_ns: u64, is_refused: bool) {
-        (self.calls, self.refused) = (self.calls + 1, self.refused + u64::from(is_refused));
+        self.calls += 1;
+        self.refused += u64::from(is_refused);
         if waited_ns > 0 && !is_refused {
             self.delayed += 1;
             self.longest_wait_ms =
@@ -54,8 +55,8 @@ pub fn rehearse(telemetry: &Telemetry, config: &Config, draft: &FlowRule) -> Reh
         Fingerprints::default(),
         |_| Arc::default(),
     ));
-    let (recent, since_us) =
-        (telemetry.recent.calls(), telemetry.recent.complete_since_us(telemetry.started_ms));
+    let recent = telemetry.recent.calls();
+    let since_us = telemetry.recent.complete_since_us(telemetry.started_ms);
     let mut calls = recent.newest(usize::MAX, |call| {
         call.at_us >= since_us
             && (call.outcome != Outcome::Refused || call.rule.as_ref() == Some(&draft.name))
@@ -71,13 +72,14 @@ pub fn rehearse(telemetry: &Telemetry, config: &Config, draft: &FlowRule) -> Reh
     durations.sort_unstable();
     let usual_us = durations.get(durations.len() / 2).copied().unwrap_or(0);
 
-    let (mut replay, mut judged) = (Replay::new(rules.clone()), Vec::new());
+    let mut replay = Replay::new(rules.clone());
+    let mut judged = Vec::new();
     for (recent, call) in calls.iter().filter_map(|recent| Some((recent, call_of(recent)?))) {
         judged.push(
             (rules.matching(&call).flow_rules().count() > 0).then_some(&recent.series_key.caller),
         );
-        let (took, broke) =
-            (recent.took_us.unwrap_or(usual_us) * 1000, recent.outcome.is_transport_failure());
+        let took = recent.took_us.unwrap_or(usual_us) * 1000;
+        let broke = recent.outcome.is_transport_failure();
         replay.arrive(Recorded {
             at: Instant::from_nanos(recent.at_us * 1000),
             call,
@@ -89,7 +91,8 @@ pub fn rehearse(telemetry: &Telemetry, config: &Config, draft: &FlowRule) -> Reh
     }
     replay.finish();
 
-    let (mut all, mut callers) = (Effect::default(), BTreeMap::<_, Effect>::new());
+    let mut all = Effect::default();
+    let mut callers = BTreeMap::<_, Effect>::new();
     for (caller, decision) in judged.into_iter().zip(std::iter::from_fn(|| replay.poll_decision()))
     {
         if let Some(caller) = caller {

@@ -80,7 +80,8 @@ pub struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     pub fn new(web: &'a Web, snapshot: &'a Snapshot, collection: Collection) -> Self {
-        let (lint, last_matches) = (web.control.lint(&snapshot.config), web.engine.last_matches());
+        let lint = web.control.lint(&snapshot.config);
+        let last_matches = web.engine.last_matches();
         Self { web, snapshot, collection, lint, last_matches }
     }
 

@@ -94,7 +94,8 @@ struct Inquiry<'a> {
 }
 
 pub fn answer(web: &Web, question: &Question) -> Result<Explanation, Invalid> {
-    let (config, rules) = (web.control.snapshot().config, Arc::clone(&web.engine.rules()));
+    let config = web.control.snapshot().config;
+    let rules = Arc::clone(&web.engine.rules());
     let Spelled { mut call, query, is_name, has_method, mut notes } =
         read_call(web, &config, &rules, question)?;
     if let Some(name) = question.caller.as_deref().map(str::trim).filter(|it| !it.is_empty()) {

@@ -9,7 +9,8 @@ const MOST_LISTED: usize = 20;
 
 impl Inquiry<'_> {
     pub(super) fn pauses(&self, resource: &str) -> Vec<Check> {
-        let (call, engine) = (self.call, &self.web.engine);
+        let call = self.call;
+        let engine = &self.web.engine;
         let holder = self.upstreams.first().copied().filter(|_| self.upstreams.len() == 1);
         let settings = holder.or_else(|| self.rules.upstream_for_budgets(call));
         let vendor = match settings.map_or(Vendor::Auto, |upstream| upstream.vendor) {

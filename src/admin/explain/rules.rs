@@ -20,19 +20,20 @@ const MOST_POSSIBLE: usize = 20;
 
 impl Inquiry<'_> {
     pub(super) fn flow_rules(&self) -> Vec<Check> {
-        let mut checks = self.judge(self.call, |_| Some(Vec::new()));
+        let mut checks = self.evaluate(self.call, |_| Some(Vec::new()));
         let mut possible = Vec::new();
         if self.call.names.is_empty() {
             let names = self.config.flow_rules().filter_map(|rule| self.resource_of(rule));
             let names = names.collect::<BTreeSet<_>>().into_iter().collect();
-            possible = self.judge(&Call { names, ..self.call.clone() }, |rule| {
+            possible = self.evaluate(&Call { names, ..self.call.clone() }, |rule| {
                 Some(vec![format!("if it sends {} in Outweir-Resource", self.resource_of(rule)?)])
             });
         }
         for rule in self.config.flow_rules() {
             let Some((call, conditions)) = self.variant_for(rule) else { continue };
-            possible
-                .extend(self.judge(&call, |it| (it.name == rule.name).then(|| conditions.clone())));
+            possible.extend(
+                self.evaluate(&call, |it| (it.name == rule.name).then(|| conditions.clone())),
+            );
         }
         possible.sort_by_key(|check| check.now);
         checks.extend(possible.into_iter().take(MOST_POSSIBLE));
@@ -40,7 +41,7 @@ impl Inquiry<'_> {
     }
 
     /// The rules that match `call` and for which `conditions_of` gives any, even an empty list.
-    fn judge(
+    fn evaluate(
         &self,
         call: &Call,
         conditions_of: impl Fn(&FlowRule) -> Option<Vec<String>>,
@@ -165,7 +166,8 @@ impl Inquiry<'_> {
         let own = self.web.engine.loads().get(origin).map_or(0, |load| load.in_flight);
         let in_flight = own + elsewhere.sum::<u64>();
         let check = |rule: &Arc<ConnectionRule>| {
-            let (cap, is_full) = (rule.max_connections, in_flight >= rule.max_connections);
+            let cap = rule.max_connections;
+            let is_full = in_flight >= rule.max_connections;
             let now = match is_full {
                 false => Effect::Passes,
                 true if rule.max_wait == ConfigDuration::ZERO || rule.max_queue == 0 => {

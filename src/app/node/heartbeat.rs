@@ -81,7 +81,10 @@ impl Services {
             node,
             bucket: bucket.bounded(),
             origins: origins.iter().take(MOST_PUBLISHED).cloned().collect(),
-            calls: self.telemetry.recent.take_untold((MOST_PUBLISHED / (peers.len() + 1)).max(10)),
+            calls: self
+                .telemetry
+                .recent
+                .take_unpublished((MOST_PUBLISHED / (peers.len() + 1)).max(10)),
             alerts: self.telemetry.alerts.all().into_iter().filter(Alert::is_raised_here).collect(),
             rules: rules.take(MOST_PUBLISHED).collect(),
             allocators: self.ids.marks().take(MOST_PUBLISHED).collect(),
@@ -89,7 +92,7 @@ impl Services {
             tombstones: self.node.tombstones.all(),
             followers: self
                 .control
-                .reports_to_tell(MOST_PUBLISHED)
+                .reports_to_publish(MOST_PUBLISHED)
                 .into_iter()
                 .map(follower)
                 .collect(),
@@ -125,12 +128,18 @@ impl Services {
                     std::mem::take(&mut heartbeat.bucket),
                     std::mem::take(&mut heartbeat.origins),
                 );
-                heartbeat.calls.drain(..).for_each(|call| self.telemetry.recent.recall(call));
-                heartbeat.alerts.drain(..).for_each(|alert| self.telemetry.alerts.echo(alert));
+                heartbeat
+                    .calls
+                    .drain(..)
+                    .for_each(|call| self.telemetry.recent.insert_recorded(call));
+                heartbeat
+                    .alerts
+                    .drain(..)
+                    .for_each(|alert| self.telemetry.alerts.handle_peer_alert(alert));
                 heartbeat
                     .allocators
                     .iter()
-                    .for_each(|(name, (mark, _))| self.ids.hear(name, *mark));
+                    .for_each(|(name, (mark, _))| self.ids.handle_peer_mark(name, *mark));
                 heartbeat.followers.drain(..).for_each(|follower| self.handle_follower(follower));
                 let tombstones = std::mem::take(&mut heartbeat.tombstones);
                 self.peers.handle(*heartbeat);
@@ -154,7 +163,7 @@ impl Services {
         if (applied.is_some() || error.is_some())
             && !self.node.tombstones.has_cleared_since(&cleared, at_ms as u64)
         {
-            self.control.hear_report(name, Report { applied, error, counts, at_ms });
+            self.control.handle_peer_report(name, Report { applied, error, counts, at_ms });
         }
     }
 

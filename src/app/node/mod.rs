@@ -83,7 +83,7 @@ impl Membership {
         redis_url: &str,
     ) -> Result<Self, StartError> {
         let Services { node, engine, pool, priority_store, supervisor, .. } = &**services;
-        let install = services.store.fact("identity").await?.unwrap_or_default();
+        let install = services.store.metadata("identity").await?.unwrap_or_default();
         let redis = Redis::new(redis_url, &install).map_err(JoinError::from)?;
         // Any other failure is the driver's to report, in its own words.
         if let Err(error) = Channel::new(&redis).check().await

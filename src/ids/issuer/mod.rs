@@ -12,7 +12,7 @@ use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 pub(super) use self::position::preview;
 use super::{DrawError, buffer::BlockBuffer, demand::Demand, numbering};
 use crate::{
-    config::{Allocator, Identity, Mark},
+    config::{Allocator, HighWaterMark, Identity},
     store::{Store, StoreError, unix_ms},
 };
 
@@ -45,7 +45,7 @@ pub struct Issuer {
 struct State {
     buffer: BlockBuffer,
     /// As this node last saw it on disk.
-    mark: Mark,
+    mark: HighWaterMark,
     demand: Demand,
     refilling: bool,
     failed: Option<(Instant, DrawError)>,
@@ -56,7 +56,7 @@ struct State {
 impl Issuer {
     pub(super) fn new(
         settings: Arc<Allocator>,
-        mark: Mark,
+        mark: HighWaterMark,
         issued: Arc<IntCounter>,
         store: Store,
         runtime: Handle,
@@ -165,7 +165,7 @@ impl Issuer {
     }
 
     /// Gives back unused blocks and takes one step, in one commit.
-    async fn commit<T>(&self, step: impl FnOnce(&mut Mark) -> T) -> Result<T, StoreError> {
+    async fn commit<T>(&self, step: impl FnOnce(&mut HighWaterMark) -> T) -> Result<T, StoreError> {
         let (name, unused) = {
             let buffer = &mut self.state.lock().buffer;
             (buffer.settings.name.clone(), buffer.take_unused())
@@ -181,7 +181,7 @@ impl Issuer {
         Ok(result)
     }
 
-    fn observe_mark(&self, mark: Mark) {
+    fn observe_mark(&self, mark: HighWaterMark) {
         let mut state = self.state.lock();
         if mark.serial >= state.mark.serial {
             state.mark = mark;
@@ -205,7 +205,7 @@ impl Issuer {
             return Err(DrawError::BlockSize(most));
         }
         // By the stored settings, so that an edit that adds a cycle cannot slip in between.
-        let step = move |mark: &mut Mark, stored: Option<&Allocator>| match stored {
+        let step = move |mark: &mut HighWaterMark, stored: Option<&Allocator>| match stored {
             None => Err(DrawError::Unknown),
             Some(stored) if stored.starts_over() => Err(DrawError::StartsOver),
             Some(stored) => {
@@ -230,7 +230,7 @@ impl Issuer {
     }
 
     /// For a mark that another node has seen.
-    pub(super) fn hear(&self, mark: Mark) {
+    pub(super) fn handle_peer_mark(&self, mark: HighWaterMark) {
         let mut state = self.state.lock();
         if mark.serial > state.mark.serial {
             state.mark = mark;
@@ -238,7 +238,7 @@ impl Issuer {
         }
     }
 
-    pub(super) fn mark(&self) -> Mark {
+    pub(super) fn mark(&self) -> HighWaterMark {
         self.state.lock().mark
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Issuer, State, unix_seconds};
 use crate::{
-    config::{Allocator, Invalid, Mark},
+    config::{Allocator, HighWaterMark, Invalid},
     ids::{AllocatorState, numbering},
     store::StoreError,
 };
@@ -34,7 +34,7 @@ impl Issuer {
         let position = state.buffer.current(unix_seconds).map(|block| block.position);
         let stays = settings.numbers_like(&state.buffer.settings);
         let position =
-            position.map(|position| Mark { chosen: position.chosen || stays, ..position });
+            position.map(|position| HighWaterMark { chosen: position.chosen || stays, ..position });
         preview(position.unwrap_or_else(|| state.mark_without_unused()), settings)
     }
 
@@ -59,21 +59,21 @@ impl Issuer {
 
 impl State {
     /// The mark, with `next` at the number that the next draw gets.
-    fn position(&mut self) -> Mark {
+    fn position(&mut self) -> HighWaterMark {
         let buffered = self.buffer.current(unix_seconds).map(|block| block.position);
         buffered.unwrap_or_else(|| {
             numbering::normalized(self.mark_without_unused(), &self.buffer.settings, unix_seconds())
         })
     }
 
-    fn mark_without_unused(&self) -> Mark {
+    fn mark_without_unused(&self) -> HighWaterMark {
         let mut mark = self.mark;
         numbering::give_back(&mut mark, self.buffer.unused());
         mark
     }
 }
 
-pub fn preview(mut mark: Mark, settings: &Allocator) -> Vec<u64> {
+pub fn preview(mut mark: HighWaterMark, settings: &Allocator) -> Vec<u64> {
     const SHOWN: usize = 3;
     mark.needs_advance = false;
     let blocks = std::iter::from_fn(|| {
@@ -82,7 +82,7 @@ pub fn preview(mut mark: Mark, settings: &Allocator) -> Vec<u64> {
     blocks.flat_map(|block| block.first..block.end).take(SHOWN).collect()
 }
 
-fn check_advance(current: &Mark, settings: &Allocator, next: u64) -> Result<(), String> {
+fn check_advance(current: &HighWaterMark, settings: &Allocator, next: u64) -> Result<(), String> {
     let least =
         if numbering::may_start_over(current, settings) { settings.min } else { current.next };
     if next < least {

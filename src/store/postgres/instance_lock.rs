@@ -7,7 +7,7 @@ use sqlx::{Connection, Executor, PgConnection, migrate::MigrateError};
 use tokio::{sync::watch, time::Instant};
 
 use super::{Address, Class, QUICK_TIMEOUT, RECONNECT_AFTER, within};
-use crate::store::{StoreError, facts::SET_FACT};
+use crate::store::StoreError;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// The server needs a moment to notice that the last holder has gone.
@@ -22,6 +22,21 @@ pub enum LockMode {
     Cluster,
     /// A command that needs all nodes stopped.
     Command,
+}
+
+impl LockMode {
+    /// Who can keep the lock from being taken in this mode, and what to do about it.
+    fn blocked_by(self) -> &'static str {
+        match self {
+            Self::Alone => {
+                "another node. Without --redis each would allow the whole of every limit: stop the other, or give all of them --redis"
+            }
+            Self::Cluster => {
+                "a node without --redis, which allows the whole of every limit by itself, or by outweir migrate or recover: stop that one, and give all nodes --redis"
+            }
+            Self::Command => "a running node: stop all nodes first",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +62,10 @@ impl InstanceLock {
             Self { address: address.clone(), mode, id: rand::random(), connection: None };
         let mut connection = lock.connect().await.map_err(|error| error.at(address))?;
         if !lock.try_lock(&mut connection, TAKE_WITHIN).await? {
-            return Err(StoreError::Taken { database: address.to_string(), mode });
+            return Err(StoreError::Taken {
+                database: address.to_string(),
+                holder: mode.blocked_by(),
+            });
         }
         if mode == LockMode::Cluster && has_unwitnessed_nodes(&mut connection).await? {
             return Err(StoreError::EarlierNodes(address.to_string()));
@@ -138,7 +156,9 @@ impl InstanceLock {
 
     /// Tells a node that thinks itself alone that it is not.
     async fn sign(&self, connection: &mut PgConnection) -> Result<(), StoreError> {
-        let sign = sqlx::query(SET_FACT).bind("seat").bind(self.id.to_string());
+        let sql =
+            "INSERT INTO facts VALUES ('seat', $1) ON CONFLICT (name) DO UPDATE SET value = $1";
+        let sign = sqlx::query(sql).bind(self.id.to_string());
         within(QUICK_TIMEOUT, sign.execute(connection)).await.map(drop)
     }
 }
@@ -166,7 +186,7 @@ async fn migrate(connection: &mut PgConnection, address: &Address) -> Result<(),
     within(QUICK_TIMEOUT, connection.execute(patient)).await?;
     let migrator = sqlx::migrate!("migrations/postgres");
     let run = migrator.run_direct(None, &mut *connection, false);
-    match tokio::time::timeout(MIGRATION_TIMEOUT, run).await.map_err(|_| StoreError::Silent)? {
+    match tokio::time::timeout(MIGRATION_TIMEOUT, run).await.map_err(|_| StoreError::Timeout)? {
         Ok(()) => {}
         Err(MigrateError::VersionMissing(_)) => {
             return Err(StoreError::TooNew(address.to_string()));

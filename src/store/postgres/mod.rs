@@ -2,7 +2,7 @@
 
 mod address;
 mod instance_lock;
-mod notices;
+mod notifications;
 mod pool;
 mod witness;
 
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub use address::Address;
 pub use instance_lock::{InstanceLock, LockMode, LockStatus};
-pub use pool::{Lease, Pool};
+pub use pool::{Pool, PooledConnection};
 
 pub use witness::{NodeRow, Witness, WitnessReply, WitnessRequest};
 
@@ -39,5 +39,5 @@ async fn within<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, sqlx::Error>>,
 ) -> Result<T, StoreError> {
-    Ok(tokio::time::timeout(limit, work).await.map_err(|_| StoreError::Silent)??)
+    Ok(tokio::time::timeout(limit, work).await.map_err(|_| StoreError::Timeout)??)
 }

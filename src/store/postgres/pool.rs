@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use super::{ANSWER_TIMEOUT, Address, Class, QUICK_TIMEOUT, within};
-use crate::store::{Lock, StoreError, connection::Row};
+use crate::store::{Lock, StoreError, row::Row};
 
 const MAX_CONNECTIONS: usize = 4;
 
@@ -26,7 +26,7 @@ pub struct Pool {
     runtime: Handle,
 }
 
-pub struct Lease {
+pub struct PooledConnection {
     /// Absent during a statement, so that one that fails or is dropped takes it along.
     connection: Option<PgConnection>,
     in_transaction: bool,
@@ -40,7 +40,7 @@ impl Pool {
         Arc::new(Self { address, idle: Mutex::default(), permits, runtime })
     }
 
-    pub async fn lease(self: &Arc<Self>) -> Result<Box<Lease>, StoreError> {
+    pub async fn acquire(self: &Arc<Self>) -> Result<Box<PooledConnection>, StoreError> {
         let permit = async {
             self.permits.clone().acquire_owned().await.map_err(|_| sqlx::Error::PoolClosed)
         };
@@ -49,7 +49,12 @@ impl Pool {
             Some(connection) => Some(connection),
             None => Some(self.connect().await?),
         };
-        Ok(Box::new(Lease { connection, in_transaction: false, pool: self.clone(), _permit }))
+        Ok(Box::new(PooledConnection {
+            connection,
+            in_transaction: false,
+            pool: self.clone(),
+            _permit,
+        }))
     }
 
     async fn connect(&self) -> Result<PgConnection, StoreError> {
@@ -69,8 +74,12 @@ impl Pool {
     }
 
     /// Each statement after the lock sees all that the lock's last holder wrote.
-    pub async fn write(self: &Arc<Self>, lock: Lock<'_>) -> Result<Box<Lease>, StoreError> {
-        let (everything, class) = (Class::Everything as i32, Class::Part as i32);
+    pub async fn write(
+        self: &Arc<Self>,
+        lock: Lock<'_>,
+    ) -> Result<Box<PooledConnection>, StoreError> {
+        let everything = Class::Everything as i32;
+        let class = Class::Part as i32;
         let part = |key: u32| {
             format!(
                 "SELECT pg_advisory_xact_lock_shared({everything}, 0); \
@@ -84,12 +93,12 @@ impl Pool {
             Lock::Traffic => part(2),
             Lock::History => part(3),
             Lock::Pages => part(4),
-            Lock::Mark(allocator) => part(key_of(allocator)),
+            Lock::Allocator(allocator) => part(key_of(allocator)),
         };
         self.begin(AssertSqlSafe(format!("BEGIN ISOLATION LEVEL READ COMMITTED; {locks}"))).await
     }
 
-    pub async fn snapshot(self: &Arc<Self>) -> Result<Box<Lease>, StoreError> {
+    pub async fn snapshot(self: &Arc<Self>) -> Result<Box<PooledConnection>, StoreError> {
         // It holds nobody up, so it may take its time over a large result.
         self.begin(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; \
@@ -98,11 +107,14 @@ impl Pool {
         .await
     }
 
-    async fn begin(self: &Arc<Self>, sql: impl SqlSafeStr) -> Result<Box<Lease>, StoreError> {
-        let mut lease = self.lease().await?;
-        lease.in_transaction = true;
-        lease.script(sql).await?;
-        Ok(lease)
+    async fn begin(
+        self: &Arc<Self>,
+        sql: impl SqlSafeStr,
+    ) -> Result<Box<PooledConnection>, StoreError> {
+        let mut pooled = self.acquire().await?;
+        pooled.in_transaction = true;
+        pooled.script(sql).await?;
+        Ok(pooled)
     }
 
     pub async fn close(&self) {
@@ -120,19 +132,19 @@ fn key_of(allocator: &str) -> u32 {
     (hash >> 33) as u32
 }
 
-impl Lease {
+impl PooledConnection {
     pub async fn fetch<T: Row>(
         &mut self,
         query: QueryAs<'_, Postgres, T, PgArguments>,
     ) -> Result<Vec<T>, StoreError> {
-        let mut connection = self.connection.take().ok_or(StoreError::Silent)?;
+        let mut connection = self.connection.take().ok_or(StoreError::Timeout)?;
         let rows = within(ANSWER_TIMEOUT, query.fetch_all(&mut connection)).await?;
         self.connection = Some(connection);
         Ok(rows)
     }
 
     async fn script(&mut self, sql: impl SqlSafeStr) -> Result<(), StoreError> {
-        let mut connection = self.connection.take().ok_or(StoreError::Silent)?;
+        let mut connection = self.connection.take().ok_or(StoreError::Timeout)?;
         within(ANSWER_TIMEOUT, connection.execute(sql.into_sql_str())).await?;
         self.connection = Some(connection);
         Ok(())
@@ -147,7 +159,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for PooledConnection {
     fn drop(&mut self) {
         if !self.in_transaction {
             self.pool.idle.lock().extend(self.connection.take());

@@ -40,8 +40,8 @@ fn an_unknown_call_is_kept_once_however_often_it_is_heard_of() {
             "status": null, "rule": null, "waited_us": 0, "took_us": 7}));
     }
     let stored = || rows.iter().map(|row| serde_json::from_value(row.clone()).unwrap());
-    for call in stored().chain(peer.telemetry.recent.take_untold(10)).chain(stored()) {
-        node.telemetry.recent.recall(call);
+    for call in stored().chain(peer.telemetry.recent.take_unpublished(10)).chain(stored()) {
+        node.telemetry.recent.insert_recorded(call);
     }
     assert_eq!(node.telemetry.recent.calls().iter().count(), 4);
 }

@@ -27,8 +27,8 @@ impl Relay {
         let target: SocketAddr = target.to_string().parse().unwrap();
         assert!(target.ip().is_loopback());
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, (line, state)) =
-            (listener.local_addr().unwrap(), watch::channel((Line::Open, 0)));
+        let address = listener.local_addr().unwrap();
+        let (line, state) = watch::channel((Line::Open, 0));
         let mut task = JoinSet::new();
         task.spawn(async move {
             let mut connections = JoinSet::new();

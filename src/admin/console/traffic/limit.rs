@@ -97,13 +97,13 @@ impl Limits {
         back: &str,
     ) -> Option<Offer> {
         let can_be_named = ![OTHER, Identity::Unnamed.label()].contains(&&*view.caller);
-        let selector = view.selector().filter(|_| self.may_change && can_be_named)?;
-        let existing = self.rule_with_scope(view, selector);
+        let (selector, exact) = view.selector().filter(|_| self.may_change && can_be_named)?;
+        let existing = self.rule_with_scope(view, selector, exact);
         Some(match existing.or_else(|| self.rule_of_caller(view, series_keys)) {
             Some(rule) => Offer::to_edit(&rule.name, back),
             None if view.moment.is_some() => Offer { url: view.url_at("/limit"), rule: None },
             None => {
-                let url = draft_url(view, selector, sent_per_second, back, &self.config);
+                let url = draft_url(view, selector, exact, sent_per_second, back, &self.config);
                 Offer { url, rule: None }
             }
         })
@@ -130,7 +130,7 @@ impl Limits {
     }
 
     /// The rule that a draft would be the same as, but for its rate.
-    fn rule_with_scope(&self, view: &View, (text, exact): (&str, bool)) -> Option<&Arc<FlowRule>> {
+    fn rule_with_scope(&self, view: &View, text: &str, exact: bool) -> Option<&Arc<FlowRule>> {
         let upstream = self.rules.upstream(view.upstream_name());
         let as_url = upstream.filter(|_| view.resource.is_empty()).map(|it| it.url.to_string());
         [text].into_iter().chain(as_url.as_deref()).find_map(|text| {
@@ -147,14 +147,15 @@ impl Limits {
         view: &View,
         series_keys: impl Iterator<Item = &'a SeriesKey> + Clone,
     ) -> Option<&Arc<FlowRule>> {
-        let (rules, filter) = (self.by_caller.get(&view.caller)?, view.filter());
+        let rules = self.by_caller.get(&view.caller)?;
+        let filter = view.filter();
         let calls = series_keys.filter(|it| filter.takes(it)).filter_map(SeriesKey::call);
         calls.clone().next()?;
         let caller = Identity::Declared(view.caller.as_str().into());
         rules.iter().find(|rule| {
             calls.clone().all(|call| {
                 let matched = self.rules.matching(&Call { caller: caller.clone(), ..call.clone() });
-                matched.flow_rules().any(|judge| judge.name == rule.name)
+                matched.flow_rules().any(|matching| matching.name == rule.name)
             })
         })
     }
@@ -167,8 +168,10 @@ pub async fn limit(
     user: User,
     Params(mut view): Params<View>,
 ) -> Result<Response, Problem> {
-    let (limits, back) = (Limits::new(&web, &user), view.live().url());
-    let (mut offer, mut moment) = (None, view.moment.take());
+    let limits = Limits::new(&web, &user);
+    let back = view.live().url();
+    let mut offer = None;
+    let mut moment = view.moment.take();
     for range in RANGES.iter().skip_while(|range| range.name != view.range().name) {
         let (query, _) = source::query(&web, &view, range).await?;
         let sent_in = |span_ms, counted| sent_in(&web, &view, &query, span_ms, counted);
@@ -193,7 +196,8 @@ fn sent_in(web: &Web, view: &View, query: &RangeQuery, span_ms: Range<u64>, coun
     if query.uncertain == 0 {
         return counted;
     }
-    let (calls, filter) = (web.telemetry.recent.calls(), view.filter());
+    let calls = web.telemetry.recent.calls();
+    let filter = view.filter();
     let span_ms = span_ms.start..span_ms.end.min(query.end_ms);
     let sent = calls.iter().filter(|call| call.was_sent() && span_ms.contains(&call.ended_ms()));
     counted.max(sent.filter(|call| filter.takes(&call.series_key)).count() as u64)
@@ -202,17 +206,18 @@ fn sent_in(web: &Web, view: &View, query: &RangeQuery, span_ms: Range<u64>, coun
 /// The form for a rule that would halve these calls for an hour.
 fn draft_url(
     view: &View,
-    (selector, exact): (&str, bool),
+    selector: &str,
+    exact: bool,
     per_second: f64,
     back: &str,
     config: &Config,
 ) -> String {
-    let place = match view.upstream_name() {
+    let destination = match view.upstream_name() {
         "" => view.origin.rsplit('/').next().unwrap_or_default(),
         upstream => upstream,
     };
     let words =
-        ["limit", &view.caller, place, view.resource.rsplit('/').next().unwrap_or_default()];
+        ["limit", &view.caller, destination, view.resource.rsplit('/').next().unwrap_or_default()];
     let words: Vec<_> = words
         .iter()
         .flat_map(|word| word.split(|c: char| !c.is_ascii_alphanumeric()))

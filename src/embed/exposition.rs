@@ -1,6 +1,6 @@
-//! What this process has counted, for the server's console and for the user's own registry.
+//! The counts, for the user's own Prometheus registry.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::sync::Arc;
 
 use prometheus::{
     IntCounterVec, IntGaugeVec, Opts,
@@ -8,77 +8,11 @@ use prometheus::{
     proto::MetricFamily,
 };
 
-use super::{Refused, weir::Core};
+use super::core::Core;
 use crate::{
-    admission::Refusal,
-    config::{FlowRule, Policy, ResourceCounts, RuleCounts, Usage},
+    config::{Policy, ResourceCounts, RuleCounts, Usage},
     limiter::BreakerState,
-    metrics::{Bounded, Count, RuleCounters},
 };
-
-pub struct Meters {
-    resources: Bounded<Meter>,
-    rules: Bounded<RuleCounters>,
-}
-
-/// One resource's calls.
-#[derive(Default)]
-pub struct Meter {
-    pub passed: Count,
-    pub refused: Count,
-    pub failed: Count,
-}
-
-impl Default for Meters {
-    fn default() -> Self {
-        Self { resources: Bounded::new(2000, 2000), rules: Bounded::new(0, 50_000) }
-    }
-}
-
-impl Meters {
-    pub fn resource(&self, label: &str) -> Arc<Meter> {
-        let label = &label[..label.floor_char_boundary(Usage::MAX_LABEL)];
-        self.resources.get(label, false, |_| Arc::default())
-    }
-
-    pub fn rule(&self, name: &str) -> Arc<RuleCounters> {
-        self.rules.get(name, true, |_| Arc::default())
-    }
-}
-
-impl Meter {
-    #[inline]
-    pub fn count<P>(&self, decision: Result<P, Refusal>) -> Result<P, Refused> {
-        if decision.is_ok() { &self.passed } else { &self.refused }.add();
-        decision.map_err(Refused::by)
-    }
-}
-
-impl Core {
-    /// Every resource and every rule in force, the busiest first.
-    pub fn usage(&self) -> Usage {
-        let resource = |(label, meter): (Box<str>, Arc<Meter>)| ResourceCounts {
-            resource: label.into(),
-            passed: meter.passed.get(),
-            refused: meter.refused.get(),
-            failed: meter.failed.get(),
-        };
-        let rule = |rule: &Arc<FlowRule>| {
-            let rule = rule.name.clone();
-            let RuleCounters { pass, block, shadow, .. } = &*self.meters.rule(&rule);
-            RuleCounts { passed: pass.get(), refused: block.get(), shadowed: shadow.get(), rule }
-        };
-        let mut usage = Usage {
-            resources: self.meters.resources.labelled().into_iter().map(resource).collect(),
-            rules: self.in_force.lock().iter().map(rule).collect(),
-        };
-        usage
-            .resources
-            .sort_by_cached_key(|it| (Reverse(it.passed + it.refused), it.resource.clone()));
-        usage.rules.sort_by_key(|it| Reverse(it.passed + it.refused + it.shadowed));
-        usage
-    }
-}
 
 /// Reads the counts when it is scraped, so that a call pays nothing for it.
 pub struct Exposition {
