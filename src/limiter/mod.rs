@@ -14,8 +14,8 @@ pub use kinds::{AnyLimiter, LimiterSpec};
 pub use rate::{Rate, RateSpec, Spent};
 pub use time::{Duration, Instant};
 pub use vendor::{
-    Answer, BudgetState, Evidence, Left, Page, PauseScope, Refill, Report, Reported, Reset, Source,
-    Stake, Staked, Unit, VendorBudget, VendorHold, Written,
+    Answer, BudgetPage, BudgetState, Evidence, LeaseRecord, Left, PauseScope, Refill, Report,
+    Reported, Reset, Source, Unit, VendorBudget, VendorHold, WriteOutcome, Written,
 };
 
 /// One limit's state. It decides when a call fits, and knows nothing of queues or other limits.

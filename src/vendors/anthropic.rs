@@ -38,12 +38,14 @@ pub fn read(reply: &Reply) -> Report {
     let mut limits: Vec<_> = limits.collect();
     // Plain `tokens` repeats the tightest of the others, or their sum, unless a workspace has a
     // limit of its own.
-    let size = |unit| limits.iter().find(|told| told.unit == unit).and_then(|told| told.limit);
+    let size = |unit| {
+        limits.iter().find(|reported| reported.unit == unit).and_then(|reported| reported.limit)
+    };
     if let (Some(input), Some(output), Some(plain)) =
         (size(Unit::InputTokens), size(Unit::OutputTokens), size(Unit::Tokens))
         && [input, output, input + output].contains(&plain)
     {
-        limits.retain(|told| told.unit != Unit::Tokens);
+        limits.retain(|reported| reported.unit != Unit::Tokens);
     }
     Report { limits, ..reply.report() }
 }
@@ -74,7 +76,7 @@ mod tests {
             ("anthropic-ratelimit-tokens-limit", plain),
             ("anthropic-ratelimit-tokens-remaining", "8000"),
         ];
-        told(Vendor::Anthropic, 200, &lines).limits
+        report_of(Vendor::Anthropic, 200, &lines).limits
     }
 
     #[test]

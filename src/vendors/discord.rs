@@ -46,8 +46,8 @@ pub fn read(reply: &Reply) -> Report {
         let reset = [RESET_AFTER, "x-ratelimit-reset"]
             .into_iter()
             .find_map(|name| reply.reset(reply.text(name)?));
-        let told = counter("requests", reply.count("x-ratelimit-limit"), remaining, reset);
-        Reported { refill: Refill::AtReset, ..told }
+        let reported = counter("requests", reply.count("x-ratelimit-limit"), remaining, reset);
+        Reported { refill: Refill::AtReset, ..reported }
     });
     let mut report =
         Report { bucket: reply.name(BUCKET), limits: Vec::from_iter(limit), ..reply.report() };
@@ -101,7 +101,7 @@ mod tests {
             (RESET_AFTER, "1.25"),
             (BUCKET, "abcd1234"),
         ];
-        let report = told(Vendor::Discord, 200, &lines);
+        let report = report_of(Vendor::Discord, 200, &lines);
         let reset = report.limits[0].reset.unwrap();
         assert_eq!((reset.after, reset.is_instant), (1250 * MS.as_nanos() as i64, false));
         assert_eq!(report.bucket.as_deref(), Some("abcd1234"));
@@ -110,7 +110,7 @@ mod tests {
     #[test]
     fn only_the_global_limit_pauses_everything() {
         let all = |scope| {
-            told(Vendor::Discord, 429, &[("retry-after", "1"), ("x-ratelimit-scope", scope)])
+            report_of(Vendor::Discord, 429, &[("retry-after", "1"), ("x-ratelimit-scope", scope)])
                 .pause_scope
                 == PauseScope::Account
         };

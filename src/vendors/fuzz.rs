@@ -48,13 +48,20 @@ fn whatever_the_headers_say_a_report_stays_within_its_caps() {
                 assert!(report.pause.is_none() || status != StatusCode::OK, "{report:?}");
                 assert!(report.bucket.as_deref().is_none_or(is_name), "{report:?}");
                 assert!(report.limits.len() <= MAX_LIMITS);
-                for told in &report.limits {
-                    assert!(is_name(&told.name) && told.remaining <= 1_000_000_000_000, "{told:?}");
-                    assert!(told.limit.is_none_or(|limit| told.remaining <= limit), "{told:?}");
+                for reported in &report.limits {
                     assert!(
-                        told.reset
+                        is_name(&reported.name) && reported.remaining <= 1_000_000_000_000,
+                        "{reported:?}"
+                    );
+                    assert!(
+                        reported.limit.is_none_or(|limit| reported.remaining <= limit),
+                        "{reported:?}"
+                    );
+                    assert!(
+                        reported
+                            .reset
                             .is_none_or(|reset| reset.after.unsigned_abs() <= YEAR.as_nanos()),
-                        "{told:?}"
+                        "{reported:?}"
                     );
                     said_anything = true;
                 }

@@ -107,7 +107,7 @@ mod tests {
 
     /// Each limit's name, size, what remains, and its reset and window in milliseconds.
     fn summary(lines: Lines) -> String {
-        let limits = told(Vendor::Auto, 200, lines).limits;
+        let limits = report_of(Vendor::Auto, 200, lines).limits;
         let each = limits.iter().map(|it| {
             let reset = it.reset.map(|reset| reset.after / MS.as_nanos() as i64);
             let window = it.window.map(|window| window.as_millis());

@@ -34,8 +34,8 @@ pub fn read(reply: &Reply) -> Report {
     let remaining = reply.count(REMAINING);
     let limit = remaining.map(|remaining| {
         let reset = reply.text(RESET).and_then(|text| reply.reset(text));
-        let told = counter("requests", reply.count("x-ratelimit-limit"), remaining, reset);
-        Reported { refill: Refill::AtReset, ..told }
+        let reported = counter("requests", reply.count("x-ratelimit-limit"), remaining, reset);
+        Reported { refill: Refill::AtReset, ..reported }
     });
     let mut report =
         Report { bucket: reply.name(RESOURCE), limits: Vec::from_iter(limit), ..reply.report() };
@@ -135,7 +135,7 @@ mod tests {
             (RESET, "1800000010"),
             (RESOURCE, "search"),
         ];
-        told(Vendor::Github, status, &[&usual, more].concat())
+        report_of(Vendor::Github, status, &[&usual, more].concat())
     }
 
     #[test]

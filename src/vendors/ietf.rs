@@ -40,7 +40,8 @@ fn policies(reply: &Reply) -> Vec<Reported> {
         let of_policy = |key: &str| policy?.params.get(key);
         // Bytes and concurrent requests are not what a budget counts.
         let counts_requests = of_policy("qu").is_none_or(|unit| word(unit) == Some("requests"));
-        let is_new = limits.len() < MAX_LIMITS && limits.iter().all(|told| told.name != name);
+        let is_new =
+            limits.len() < MAX_LIMITS && limits.iter().all(|reported| reported.name != name);
         // A later draft calls `r` and `t` `a` and `w`.
         let of_state = |keys: [&str; 2]| keys.into_iter().find_map(|key| state.params.get(key));
         if let Some(remaining) = of_state(["r", "a"]).and_then(number)
@@ -113,7 +114,7 @@ mod tests {
     });
 
     fn limits(lines: Lines) -> Vec<Reported> {
-        told(Vendor::Ietf, 200, lines).limits
+        report_of(Vendor::Ietf, 200, lines).limits
     }
 
     #[test]

@@ -93,12 +93,12 @@ pub fn read(vendor: Vendor, status: StatusCode, headers: &HeaderMap, now: Timest
     if reply.is_cached() {
         report.limits.clear();
     }
-    report
-        .limits
-        .retain(|told| told.limit.is_none_or(|limit| limit > 0 && told.remaining <= limit));
+    report.limits.retain(|reported| {
+        reported.limit.is_none_or(|limit| limit > 0 && reported.remaining <= limit)
+    });
     report.limits.truncate(MAX_LIMITS);
     // Some vendors refuse with another status than 429. It pauses nothing, but it was not charged.
-    let is_spent = report.limits.iter().any(|told| told.remaining == 0);
+    let is_spent = report.limits.iter().any(|reported| reported.remaining == 0);
     if report.answer != Answer::Refused && matches!(status.as_u16(), 400 | 403 | 420) {
         report.answer = if is_spent { Answer::Refused } else { Answer::Ambiguous };
     }
@@ -194,12 +194,12 @@ mod tests {
             .collect()
     }
 
-    pub fn told(vendor: Vendor, status: u16, lines: Lines) -> Report {
+    pub fn report_of(vendor: Vendor, status: u16, lines: Lines) -> Report {
         read(vendor, StatusCode::from_u16(status).unwrap(), &headers(lines), now())
     }
 
     #[test]
-    fn vendors_are_told_by_their_headers() {
+    fn vendors_are_recognised_by_their_headers() {
         let plain = |reset| [("x-ratelimit-remaining", "1"), ("x-ratelimit-reset", reset)];
         let cases: [(Lines, _); 10] = [
             (&[("retry-after", "1")], None),
@@ -239,14 +239,15 @@ mod tests {
             ("", "99999999999999999999"),
         ] {
             let lines = [("x-ratelimit-limit", limit), ("x-ratelimit-remaining", remaining)];
-            assert_eq!(told(Vendor::Github, 200, &lines).limits, [], "{remaining} of {limit}");
+            assert_eq!(report_of(Vendor::Github, 200, &lines).limits, [], "{remaining} of {limit}");
         }
     }
 
     #[test]
     fn a_cached_reply_gives_no_limits() {
-        let aged =
-            |age| told(Vendor::Ietf, 200, &[("ratelimit", "a;r=1"), ("age", age)]).limits.len();
+        let aged = |age| {
+            report_of(Vendor::Ietf, 200, &[("ratelimit", "a;r=1"), ("age", age)]).limits.len()
+        };
         assert_eq!((aged("0"), aged("5")), (1, 0));
     }
 }

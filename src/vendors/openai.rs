@@ -65,7 +65,7 @@ mod tests {
 
     fn length(text: &str) -> Option<Duration> {
         let lines = [("x-ratelimit-remaining-requests", "5"), ("x-ratelimit-reset-requests", text)];
-        let reset = told(Vendor::Openai, 200, &lines).limits[0].reset?;
+        let reset = report_of(Vendor::Openai, 200, &lines).limits[0].reset?;
         Some(Duration::from_nanos(reset.after as u64))
     }
 
@@ -95,7 +95,7 @@ mod tests {
         ];
         let known = counter("tokens", None, 900, None);
         let expected = Reported { unit: Unit::Tokens, ..known };
-        assert_eq!(told(Vendor::Openai, 200, &lines).limits, [expected]);
+        assert_eq!(report_of(Vendor::Openai, 200, &lines).limits, [expected]);
     }
 
     #[test]

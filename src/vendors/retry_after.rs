@@ -24,7 +24,7 @@ mod tests {
     use crate::{config::Vendor, vendors::tests::*};
 
     fn pause_ms(status: u16, lines: Lines) -> Option<u64> {
-        told(Vendor::Auto, status, lines).pause.map(|pause| pause.as_millis())
+        report_of(Vendor::Auto, status, lines).pause.map(|pause| pause.as_millis())
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, sync::Arc};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::bucket_class;
+use super::{bucket_class, expiry::Position};
 use crate::{
     admission::scheduler::GateId,
     config::{Identity, Vendor, VendorCall},
@@ -13,15 +13,20 @@ use crate::{
     routing::Fingerprints,
 };
 
-const MAX_SPENDERS: usize = 8;
+const MAX_CALLERS: usize = 8;
 /// For this long after another path's call, a probe is kept for it.
 const OTHERS_MAY_RETURN: Duration = Duration::from_secs(10);
+/// The most links, families and refused paths of one account, which bounds a pass over them.
 const MAX_LINKS: usize = 1000;
 /// A new resource is compared with this many of the counters that were reported last.
 const RECENT_COUNTERS: usize = 8;
 /// Once this many resources of a family have shown one counter, the rest are taken to spend it too.
 const FAMILY_EVIDENCE: u8 = 4;
 
+/// One account at one origin: its budgets, and the links that lead from a call to one of them.
+///
+/// The invariant: every link and family names a budget that exists, and a counter's class is the
+/// least key that is linked to it. `VendorGates::update_counter` must follow a change of links.
 #[derive(Default)]
 pub(super) struct Account {
     pub budgets: HashMap<GateId, Budget>,
@@ -35,46 +40,47 @@ pub(super) struct Account {
     /// For each resource, its path that was refused last.
     pub refused_paths: HashMap<u64, u64>,
     pub in_flight: HashMap<u64, InFlight>,
-    pub spenders: Spenders,
+    pub callers: CallerCounts,
     pub used: Instant,
+    /// Its place in the order of expiry, while it has no budget.
+    pub position: Option<Position>,
+    /// What it adds to the size of the table.
+    pub counted_size: usize,
 }
 
+/// What the table keeps about a budget. Its limits are in its gate.
 pub(super) struct Budget {
     pub kind: Kind,
-    /// What tells it from the account's other budgets, on every node.
+    /// What distinguishes it from the account's other budgets, on every node.
     pub class: u64,
     pub id: Arc<str>,
     pub label: Option<Arc<str>>,
     /// The vendor's name for a bucket, once a reply has given it.
     pub name: Option<Arc<str>>,
-    pub spenders: Spenders,
+    pub callers: CallerCounts,
     pub used: Instant,
     /// The path that the vendor last answered for, and when a call to another last came.
     pub last_path: u64,
     other_path_came: Instant,
     /// How many served calls in a row have reported no limit.
     pub bare_replies: u8,
+    pub position: Option<Position>,
 }
 
 impl Budget {
-    pub fn new(
-        kind: Kind,
-        class: u64,
-        id: Arc<str>,
-        label: Option<Arc<str>>,
-        now: Instant,
-    ) -> Self {
+    pub fn new(kind: Kind, class: u64, label: Option<Arc<str>>, now: Instant) -> Self {
         Self {
             kind,
             class,
-            id,
+            id: Arc::default(),
             label,
             name: None,
-            spenders: Spenders::default(),
+            callers: CallerCounts::default(),
             used: now,
             last_path: 0,
             other_path_came: Instant::ZERO,
             bare_replies: 0,
+            position: None,
         }
     }
 
@@ -93,13 +99,15 @@ pub(super) enum Kind {
     Pause,
     /// Limits that the vendor or its profile names.
     Bucket,
-    /// Limits with no name, shared by this many resources. `last` is the instance that reported last.
+    /// Limits with no name, which this many resources share.
     Counter {
         resources: u32,
-        last: u64,
+        /// The instance that reported last.
+        last_instance: u64,
     },
 }
 
+/// What a resource's calls spend.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Link {
     /// Its replies report no limit.
@@ -110,6 +118,7 @@ pub(super) enum Link {
     ByInstance,
 }
 
+/// Resources whose paths look alike, and how many of them have joined one counter.
 pub(super) struct Family {
     counter: GateId,
     resources: u8,
@@ -154,15 +163,14 @@ impl Account {
         self.links.get(&self.link_key(call))
     }
 
-    /// True if the link is new.
-    pub fn link(&mut self, key: u64, link: Link) -> bool {
+    pub fn link(&mut self, key: u64, link: Link) {
         if self.links.len() >= MAX_LINKS
             && !self.links.contains_key(&key)
             && let Some(any) = self.links.keys().next().copied()
         {
             self.links.remove(&any);
         }
-        self.links.insert(key, link).is_none()
+        self.links.insert(key, link);
     }
 
     /// The name of the bucket that the call is known or expected to spend.
@@ -180,7 +188,7 @@ impl Account {
         }
         let named = |name: &str| self.gate(bucket_class(fingerprints, name, &call.route.scope));
         let expected = || named(call.route.bucket.as_deref()?);
-        let gate = match self.link_of(call) {
+        match self.link_of(call) {
             // Another channel's reply may have named the bucket while this one's first call is away.
             Some(Link::Bucket(name)) if call.vendor == Vendor::Discord => {
                 named(name).or_else(expected)
@@ -191,8 +199,7 @@ impl Account {
             None if call.route.bucket.is_some() => expected(),
             None if self.link_key(call) != call.keys.resource => None,
             None => self.counter_of_family(call),
-        };
-        gate.filter(|gate| self.budgets.contains_key(gate))
+        }
     }
 
     fn counter_of_family(&self, call: &VendorCall) -> Option<GateId> {
@@ -201,7 +208,7 @@ impl Account {
     }
 
     /// One more of a family's resources has turned out to share this counter.
-    pub fn note_shared(&mut self, family: u64, counter: GateId) {
+    pub fn note_joined(&mut self, family: u64, counter: GateId) {
         if self.families.len() >= MAX_LINKS {
             self.families.clear();
         }
@@ -220,18 +227,51 @@ impl Account {
         }
     }
 
-    /// The resources that are linked to a budget.
-    pub fn resources_of(&self, gate: GateId) -> impl Iterator<Item = u64> {
+    /// The keys of the resources that are linked to a budget, the least first.
+    pub fn resources_of(&self, gate: GateId) -> Vec<u64> {
         let name = self.budgets.get(&gate).and_then(|budget| budget.name.as_ref());
-        self.links.iter().filter_map(move |(key, link)| match link {
-            Link::Counter(linked) if *linked == gate => Some(*key),
-            Link::Bucket(linked) if Some(linked) == name => Some(*key),
-            _ => None,
-        })
+        let linked = self.links.iter().filter(|(_, link)| match link {
+            Link::Counter(linked) => *linked == gate,
+            Link::Bucket(linked) => Some(linked) == name,
+            Link::Outside | Link::ByInstance => false,
+        });
+        let mut keys: Vec<_> = linked.map(|(key, _)| *key).collect();
+        keys.sort_unstable();
+        keys
+    }
+
+    /// The keys of the families that are taken to spend a counter.
+    pub fn families_of(&self, gate: GateId) -> impl Iterator<Item = u64> {
+        let is_its = move |it: &Family| it.counter == gate && it.resources >= FAMILY_EVIDENCE;
+        self.families.iter().filter(move |(_, family)| is_its(family)).map(|(key, _)| *key)
+    }
+
+    /// Gives all that refers to one counter to another, which has turned out to be the same.
+    pub fn move_counter(&mut self, from: GateId, into: GateId) {
+        if let [Some(from), Some(into)] = self.budgets.get_disjoint_mut([&from, &into]) {
+            into.callers.absorb(&from.callers);
+        }
+        for link in self.links.values_mut().filter(|link| **link == Link::Counter(from)) {
+            *link = Link::Counter(into);
+        }
+        for family in self.families.values_mut().filter(|family| family.counter == from) {
+            family.counter = into;
+        }
+        for call in self.in_flight.values_mut().filter(|call| call.gate == Some(from)) {
+            call.gate = Some(into);
+        }
+    }
+
+    /// Gives the path of the same resource that was refused before.
+    pub fn note_refused(&mut self, call: &VendorCall) -> Option<u64> {
+        if self.refused_paths.len() >= MAX_LINKS {
+            self.refused_paths.clear();
+        }
+        self.refused_paths.insert(call.keys.resource, call.keys.path)
     }
 
     /// Drops what refers to budgets that are gone.
-    pub fn tidy(&mut self) {
+    pub fn remove_dangling(&mut self) {
         let Self { budgets, by_class, .. } = self;
         self.links.retain(|_, link| match link {
             Link::Counter(gate) => budgets.contains_key(gate),
@@ -240,17 +280,13 @@ impl Account {
         self.families.retain(|_, family| budgets.contains_key(&family.counter));
         self.refused_paths.retain(|_, path| by_class.contains_key(path));
     }
-
-    pub fn size(&self) -> usize {
-        1 + self.budgets.len() + self.links.len()
-    }
 }
 
 /// How many calls each caller has sent.
 #[derive(Default)]
-pub(super) struct Spenders(SmallVec<[(Identity, u64); 1]>);
+pub(super) struct CallerCounts(SmallVec<[(Identity, u64); 1]>);
 
-impl Spenders {
+impl CallerCounts {
     pub fn count(&mut self, caller: &Identity) {
         self.add(caller, 1);
     }
@@ -259,7 +295,7 @@ impl Spenders {
     fn add(&mut self, caller: &Identity, more: u64) {
         if let Some((_, calls)) = self.0.iter_mut().find(|(known, _)| known == caller) {
             *calls += more;
-        } else if self.0.len() < MAX_SPENDERS {
+        } else if self.0.len() < MAX_CALLERS {
             self.0.push((caller.clone(), more));
         } else if let Some(least) = self.0.iter_mut().min_by_key(|(_, calls)| *calls) {
             *least = (caller.clone(), more);
@@ -274,8 +310,8 @@ impl Spenders {
 
     pub fn busiest_first(&self) -> Vec<(String, u64)> {
         let named = self.0.iter().map(|(caller, calls)| (caller.label().to_owned(), *calls));
-        let mut spenders: Vec<_> = named.collect();
-        spenders.sort_by_key(|(_, calls)| Reverse(*calls));
-        spenders
+        let mut callers: Vec<_> = named.collect();
+        callers.sort_by_key(|(_, calls)| Reverse(*calls));
+        callers
     }
 }

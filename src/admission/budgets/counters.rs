@@ -1,34 +1,43 @@
-//! Limits with no name. Each resource starts with its own, and those that show one counter are joined.
+//! Limits with no name. Each resource starts with a counter of its own. Resources whose replies
+//! show one counter are joined, and split again when a reply contradicts that.
+//!
+//! A counter is named after the least of its resources' keys. Nodes tell each other which resources
+//! they have joined, so that they agree on that name whichever resources each has called.
 
 use super::{
-    VendorGates,
-    account::{Account, Kind, Link},
-    budget_id,
+    AccountKey, VendorGates,
+    account::{Account, Budget, Kind, Link},
     replies::{Reply, label},
 };
 use crate::{
-    admission::scheduler::GateId,
-    config::VendorCall,
-    limiter::{Evidence, Written},
+    admission::{
+        gates::Ticket,
+        scheduler::{GateId, Scheduler},
+    },
+    limiter::{BudgetPage, Evidence, Instant, VendorBudget, Written},
 };
+
+/// Of a counter's resources, this many of the least are published to other nodes.
+const MAX_PUBLISHED: usize = 32;
 
 impl VendorGates {
     /// The resource's counter. If the reply contradicts the one that it shared, it gets its own.
     pub(super) fn find_counter<R>(&mut self, reply: &mut Reply<R>) -> Option<GateId> {
-        let (call, fingerprints) = (reply.call, self.fingerprints);
-        let account = self.known(call)?;
+        let call = reply.call;
+        let fingerprints = self.fingerprints;
+        let account = self.account_of(call)?;
         if let Some(gate) = account.budget_of(call, &fingerprints)
-            && let Kind::Counter { resources, last } = &mut account.budgets.get_mut(&gate)?.kind
+            && let Kind::Counter { resources, last_instance } =
+                &mut account.budgets.get_mut(&gate)?.kind
         {
-            let previous = *last;
-            let is_other_instance = previous != call.keys.instance;
+            let previous = *last_instance;
             let has_one_resource = *resources == 1;
             let budget = reply.scheduler.budget(gate)?;
-            let is_contradicted = is_other_instance
+            let is_contradicted = previous != call.keys.instance
                 && budget.compare(reply.report, reply.written, 0, reply.now)
                     == Evidence::OtherCounter;
             if !is_contradicted {
-                *last = call.keys.instance;
+                *last_instance = call.keys.instance;
                 return Some(gate);
             }
             account.families.remove(&call.keys.family);
@@ -38,41 +47,32 @@ impl VendorGates {
             {
                 account.link(call.keys.resource, Link::ByInstance);
                 account.link(previous, Link::Counter(gate));
-                self.rename_counter(call, gate);
+                self.update_counter(reply.scheduler, gate, reply.now);
             }
         }
-        let kind = Kind::Counter { resources: 1, last: call.keys.instance };
-        let gate = self.open(reply.scheduler, call, kind, call.keys.resource, Some(label(call)))?;
+        let kind = Kind::Counter { resources: 1, last_instance: call.keys.instance };
+        let budget = Budget::new(kind, call.keys.resource, Some(label(call)), reply.now);
+        let gate = self.open(reply.scheduler, &AccountKey::of(call), call.vendor, budget)?;
         self.link(reply, Link::Counter(gate));
         Some(gate)
     }
 
     /// If more is spent than the counter's own calls explain, looks for a budget that shows the same
     /// counter, and joins the two. Gives the budget that remains.
-    pub(super) fn share_counter<R>(
-        &mut self,
-        reply: &mut Reply<R>,
-        gate: GateId,
-    ) -> Option<GateId> {
-        let (call, now) = (reply.call, reply.now);
-        let account = self.known(call)?;
+    pub(super) fn join_counter<R>(&mut self, reply: &mut Reply<R>, gate: GateId) -> Option<GateId> {
+        let Reply { call, now, .. } = *reply;
+        let account = self.account_of(call)?;
         let own = reply.scheduler.budget(gate)?;
         let same = own.shows_other_spending().then(|| same_counter(account, gate, reply));
         let Some(same) = same.flatten() else {
             account.note_reported(gate);
             return Some(gate);
         };
-        let budget = account.remove(gate)?;
-        account.budgets.get_mut(&same)?.spenders.absorb(&budget.spenders);
-        for link in account.links.values_mut().filter(|link| **link == Link::Counter(gate)) {
-            *link = Link::Counter(same);
-        }
-        for other in account.in_flight.values_mut().filter(|other| other.gate == Some(gate)) {
-            other.gate = Some(same);
-        }
-        account.note_shared(call.keys.family, same);
+        account.move_counter(gate, same);
+        account.note_joined(call.keys.family, same);
         account.note_reported(same);
-        self.rename_counter(call, same);
+        self.remove_budget(&AccountKey::of(call), gate);
+        self.update_counter(reply.scheduler, same, now);
         reply.scheduler.merge_budgets(gate, same, now);
         let written = Written { id: reply.id, at: reply.written, tokens: [0; 3] };
         reply.scheduler.with_budget(same, now, |it| it.answered(written, reply.report, &[], now));
@@ -81,21 +81,96 @@ impl VendorGates {
         Some(same)
     }
 
-    /// A counter goes by the least of its resources' keys, so that nodes agree on its name. False
-    /// if it has none left.
-    pub(super) fn rename_counter(&mut self, call: &VendorCall, gate: GateId) -> bool {
-        let fingerprints = self.fingerprints;
-        let Some(account) = self.known(call) else { return false };
-        let keys: Vec<_> = account.resources_of(gate).collect();
-        if let Some(budget) = account.budgets.get_mut(&gate)
-            && let Kind::Counter { resources, .. } = &mut budget.kind
-            && let Some(least) = keys.iter().min()
-        {
-            *resources = keys.len() as u32;
-            budget.class = *least;
-            budget.id = budget_id(&fingerprints, &call.origin, call.account, *least);
+    /// Follows every change in a counter's links. It renames the counter, and tells other nodes.
+    pub(super) fn update_counter<W>(
+        &mut self,
+        scheduler: &mut Scheduler<W>,
+        gate: GateId,
+        now: Instant,
+    ) -> Option<()> {
+        let owner = self.owners.get(&gate)?;
+        let account = self.origins.account_mut(owner)?;
+        let mut keys = account.resources_of(gate);
+        let Some(&least) = keys.first() else {
+            return scheduler.with_budget(gate, now, |budget| {
+                budget.forget(now, now);
+                budget.end_lease();
+            });
+        };
+        let id_of = |key: u64| owner.budget_id(&self.fingerprints, key);
+        let id = id_of(least);
+        let budget = account.budgets.get_mut(&gate)?;
+        let Kind::Counter { resources, .. } = &mut budget.kind else { return None };
+        *resources = keys.len() as u32;
+        budget.class = least;
+        budget.id = id.clone();
+        if self.is_shared {
+            keys.truncate(MAX_PUBLISHED);
+            // Nodes may have no path of a family in common, so they meet on the family's page.
+            let families = account.families_of(gate).take(MAX_PUBLISHED);
+            let other_pages = keys[1..].iter().copied().chain(families).map(id_of).collect();
+            scheduler.with_budget(gate, now, |budget| {
+                budget.lease_from(&id, now);
+                budget.publish_resources(keys, other_pages);
+            });
         }
-        !keys.is_empty()
+        Some(())
+    }
+
+    /// Takes in the resources that other nodes list on a page that the gate has read.
+    pub fn handle_page<R>(
+        &mut self,
+        scheduler: &mut Scheduler<Ticket<R>>,
+        gate: GateId,
+        page: &BudgetPage,
+        now: Instant,
+    ) {
+        for (_, record) in page.records.iter().filter(|(_, it)| !it.resources.is_empty()) {
+            self.adopt_resources(scheduler, gate, &record.resources, now);
+        }
+    }
+
+    /// Links to a counter the resources that were found elsewhere to spend it. This node's own
+    /// replies come first: if they put one of them under another counter, none is linked.
+    pub(super) fn adopt_resources<R>(
+        &mut self,
+        scheduler: &mut Scheduler<Ticket<R>>,
+        gate: GateId,
+        keys: &[u64],
+        now: Instant,
+    ) -> Option<()> {
+        let owner = self.owners.get(&gate)?;
+        let account = self.origins.account_mut(owner)?;
+        let mut adopted = Vec::new();
+        let mut changed = Vec::new();
+        for key in keys {
+            match account.links.get(key) {
+                None => adopted.push(*key),
+                Some(&Link::Counter(other)) if other != gate => {
+                    // A counter with no limits is known only from another node's hold.
+                    if scheduler.budget(other).is_some_and(VendorBudget::has_limits) {
+                        return None;
+                    }
+                    adopted.push(*key);
+                    changed.push(other);
+                }
+                Some(_) => {}
+            }
+        }
+        if adopted.is_empty() {
+            return None;
+        }
+        for key in adopted {
+            account.link(key, Link::Counter(gate));
+        }
+        let owner = owner.clone();
+        changed.dedup();
+        for counter in changed.into_iter().chain([gate]) {
+            self.update_counter(scheduler, counter, now);
+        }
+        self.update_size(&owner);
+        self.reroute(scheduler, &owner.origin, now);
+        Some(())
     }
 }
 

@@ -6,7 +6,7 @@
 mod account;
 mod counters;
 mod driver;
-mod eviction;
+mod expiry;
 mod listing;
 mod pauses;
 mod replies;
@@ -14,16 +14,26 @@ mod replies;
 mod tests;
 mod upgrade;
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 pub use driver::{Known, Sent};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use self::account::{Account, Budget, InFlight, Kind};
-use super::{Deployment, gates::VENDOR_BUDGET, lease::LeaseSpec, scheduler};
+use self::{
+    account::{Account, Budget, InFlight, Kind},
+    expiry::{Entry, Position},
+};
+use super::{
+    Deployment,
+    gates::VENDOR_BUDGET,
+    lease::LeaseSpec,
+    scheduler::{Claim, Claims, GateId, GateSpec, Owner, Scheduler},
+};
 use crate::{
-    admission::scheduler::{Claim, Claims, GateId, GateSpec, Scheduler},
     config::{Origin, Vendor, VendorCall},
     limiter::{Duration, Instant, LimiterSpec, Written},
     routing::Fingerprints,
@@ -32,32 +42,76 @@ use crate::{
 
 const MAX_QUEUE: u64 = 10_000;
 /// The class of a pause on all of an account's calls.
-const WHOLE: u64 = 0;
+const WHOLE_ACCOUNT: u64 = 0;
 /// The account under which a pause on a whole origin is kept.
-const EVERYONE: u64 = u64::MAX - 1;
+const ALL_ACCOUNTS: u64 = u64::MAX - 1;
 
 /// The gates that a call must pass. Most calls have none, or one.
 type Governing = SmallVec<[GateId; 2]>;
 
+/// The table of vendor budgets. It maps calls to gates, whose limiters do the arithmetic.
+///
+/// A call gets its claims from [`claim`](Self::claim). If it is sent, [`written`](Self::written)
+/// follows, and then one of [`answered`](Self::answered) and [`ended`](Self::ended).
+/// [`expire`](Self::expire) runs now and then.
+///
+/// The invariant: a call in flight is counted by at most one budget, and a waiter claims the gates
+/// that govern it now. Each budget has a gate in the scheduler, an owner, and a place in the queue.
 #[derive(Default)]
 pub struct VendorGates {
     pub fingerprints: Fingerprints,
     /// Whether other nodes spend the same budgets.
     is_shared: bool,
-    origins: HashMap<Origin, Accounts>,
+    origins: Origins,
+    /// It is ordered, so that a listing can go on from where it released the lock.
+    owners: BTreeMap<GateId, AccountKey>,
+    /// The order of expiry, and the number of its latest position.
+    queue: BTreeMap<Position, Entry>,
+    serial: u64,
     /// The sum of the origins' sizes.
     size: usize,
-    next_sweep: Instant,
-    next_eviction: Instant,
 }
+
+#[derive(Default)]
+struct Origins(HashMap<Origin, OriginTable>);
 
 /// All that is known of one origin.
 #[derive(Default)]
-struct Accounts {
+struct OriginTable {
     vendor: Vendor,
-    by_fingerprint: HashMap<u64, Account>,
-    /// At least the number of its accounts, budgets and links. Each sweep makes it exact.
+    accounts: HashMap<u64, Account>,
+    /// Its own entries in the order of expiry.
+    queue: BTreeSet<Position>,
+    /// The number of its accounts, budgets and links.
     size: usize,
+}
+
+#[derive(Clone)]
+struct AccountKey {
+    origin: Origin,
+    fingerprint: u64,
+}
+
+impl AccountKey {
+    fn of(call: &VendorCall) -> Self {
+        Self { origin: call.origin.clone(), fingerprint: call.account }
+    }
+
+    /// A budget's ID is the same on every node and after a restart. It also names its page.
+    fn budget_id(&self, fingerprints: &Fingerprints, class: u64) -> Arc<str> {
+        let Self { origin, fingerprint } = self;
+        format!("{:016x}", fingerprints.of(format!("{origin} {fingerprint} {class}"))).into()
+    }
+}
+
+impl Origins {
+    fn account(&self, key: &AccountKey) -> Option<&Account> {
+        self.0.get(&key.origin)?.accounts.get(&key.fingerprint)
+    }
+
+    fn account_mut(&mut self, key: &AccountKey) -> Option<&mut Account> {
+        self.0.get_mut(&key.origin)?.accounts.get_mut(&key.fingerprint)
+    }
 }
 
 impl VendorGates {
@@ -82,7 +136,7 @@ impl VendorGates {
             if hold.is_some_and(|hold| hold.until <= now + call.max_wait.into()) {
                 continue;
             }
-            let budget = self.known(call).and_then(|account| account.budgets.get_mut(&claim.gate));
+            let budget = self.account_of(call).and_then(|it| it.budgets.get_mut(&claim.gate));
             if budget.is_some_and(|budget| budget.leaves_probe_to_others(call, now)) {
                 *claim = claim.probing_beyond(Duration::MAX);
             }
@@ -90,60 +144,61 @@ impl VendorGates {
     }
 
     fn push_claims(&self, call: &VendorCall, claims: &mut Claims) {
-        for gate in self.governing(call) {
-            let claim =
-                Claim::new(gate, VENDOR_BUDGET).costing(1, vendors::tokens(call.vendor, call));
-            claims.push(
-                claim.waiting_at_most(call.max_wait.into()).probing_beyond(call.max_wait.into()),
-            );
+        let max_wait = call.max_wait.into();
+        for gate in self.governing(call, call.account) {
+            let tokens = vendors::tokens(call.vendor, call);
+            let claim = Claim::new(gate, VENDOR_BUDGET).costing(1, tokens);
+            claims.push(claim.waiting_at_most(max_wait).probing_beyond(max_wait));
         }
     }
 
     /// Opens the bucket that a call is expected to spend, so that its first call goes alone.
     fn expect_bucket<W>(&mut self, scheduler: &mut Scheduler<W>, call: &VendorCall, now: Instant) {
         let fingerprints = self.fingerprints;
-        let Some(account) = self.account(scheduler, &call.origin, call.account, now) else {
+        let Some(account) = self.use_account(scheduler, &call.origin, call.account, now) else {
             return;
         };
         if account.budget_of(call, &fingerprints).is_none()
             && let Some(name) = account.bucket_of(call)
         {
             let class = bucket_class(&fingerprints, name, &call.route.scope);
-            let label = bucket_label(call, name);
-            self.open(scheduler, call, Kind::Bucket, class, Some(label));
+            let budget = Budget::new(Kind::Bucket, class, Some(bucket_label(call, name)), now);
+            self.open(scheduler, &AccountKey::of(call), call.vendor, budget);
         }
     }
 
-    fn governing(&self, call: &VendorCall) -> Governing {
+    /// The gates that would govern the call if it were made under this account.
+    fn governing(&self, call: &VendorCall, fingerprint: u64) -> Governing {
         let mut gates = Governing::new();
-        let Some(origin) = self.origins.get(&call.origin) else { return gates };
-        if origin.vendor == Vendor::Discord {
-            gates.extend(origin.by_fingerprint.get(&EVERYONE).and_then(|all| all.gate(WHOLE)));
+        let Some(table) = self.origins.0.get(&call.origin) else { return gates };
+        if table.vendor == Vendor::Discord {
+            gates.extend(table.accounts.get(&ALL_ACCOUNTS).and_then(|all| all.gate(WHOLE_ACCOUNT)));
         }
-        if let Some(account) = origin.by_fingerprint.get(&call.account)
+        if let Some(account) = table.accounts.get(&fingerprint)
             && !account.budgets.is_empty()
         {
-            let pauses = [WHOLE, resource_pause(call), call.keys.path];
+            let pauses = [WHOLE_ACCOUNT, resource_pause(call), call.keys.path];
             gates.extend(pauses.into_iter().filter_map(|class| account.gate(class)));
-            gates.extend(
-                account.budget_of(call, &self.fingerprints).filter(|_| !call.route.is_free),
-            );
+            if !call.route.is_free {
+                gates.extend(account.budget_of(call, &self.fingerprints));
+            }
         }
         gates
     }
 
     pub fn written<W>(&mut self, scheduler: &mut Scheduler<W>, sent: &Sent, now: Instant) {
-        let (call, fingerprints) = (&sent.call, self.fingerprints);
-        let Some(account) = self.account(scheduler, &call.origin, call.account, now) else {
+        let call = &sent.call;
+        let fingerprints = self.fingerprints;
+        let Some(account) = self.use_account(scheduler, &call.origin, call.account, now) else {
             return;
         };
-        account.spenders.count(&call.caller);
+        account.callers.count(&call.caller);
         let mut in_flight = InFlight { call: call.clone(), written: now, gate: None };
         if !call.route.is_free
             && let Some(gate) = account.budget_of(call, &fingerprints)
             && let Some(budget) = account.budgets.get_mut(&gate)
         {
-            budget.spenders.count(&call.caller);
+            budget.callers.count(&call.caller);
             budget.used = now;
             let written =
                 Written { id: sent.id, at: now, tokens: vendors::tokens(call.vendor, call) };
@@ -155,8 +210,7 @@ impl VendorGates {
 
     /// A call has ended, and no reply of it was read.
     pub fn ended<W>(&mut self, scheduler: &mut Scheduler<W>, sent: &Sent, now: Instant) {
-        let in_flight =
-            self.known(&sent.call).and_then(|account| account.in_flight.remove(&sent.id));
+        let in_flight = self.account_of(&sent.call).and_then(|it| it.in_flight.remove(&sent.id));
         if let Some(gate) = in_flight.and_then(|call| call.gate) {
             scheduler.with_budget(gate, now, |budget| budget.lost(sent.id, now));
         }
@@ -168,17 +222,17 @@ impl VendorGates {
         call: &VendorCall,
         now: Instant,
     ) -> bool {
-        let mut budgets =
-            self.governing(call).into_iter().filter_map(|gate| scheduler.budget(gate));
-        budgets.any(|budget| budget.is_told_to_wait(now))
+        let gates = self.governing(call, call.account);
+        gates.iter().filter_map(|gate| scheduler.budget(*gate)).any(|it| it.is_told_to_wait(now))
     }
 
-    fn known(&mut self, call: &VendorCall) -> Option<&mut Account> {
-        self.origins.get_mut(&call.origin)?.by_fingerprint.get_mut(&call.account)
+    fn account_of(&mut self, call: &VendorCall) -> Option<&mut Account> {
+        self.origins.0.get_mut(&call.origin)?.accounts.get_mut(&call.account)
     }
 
-    /// `None` if the table is full of accounts in use. Such a call is then sent unheld.
-    fn account<W>(
+    /// Finds or adds an account. `None` if the table is full of accounts in use: no budget then
+    /// holds that account's calls.
+    fn use_account<W>(
         &mut self,
         scheduler: &mut Scheduler<W>,
         origin: &Origin,
@@ -186,83 +240,56 @@ impl VendorGates {
         now: Instant,
     ) -> Option<&mut Account> {
         let has_room = self.make_room(scheduler, origin, now);
-        if !self.origins.get(origin).is_some_and(|it| it.by_fingerprint.contains_key(&fingerprint))
-        {
+        if !self.origins.0.get(origin).is_some_and(|it| it.accounts.contains_key(&fingerprint)) {
             if !has_room {
                 return None;
             }
-            let accounts = self.origins.entry(origin.clone()).or_default();
-            accounts.by_fingerprint.insert(fingerprint, Account::default());
-            self.grow(origin);
+            let table = self.origins.0.entry(origin.clone()).or_default();
+            table.accounts.insert(fingerprint, Account::default());
+            let owner = AccountKey { origin: origin.clone(), fingerprint };
+            self.update_size(&owner);
+            self.enqueue(&owner, None, now);
         }
-        let account = self.origins.get_mut(origin)?.by_fingerprint.get_mut(&fingerprint)?;
+        let account = self.origins.0.get_mut(origin)?.accounts.get_mut(&fingerprint)?;
         account.used = now;
         Some(account)
     }
 
-    fn grow(&mut self, origin: &Origin) {
-        if let Some(accounts) = self.origins.get_mut(origin) {
-            accounts.size += 1;
-            self.size += 1;
-        }
-    }
-
+    /// Adds a budget to an account that exists, and gives it its ID.
     fn open<W>(
         &mut self,
         scheduler: &mut Scheduler<W>,
-        call: &VendorCall,
-        kind: Kind,
-        class: u64,
-        label: Option<Arc<str>>,
+        owner: &AccountKey,
+        vendor: Vendor,
+        mut budget: Budget,
     ) -> Option<GateId> {
-        let owner = Owner { origin: &call.origin, account: call.account, vendor: call.vendor };
-        self.open_for(scheduler, owner, kind, class, label)
-    }
-
-    /// Adds a budget to an account that exists.
-    fn open_for<W>(
-        &mut self,
-        scheduler: &mut Scheduler<W>,
-        owner: Owner,
-        kind: Kind,
-        class: u64,
-        label: Option<Arc<str>>,
-    ) -> Option<GateId> {
-        let id = budget_id(&self.fingerprints, owner.origin, owner.account, class);
-        let accounts = self.origins.get_mut(owner.origin)?;
-        accounts.vendor = owner.vendor;
-        let account = accounts.by_fingerprint.get_mut(&owner.account)?;
+        let now = budget.used;
+        budget.id = owner.budget_id(&self.fingerprints, budget.class);
+        let table = self.origins.0.get_mut(&owner.origin)?;
+        table.vendor = vendor;
+        let account = table.accounts.get_mut(&owner.fingerprint)?;
         let spec = GateSpec {
-            limiter: LimiterSpec::Vendor { bans: vendors::bans(owner.vendor) },
+            limiter: LimiterSpec::Vendor { bans: vendors::bans(vendor) },
             // Each claim brings its own.
             max_wait: Duration::MAX,
             max_queue: MAX_QUEUE,
             leases: Vec::from_iter(self.is_shared.then_some(LeaseSpec::Vendor)),
         };
-        let gate = scheduler.add_gate(&spec, scheduler::Owner::Other, account.used);
-        account.insert(gate, Budget::new(kind, class, id, label, account.used));
-        self.grow(owner.origin);
+        let gate = scheduler.add_gate(&spec, Owner::Other, now);
+        account.insert(gate, budget);
+        self.owners.insert(gate, owner.clone());
+        self.dequeue(owner, None);
+        self.enqueue(owner, Some(gate), now);
+        self.update_size(owner);
         Some(gate)
     }
-}
-
-#[derive(Clone, Copy)]
-struct Owner<'a> {
-    origin: &'a Origin,
-    account: u64,
-    vendor: Vendor,
-}
-
-/// It is the same on every node and after a restart.
-fn budget_id(fingerprints: &Fingerprints, origin: &Origin, account: u64, class: u64) -> Arc<str> {
-    format!("{:016x}", fingerprints.of(format!("{origin} {account} {class}"))).into()
 }
 
 fn bucket_class(fingerprints: &Fingerprints, name: &str, scope: &str) -> u64 {
     fingerprints.of([name, "\n", scope].concat())
 }
 
-/// A hash in place of a name says less than the route.
+/// Where a bucket's name is a hash, the route says more.
 fn bucket_label(call: &VendorCall, name: &str) -> Arc<str> {
     match call.vendor {
         Vendor::Discord => call.route.resource.as_deref().unwrap_or(name).into(),

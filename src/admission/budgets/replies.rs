@@ -3,23 +3,25 @@
 use std::sync::Arc;
 
 use super::{
-    Sent, VendorGates,
-    account::{InFlight, Kind, Link},
-    bucket_class, bucket_label, budget_id,
+    AccountKey, Sent, VendorGates,
+    account::{Budget, InFlight, Kind, Link},
+    bucket_class, bucket_label,
 };
-use crate::routing::shown_path;
 use crate::{
-    admission::scheduler::{Claims, GateId, Scheduler},
-    admission::{gates::Ticket, gates::VENDOR_BUDGET},
+    admission::{
+        gates::{Ticket, VENDOR_BUDGET},
+        scheduler::{Claims, GateId, Scheduler},
+    },
     config::{Origin, VendorCall},
     limiter::{Answer, Instant, Report, Written},
+    routing::shown_path,
     vendors,
 };
 
 /// After this many served calls in a row with no limit, a resource is taken to be outside it.
 const BARE_REPLIES: u8 = 3;
 
-/// What others must be told after a reply.
+/// What must be stored and published after a reply.
 #[derive(Default)]
 pub(super) struct Changes {
     /// Whether a hold began, was extended or ended.
@@ -28,33 +30,35 @@ pub(super) struct Changes {
     pub lifted: Vec<Arc<str>>,
 }
 
-/// One reply, while it is being worked in.
+/// One reply, while it is being handled.
 pub(super) struct Reply<'a, R> {
     pub scheduler: &'a mut Scheduler<Ticket<R>>,
-    /// As the vendor that the reply shows would have it.
+    /// The call, classified for the vendor that the reply shows.
     pub call: &'a VendorCall,
     pub id: u64,
     pub written: Instant,
     pub report: &'a Report,
     pub now: Instant,
     /// Whether waiting calls may now need other gates.
-    pub has_rerouted: bool,
+    pub needs_reroute: bool,
 }
 
 impl VendorGates {
     pub(super) fn answered<R>(
         &mut self,
         scheduler: &mut Scheduler<Ticket<R>>,
-        (sent, call): (&Sent, &VendorCall),
+        sent: &Sent,
+        call: &VendorCall,
         report: &Report,
         now: Instant,
     ) -> Changes {
         let is_shared = self.is_shared;
         let mut changes = Changes::default();
-        let in_flight = self.known(call).and_then(|account| account.in_flight.remove(&sent.id));
+        let in_flight =
+            self.account_of(call).and_then(|account| account.in_flight.remove(&sent.id));
         let Some(InFlight { written, gate: counted_by, .. }) = in_flight else { return changes };
         let mut reply =
-            Reply { scheduler, call, id: sent.id, written, report, now, has_rerouted: false };
+            Reply { scheduler, call, id: sent.id, written, report, now, needs_reroute: false };
         if report.answer != Answer::Refused {
             changes.lifted = self.end_pauses(&mut reply);
         }
@@ -65,18 +69,21 @@ impl VendorGates {
             self.learn_limits(&mut reply, counted_by)
         };
         if let Some(gate) = budget
-            && let Some(id) = self.known(call).and_then(|it| Some(&it.budgets.get(&gate)?.id))
+            && let Some(id) = self.account_of(call).and_then(|it| Some(&it.budgets.get(&gate)?.id))
         {
             let is_held = reply.scheduler.with_budget(gate, now, |budget| {
                 if is_shared {
-                    budget.join_ledger(id, now);
+                    budget.lease_from(id, now);
                 }
                 budget.note_hold(now)
             });
             changes.holds = is_held == Some(true);
+            if changes.holds {
+                self.requeue_held(reply.scheduler, gate, now);
+            }
         }
         changes.holds |= self.pause(&mut reply).is_some() || !changes.lifted.is_empty();
-        if reply.has_rerouted {
+        if reply.needs_reroute {
             self.reroute(reply.scheduler, &call.origin, now);
         }
         changes
@@ -103,11 +110,11 @@ impl VendorGates {
         is_probe: bool,
     ) {
         let Some(gate) = counted_by else { return };
-        let (call, id, now) = (reply.call, reply.id, reply.now);
+        let Reply { call, id, now, .. } = *reply;
         let is_served = reply.report.answer == Answer::Served;
         let is_held = reply.scheduler.budget(gate).is_some_and(|it| it.hold(now).is_some());
         // Some vendors report a limit only now and then, and a call with no report still spends it.
-        if let Some(account) = self.known(call).filter(|_| is_served && !is_held && !is_probe)
+        if let Some(account) = self.account_of(call).filter(|_| is_served && !is_held && !is_probe)
             && account.link_of(call).is_some()
             && let Some(budget) = account.budgets.get_mut(&gate)
             && budget.bare_replies < BARE_REPLIES
@@ -119,31 +126,27 @@ impl VendorGates {
         reply.scheduler.with_budget(gate, now, |budget| budget.refund(id, now));
         if is_served {
             self.link(reply, Link::Outside);
-            if let Some(account) = self.known(call) {
+            if let Some(account) = self.account_of(call) {
                 account.families.remove(&call.keys.family);
             }
         }
     }
 
     pub(super) fn link<R>(&mut self, reply: &mut Reply<R>, link: Link) {
-        let Some(account) = self.known(reply.call) else { return };
+        let Some(account) = self.account_of(reply.call) else { return };
         let key = account.link_key(reply.call);
         let before = account.links.get(&key).cloned();
         if before.as_ref() == Some(&link) {
             return;
         }
-        if account.link(key, link.clone()) {
-            self.grow(&reply.call.origin);
-        }
+        account.link(key, link.clone());
+        self.update_size(&AccountKey::of(reply.call));
         for link in before.into_iter().chain([link]) {
-            if let Link::Counter(gate) = link
-                && !self.rename_counter(reply.call, gate)
-            {
-                let now = reply.now;
-                reply.scheduler.with_budget(gate, now, |budget| budget.forget(now, now));
+            if let Link::Counter(gate) = link {
+                self.update_counter(reply.scheduler, gate, reply.now);
             }
         }
-        reply.has_rerouted = true;
+        reply.needs_reroute = true;
     }
 
     /// Gives the budget that the reply is about.
@@ -152,7 +155,7 @@ impl VendorGates {
         reply: &mut Reply<R>,
         counted_by: Option<GateId>,
     ) -> Option<GateId> {
-        let (call, id, now) = (reply.call, reply.id, reply.now);
+        let Reply { call, id, now, .. } = *reply;
         // A vendor with no profile may put a key or an ID in a bucket's name.
         let hidden = reply.report.bucket.as_ref().filter(|_| call.route.bucket.is_none());
         let hidden = hidden.map(|name| format!("{:016x}", self.fingerprints.of(name)));
@@ -169,24 +172,25 @@ impl VendorGates {
         let tokens = vendors::tokens(call.vendor, call);
         let written = Written { id, at: reply.written, tokens };
         let mut unseen =
-            if reply.has_rerouted { self.adopt_calls(reply, gate) } else { Vec::new() };
-        let budget = self.known(call)?.budgets.get_mut(&gate)?;
+            if reply.needs_reroute { self.adopt_calls(reply, gate) } else { Vec::new() };
+        let budget = self.account_of(call)?.budgets.get_mut(&gate)?;
         budget.used = now;
         budget.last_path = call.keys.path;
         budget.bare_replies = 0;
         if counted_by != Some(gate) && !call.route.is_free {
-            budget.spenders.count(&call.caller);
+            budget.callers.count(&call.caller);
             unseen.push(written);
         }
         let report = reply.report;
         reply.scheduler.with_budget(gate, now, |it| it.answered(written, report, &unseen, now));
-        if name.is_some() { Some(gate) } else { self.share_counter(reply, gate) }
+        if name.is_some() { Some(gate) } else { self.join_counter(reply, gate) }
     }
 
     /// The calls in flight that were written before they were known to spend this budget.
     fn adopt_calls<R>(&mut self, reply: &Reply<R>, gate: GateId) -> Vec<Written> {
-        let (call, fingerprints) = (reply.call, self.fingerprints);
-        let Some(account) = self.known(call) else { return Vec::new() };
+        let call = reply.call;
+        let fingerprints = self.fingerprints;
+        let Some(account) = self.account_of(call) else { return Vec::new() };
         let model =
             |call: &VendorCall| call.model.as_ref().map(|it| (it.model.clone(), it.is_fast));
         let is_alike = |other: &VendorCall| match other.vendor == call.vendor {
@@ -206,7 +210,7 @@ impl VendorGates {
                 && let Some(budget) = account.budgets.get_mut(&gate)
             {
                 other.gate = Some(gate);
-                budget.spenders.count(&other.call.caller);
+                budget.callers.count(&other.call.caller);
                 let tokens = vendors::tokens(call.vendor, &other.call);
                 adopted.push(Written { id, at: other.written, tokens });
             }
@@ -221,12 +225,13 @@ impl VendorGates {
         name: &str,
         counted_by: Option<GateId>,
     ) -> Option<GateId> {
-        let (call, fingerprints) = (reply.call, self.fingerprints);
-        if self.known(call)?.bucket_of(call) != Some(name) {
+        let call = reply.call;
+        let fingerprints = self.fingerprints;
+        if self.account_of(call)?.bucket_of(call) != Some(name) {
             self.link(reply, Link::Bucket(name.into()));
         }
         let class = bucket_class(&fingerprints, name, &call.route.scope);
-        let account = self.known(call)?;
+        let account = self.account_of(call)?;
         let gate = match account.gate(class) {
             Some(gate) => gate,
             // The bucket that was expected keeps its waiters, under the name that it really has.
@@ -236,26 +241,22 @@ impl VendorGates {
             {
                 let mut budget = account.remove(expected)?;
                 budget.class = class;
-                budget.id = budget_id(&fingerprints, &call.origin, call.account, class);
+                budget.id = AccountKey::of(call).budget_id(&fingerprints, class);
                 account.insert(expected, budget);
                 expected
             }
             None => {
-                reply.has_rerouted = true;
-                self.open(
-                    reply.scheduler,
-                    call,
-                    Kind::Bucket,
-                    class,
-                    Some(bucket_label(call, name)),
-                )?
+                reply.needs_reroute = true;
+                let label = Some(bucket_label(call, name));
+                let budget = Budget::new(Kind::Bucket, class, label, reply.now);
+                self.open(reply.scheduler, &AccountKey::of(call), call.vendor, budget)?
             }
         };
-        reply.has_rerouted |= counted_by.is_some_and(|other| other != gate);
-        let budget = self.known(call)?.budgets.get_mut(&gate)?;
+        reply.needs_reroute |= counted_by.is_some_and(|other| other != gate);
+        let budget = self.account_of(call)?.budgets.get_mut(&gate)?;
         if budget.name.is_none() {
             budget.name = Some(name.into());
-            reply.has_rerouted = true;
+            reply.needs_reroute = true;
         }
         Some(gate)
     }

@@ -42,7 +42,11 @@ impl Engine {
         let mut batches = grants.chunks(BATCH);
         self.in_batches(|state, now| {
             for (gate, grant) in batches.next().unwrap_or_default() {
-                state.gates.scheduler.handle_grant(*gate, grant, now);
+                let (scheduler, vendors) = state.gates.vendor_gates();
+                scheduler.handle_grant(*gate, grant, now);
+                if let (Grant::BudgetRead(page), Some(vendors)) = (grant, vendors) {
+                    vendors.handle_page(scheduler, *gate, page, now);
+                }
             }
             batches.len() > 0
         });

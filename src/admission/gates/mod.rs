@@ -138,7 +138,7 @@ impl<R> Gates<R> {
             has_more |= origins.expire(&mut self.scheduler, most, now);
         }
         if let Some(vendors) = vendors {
-            vendors.forget_idle(&mut self.scheduler, now);
+            has_more |= vendors.expire(&mut self.scheduler, most, now);
         }
         has_more
     }

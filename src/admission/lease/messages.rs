@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::ClusterSpec;
-use crate::limiter::{Awaited, Duration, Instant, Page, RateSpec, Spent, Stake, Staked};
+use crate::limiter::{
+    Awaited, BudgetPage, Duration, Instant, LeaseRecord, RateSpec, Spent, WriteOutcome,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LeaseSource {
@@ -21,7 +23,7 @@ pub enum Request {
     WriteBudget {
         name: Arc<str>,
         version: u64,
-        record: Stake,
+        record: LeaseRecord,
     },
 }
 
@@ -44,8 +46,8 @@ pub enum Grant {
     Share(ShareGrant),
     /// Another node wants to know whether this one still needs its share.
     ShareRecalled,
-    BudgetRead(Page),
-    BudgetWritten(Staked),
+    BudgetRead(BudgetPage),
+    BudgetWritten(WriteOutcome),
 }
 
 #[derive(Clone, Debug)]

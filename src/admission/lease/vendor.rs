@@ -1,5 +1,5 @@
 use super::{GateView, Grant, Lease, LeaseSource, LeaseSpec, Request};
-use crate::limiter::{AnyLimiter, Instant, Page, Staked, VendorBudget};
+use crate::limiter::{AnyLimiter, BudgetPage, Instant, VendorBudget, WriteOutcome};
 
 /// One node's part of a vendor's budget. It reads the budget's page, then writes its own record.
 ///
@@ -9,7 +9,7 @@ pub(super) enum VendorLease {
     #[default]
     Idle,
     Requested,
-    Read(Page),
+    Read(BudgetPage),
 }
 
 fn budget(limiter: &mut AnyLimiter) -> Option<&mut VendorBudget> {
@@ -40,21 +40,20 @@ impl Lease for VendorLease {
         self.next_request_at(gate).filter(|at| *at <= gate.now)?;
         let state = std::mem::take(self);
         let budget = budget(gate.limiter)?;
-        let name = budget.next_read()?.1.clone();
         let request = match state {
             Self::Read(page) => {
                 let waiting = gate.queue.parked_cost();
                 let record = budget.offer(&page, gate.queue.first_cost(), waiting, gate.now)?;
-                Request::WriteBudget { name, version: page.version, record }
+                Request::WriteBudget { name: page.name, version: page.version, record }
             }
-            _ => Request::ReadBudget(name),
+            _ => Request::ReadBudget(budget.next_read()?.1.clone()),
         };
         *self = Self::Requested;
         Some(request)
     }
 
     fn handle_grant(&mut self, grant: &Grant, gate: &mut GateView) {
-        let outcome: Staked = match grant {
+        let outcome: WriteOutcome = match grant {
             Grant::BudgetRead(page) => {
                 *self = Self::Read(page.clone());
                 return;

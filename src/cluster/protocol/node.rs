@@ -13,7 +13,7 @@ use crate::{
         lease::{Grant, Request, ShareGrant, ShareRequest, Shortfall},
         scheduler::GateId,
     },
-    limiter::{self, Awaited, Duration, Instant, Staked},
+    limiter::{Awaited, BudgetPage, Duration, Instant, WriteOutcome},
     store::{WitnessReply, WitnessRequest},
 };
 
@@ -226,7 +226,7 @@ impl Node {
                 Then::Renew if !is_fallback(reply.mode) => self.membership.renew(sent),
                 Then::Renew | Then::Nothing => {}
                 Then::Budget(gate) => {
-                    self.grants.push((gate, Grant::BudgetWritten(Staked::Written)))
+                    self.grants.push((gate, Grant::BudgetWritten(WriteOutcome::Written)))
                 }
                 Then::Grant { request, own, grant } => self.grant(&request, own, grant),
             }
@@ -259,7 +259,8 @@ impl Node {
         for ((gate, request), page) in reads.into_iter().zip(pages) {
             match request {
                 Request::Share(request) => self.decide(gate, request, &page, reply.now_ms, now),
-                _ => self.read_budget(gate, page, reply.now_ms),
+                Request::ReadBudget(name) => self.read_budget(gate, name, page, reply.now_ms),
+                Request::Durable(_) | Request::WriteBudget { .. } => {}
             }
         }
     }
@@ -290,15 +291,15 @@ impl Node {
         self.to_write.push_back((write, then));
     }
 
-    fn read_budget(&mut self, gate: GateId, page: Page, now_ms: u64) {
+    fn read_budget(&mut self, gate: GateId, name: Arc<str>, page: Page, now_ms: u64) {
         let others = page.records.into_iter().filter(|(node, _)| *node != self.membership.id);
-        let stakes = others.filter_map(|(_, (written_ms, record))| {
+        let records = others.filter_map(|(_, (written_ms, record))| {
             let age = Duration::from_millis(now_ms.saturating_sub(written_ms));
             let Record::Budget(record) = record else { return None };
             (age < KEEP_BUDGETS).then_some((age, record))
         });
-        let (version, peers) = (page.version, self.membership.peers());
-        let page = limiter::Page { version, stakes: stakes.collect(), peers };
+        let peers = self.membership.peers();
+        let page = BudgetPage { name, version: page.version, records: records.collect(), peers };
         self.grants.push((gate, Grant::BudgetRead(page)));
     }
 
@@ -329,8 +330,8 @@ impl Node {
             Then::Grant { request, own, .. } => self.deny(own.gate, &request, why),
             Then::Budget(gate) => {
                 let outcome = match why {
-                    Shortfall::Conflict => Staked::Overtaken,
-                    _ => Staked::Alone { peers: self.membership.peers() },
+                    Shortfall::Conflict => WriteOutcome::Conflict,
+                    _ => WriteOutcome::Unreachable { peers: self.membership.peers() },
                 };
                 self.grants.push((gate, Grant::BudgetWritten(outcome)));
             }

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::limiter::{Duration, Stake};
+use crate::limiter::{Duration, LeaseRecord};
 
 /// After this long with no call, a new epoch begins. Every page is kept for longer, so a clock
 /// that jumps cannot make a page vanish from an epoch that goes on.
@@ -22,7 +22,7 @@ pub enum Record {
         lost_ago: Option<Duration>,
     },
     Share(Share),
-    Budget(Stake),
+    Budget(LeaseRecord),
     /// In a node's inbox, under the name of a limit that it should look at again.
     Recall,
 }

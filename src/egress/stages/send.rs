@@ -95,7 +95,7 @@ fn answered(
     if !(may_have_given_up && upload.is_caller_behind()) {
         permit.answered(status.as_u16());
     }
-    cx.egress.engine.hear(&mut permit, &cx.target.call, status, response.headers());
+    cx.egress.engine.handle_reply(&mut permit, &cx.target.call, status, response.headers());
     let exchange = Exchange { stream: connected.stream, permit, upload, late_upload: None };
     Answered { response, exchange: Box::new(exchange) }
 }

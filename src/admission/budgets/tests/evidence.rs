@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::admission::budgets::eviction::MAX_PER_ORIGIN;
+use crate::admission::budgets::expiry::{MAX_IN_ALL, MAX_PER_ORIGIN};
 
 const HOUR_PAUSE: &str = "429|retry-after: 3600";
 
@@ -440,4 +440,51 @@ async fn budgets_are_forgotten_once_they_no_longer_matter() {
         gateway.get("http://b.test/", "200").await;
         assert_eq!(gateway.engine.budgets().len(), budgets);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_table_evicts_the_budgets_of_any_origin_that_have_been_idle_longest() {
+    let gateway = Gateway::start();
+    let hold = "http://held.test/reports";
+    gateway.get(hold, HOUR_PAUSE).await;
+    gateway.get("http://idle.test/", &counter(100, 50, 600)).await;
+    let unanswered = gateway.send(gateway.call("http://busy.test/", 1, None)).await.unwrap();
+    // An account, its counter and its link are three entries, and no origin is full by itself.
+    let accounts = MAX_IN_ALL as u64 / 3 + 100;
+    for account in 0..accounts {
+        let call = gateway.call(&format!("http://o{}.test/", account % 10), account, None);
+        gateway.answer(gateway.send(call).await.unwrap(), &counter(100, 50, 600));
+    }
+    gateway.answer(unanswered, &counter(100, 50, 600));
+    let budgets = gateway.engine.budgets();
+    assert!(
+        (MAX_IN_ALL / 3 - 100..=MAX_IN_ALL / 3 + 2).contains(&budgets.len()),
+        "{}",
+        budgets.len()
+    );
+    let is_listed = |host: &str| budgets.iter().any(|budget| budget.origin.contains(host));
+    assert_eq!(["held", "idle", "busy"].map(is_listed), [true, false, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn expiry_takes_a_batch_at_a_time_and_leaves_nothing_behind() {
+    let gateway = Gateway::start();
+    for account in 0..300 {
+        let sent = gateway.send(gateway.call("/items", account, None)).await.unwrap();
+        let replies = ["200".to_owned(), counter(100, 50, 60), "429|retry-after: 60".to_owned()];
+        gateway.answer(sent, &replies[account as usize % 3]);
+    }
+    gateway.engine.update(|state, now| {
+        let (scheduler, Some(table)) = state.gates.vendor_gates() else { panic!("no table") };
+        let later = now + Duration::from_secs(700).into();
+        assert!(!table.expire(scheduler, 10, now));
+        assert_eq!(table.size, 600);
+        assert!(table.expire(scheduler, 10, later));
+        assert!((580..600).contains(&table.size), "{}", table.size);
+        while table.expire(scheduler, 10, later) {}
+        assert_eq!(
+            [table.size, table.queue.len(), table.owners.len(), table.origins.0.len()],
+            [0; 4]
+        );
+    });
 }

@@ -1,6 +1,8 @@
 //! Vendor budgets through the real engine and the real header readers, on a paused clock.
 
+mod cluster;
 mod evidence;
+mod nodes;
 mod shapes;
 mod vendor;
 
@@ -31,7 +33,11 @@ struct Sent(Call, Permit);
 
 impl Gateway {
     fn start() -> Arc<Self> {
-        let engine = Arc::new(Engine::new(Deployment::Server, 0));
+        Self::start_as(Deployment::Server)
+    }
+
+    fn start_as(deployment: Deployment) -> Arc<Self> {
+        let engine = Arc::new(Engine::new(deployment, 0));
         let rules = Rules::compile(&Config::default(), Default::default(), |_| Arc::default());
         engine.install(rules.into());
         tokio::spawn(engine.clone().run_timers());
@@ -100,7 +106,7 @@ impl Gateway {
         };
         let headers: HeaderMap = lines.map(header).collect();
         let now = Timestamp::from_nanosecond((self.unix() * 1e9) as i128).unwrap();
-        self.engine.hear_at(&mut permit, &call, status, &headers, || now);
+        self.engine.handle_reply_at(&mut permit, &call, status, &headers, || now);
     }
 
     /// Whether the call was sent. If so, it gets `reply` after 10 ms.

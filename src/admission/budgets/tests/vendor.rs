@@ -75,6 +75,24 @@ impl Counter {
         has_room
     }
 
+    /// How long until a call fits, if none does now.
+    pub fn wait(&mut self, now: f64) -> Option<f64> {
+        (self.remaining(now) < 1.0).then(|| self.next_return(now) - now)
+    }
+
+    /// The IETF's fields, with a policy for each counter.
+    pub fn ietf_headers(counters: &mut [Self], now: f64) -> String {
+        let mut states = Vec::new();
+        let mut policies = Vec::new();
+        for (index, counter) in counters.iter_mut().enumerate() {
+            let remaining = counter.remaining(now);
+            let reset = (counter.next_return(now) - now).ceil();
+            states.push(format!("p{index};r={remaining};t={reset}"));
+            policies.push(format!("p{index};q={};w={}", counter.limit, counter.period));
+        }
+        format!("|ratelimit: {}|ratelimit-policy: {}", states.join(", "), policies.join(", "))
+    }
+
     fn next_return(&self, now: f64) -> f64 {
         match self.counting {
             Counting::FixedWindow | Counting::WindowFromFirstCall => self.window_ends,
