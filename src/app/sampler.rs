@@ -26,7 +26,7 @@ impl Services {
             keys,
             max_keys,
             origins: self.origins(),
-            socket_bound: self.engine.rules().socket_bound,
+            socket_bound: self.pool.default_cap(),
             allocators: self.ids.gauges(),
             breakers: breakers.collect(),
             budgets: self.engine.budgets().into_iter().map(budget_gauges).collect(),

@@ -61,7 +61,9 @@ impl Services {
         let node = Node::new(is_one_of_several, gateway);
         let pool = Arc::new(Pool::new(dialler, settings.max_idle_sockets, is_one_of_several));
         let deployment = if is_one_of_several { Deployment::Node } else { Deployment::Server };
-        let engine = Arc::new(Engine::new(deployment, settings.max_keys));
+        let reporter = pool.clone();
+        let engine = Engine::new(deployment, settings.max_keys);
+        let engine = Arc::new(engine.with_pool_capacity(move |origin| reporter.capacity(origin)));
         let telemetry = Arc::new(Telemetry::new(u64::from_str_radix(&node.id, 16).ok())?);
         let priority_runtime = priority_thread.runtime.clone();
         let priority_store = store.with_own_connections(priority_runtime.clone()).await?;
@@ -222,13 +224,12 @@ fn enforcer(
         if in_force.lock().replace(snapshot.revision.clone()).as_ref() == Some(&snapshot.revision) {
             return;
         }
-        let mut rules =
+        let rules =
             Rules::compile(&snapshot.config, fingerprints, |rule| telemetry.metrics.rule(rule));
-        rules.socket_bound = socket_bound;
         let rules = Arc::new(rules);
         ids.install(&snapshot.config, &telemetry.metrics);
         telemetry.install(&snapshot.config);
-        // The pool first: under a lowered cap nothing more is dialled, whoever was admitted.
+        // The pool comes first, since admission asks it for the new capacities.
         let caps = rules.clone();
         pool.set_caps(move |origin| caps.cap(origin), socket_bound);
         engine.install(rules);

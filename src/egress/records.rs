@@ -2,8 +2,7 @@
 
 use super::{Completion, Egress, Failure, Target, stages::Context};
 use crate::{
-    admission::Cause,
-    admission::{Refusal, RefusedBy},
+    admission::{Cause, Refusal, RefusedBy},
     config::{Call, Identity, Upstream},
     metrics::Outcome,
     traffic::{About, AlertKind, CallRecord, Labels, UNROUTED},

@@ -5,8 +5,7 @@ use std::io;
 use http::StatusCode;
 
 use crate::{
-    admission::Cause,
-    admission::{Refusal, RefusedBy},
+    admission::{Cause, Refusal, RefusedBy},
     config::Policy,
     egress::Failure,
     ids::DrawError,

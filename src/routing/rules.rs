@@ -31,8 +31,6 @@ pub struct Rules {
     named_origins: HashSet<Origin>,
     priorities: HashMap<Name, i32>,
     pub fingerprints: Fingerprints,
-    /// The most sockets that this node holds to an origin that no rule caps.
-    pub socket_bound: u64,
 }
 
 /// A connection rule, and its position in [`Rules::matched`].
@@ -57,7 +55,7 @@ impl Rules {
         fingerprints: Fingerprints,
         counters: impl Fn(&Name) -> Arc<RuleCounters>,
     ) -> Self {
-        let mut rules = Self { fingerprints, socket_bound: u32::MAX.into(), ..Self::default() };
+        let mut rules = Self { fingerprints, ..Self::default() };
         for upstream in config.upstreams() {
             rules.named_origins.insert(upstream.url.origin().clone());
             rules

@@ -12,7 +12,7 @@ pub type RuleCaps = Box<dyn Fn(&Origin) -> Option<u64> + Send + Sync>;
 pub struct SocketCaps {
     rule_caps: RuleCaps,
     /// The cap where no rule sets one. It protects the node's own open files, and is not shared.
-    default_cap: u64,
+    pub default_cap: u64,
     /// `None` on a single node.
     shares: Option<HashMap<Origin, u64>>,
 }
@@ -41,6 +41,12 @@ impl SocketCaps {
         (self.rule_caps)(origin).is_some()
     }
 
+    /// The cap for all nodes together.
+    pub fn whole_cap(&self, origin: &Origin) -> u64 {
+        (self.rule_caps)(origin).unwrap_or(self.default_cap)
+    }
+
+    /// The cap for this node.
     pub fn cap(&self, origin: &Origin) -> u64 {
         let Some(cap) = (self.rule_caps)(origin) else { return self.default_cap };
         match &self.shares {

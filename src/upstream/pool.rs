@@ -58,6 +58,17 @@ impl Pool {
         }
     }
 
+    /// How many streams an origin can have at once, on all nodes together. Admission lets that many
+    /// calls through. Under HTTP/1.1 it is one for each socket.
+    pub fn capacity(&self, origin: &Origin) -> u64 {
+        self.caps.read().whole_cap(origin)
+    }
+
+    /// The cap of an origin for which no rule sets one.
+    pub fn default_cap(&self) -> u64 {
+        self.caps.read().default_cap
+    }
+
     /// Sets this node's share of an origin's cap. Gives the most sockets that the node can have
     /// there from now on, which is more than the share while some are yet to close.
     pub fn set_share(&self, origin: &Origin, share: u64) -> u64 {
@@ -184,6 +195,7 @@ mod tests {
         let pool = Pool::new(Dialler::new(Arc::new(SystemResolver), Vec::new()), 9, true);
         pool.set_caps(|_| Some(5), 9);
         assert_eq!(pool.set_share(&origin, 2), 2);
+        assert_eq!(pool.capacity(&origin), 5);
         let params = ConnectParams {
             origin: &origin,
             tls: None,

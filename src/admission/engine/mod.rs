@@ -85,6 +85,15 @@ impl Engine {
         }
     }
 
+    /// Also holds each origin to the number of streams that the pool says it can have.
+    pub fn with_pool_capacity(
+        mut self,
+        capacity: impl Fn(&Origin) -> u64 + Send + 'static,
+    ) -> Self {
+        self.state.get_mut().gates.add_origin_gates(self.deployment, Box::new(capacity));
+        self
+    }
+
     pub fn rules(&self) -> Guard<Arc<Rules>> {
         self.rules.load()
     }

@@ -72,10 +72,14 @@ impl<R> Gates<R> {
         let tables = Tables {
             layout: Arc::default(),
             rules: RuleTable::new(deployment, max_keys),
-            origins: is_server.then(|| OriginGates::new(deployment)),
+            origins: None,
             vendors: is_server.then(|| VendorGates::new(deployment)),
         };
         Self { scheduler: Scheduler::default(), tables }
+    }
+
+    pub fn add_origin_gates(&mut self, deployment: Deployment, capacity: origins::PoolCapacity) {
+        self.tables.origins = Some(OriginGates::new(deployment, capacity));
     }
 
     /// `claims` starts empty, and says what an admitted call holds.

@@ -12,10 +12,15 @@ use crate::{
 
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
 
+/// Gives the number of streams that the pool can have open to an origin. It runs under the
+/// admission lock, when an origin's gate is made or edited.
+pub type PoolCapacity = Box<dyn Fn(&Origin) -> u64 + Send>;
+
 /// A gate for each origin that calls go to, and for each path cap on it. A call holds one unit for
-/// the socket that it uses, and the pool keeps idle and closing sockets within the same cap.
+/// the stream that it uses. Only the pool counts sockets.
 pub struct OriginGates {
     deployment: Deployment,
+    capacity: PoolCapacity,
     origins: HashMap<Origin, Caps>,
     /// Each origin once, with when to see whether it is idle. All wait equally long, so the queue
     /// is in order of time.
@@ -35,8 +40,8 @@ pub struct Load {
 }
 
 impl OriginGates {
-    pub fn new(deployment: Deployment) -> Self {
-        Self { deployment, origins: HashMap::default(), expiries: VecDeque::new() }
+    pub fn new(deployment: Deployment, capacity: PoolCapacity) -> Self {
+        Self { deployment, capacity, origins: HashMap::default(), expiries: VecDeque::new() }
     }
 
     pub fn claim<W>(
@@ -50,7 +55,7 @@ impl OriginGates {
         let deployment = self.deployment;
         let caps = self.origins.entry(origin.clone()).or_insert_with(|| {
             let rule = matched.origin_rule.as_deref();
-            let spec = deployment.origin_gate(origin, rule, matched.rules.socket_bound);
+            let spec = deployment.origin_gate(origin, rule, (self.capacity)(origin));
             self.expiries.push_back((now + LOOK_AGAIN, origin.clone()));
             Caps { origin: scheduler.add_gate(&spec, Owner::Other, now), paths: HashMap::default() }
         });
@@ -72,7 +77,8 @@ impl OriginGates {
         let mut gone = Vec::new();
         for (origin, caps) in &mut self.origins {
             let rule = rules.origin_rule(origin);
-            let spec = self.deployment.origin_gate(origin, rule.as_deref(), rules.socket_bound);
+            let spec =
+                self.deployment.origin_gate(origin, rule.as_deref(), (self.capacity)(origin));
             scheduler.edit_gate(caps.origin, &spec, now);
             caps.paths.retain(|name, gate| {
                 let rule = rules.connection.get(name);

@@ -79,39 +79,42 @@ impl Deployment {
         Some(GateSpec { limiter, max_wait, max_queue: MAX_QUEUE, leases })
     }
 
-    /// A rule's cap holds for all nodes together. Without a rule, `bound` protects the node's own
-    /// open files, so no other node has a say in it.
+    /// Under a rule, the pool's `capacity` holds for all nodes together. Without one, it protects
+    /// the node's own open files, so no other node has a say in it.
     pub(super) fn origin_gate(
         self,
         origin: &Origin,
         rule: Option<&ConnectionRule>,
-        bound: u64,
+        capacity: u64,
     ) -> GateSpec {
         match rule {
-            Some(rule) => self.cap_gate(rule, || format!("sockets {origin}"), Some(origin)),
+            Some(rule) => {
+                self.cap_gate(rule, capacity, || format!("sockets {origin}"), Some(origin))
+            }
             None => GateSpec {
-                limiter: LimiterSpec::Concurrency(bound),
+                limiter: LimiterSpec::Concurrency(capacity),
                 max_wait: ConnectionRule::DEFAULT_WAIT.into(),
                 // Each waiter holds a client's connection, and some must be left for other origins.
-                max_queue: bound / 2,
+                max_queue: capacity / 2,
                 leases: Vec::new(),
             },
         }
     }
 
     pub(super) fn path_gate(self, origin: &Origin, rule: &ConnectionRule) -> GateSpec {
-        self.cap_gate(rule, || format!("path {origin} {}", rule.name), None)
+        self.cap_gate(rule, rule.max_connections, || format!("path {origin} {}", rule.name), None)
     }
 
     fn cap_gate(
         self,
         rule: &ConnectionRule,
+        limit: u64,
         name: impl Fn() -> String,
         origin: Option<&Origin>,
     ) -> GateSpec {
         let share = || ClusterSpec { name: name().into(), origin: origin.cloned(), gap: None };
         GateSpec {
-            limiter: LimiterSpec::Concurrency(rule.max_connections),
+            limiter: LimiterSpec::Concurrency(limit),
             max_wait: rule.max_wait.into(),
             max_queue: rule.max_queue,
             leases: Vec::from_iter((self == Self::Node).then(|| LeaseSpec::Cluster(share()))),
