@@ -294,7 +294,7 @@ async fn behind_default_nginx_events_come_at_once_and_a_quiet_stream_gets_commen
         .unwrap();
     eventually("nginx listens", async || tokio::net::UnixStream::connect(&socket).await.is_ok())
         .await;
-    let http = client().unix_socket(socket).timeout(2 * PATIENCE).build().unwrap();
+    let http = client().unix_socket(socket).timeout(2 * TEST_TIMEOUT).build().unwrap();
     let open = |topics| {
         let request = http.get(format!("http://localhost/api/v1/events?topics={topics}"));
         Events::open(request.bearer_auth(TOKEN).header("accept-encoding", "gzip"))

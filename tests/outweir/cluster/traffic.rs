@@ -96,7 +96,7 @@ impl Vendors {
             if used.iter().all(|used| *used >= percent) {
                 return println!("used {used:?}% after {:?}", start.elapsed());
             }
-            assert!(start.elapsed() < PATIENCE, "only {used:?}% was used");
+            assert!(start.elapsed() < TEST_TIMEOUT, "only {used:?}% was used");
             pause(250).await;
         }
     }

@@ -84,7 +84,7 @@ async fn a_lone_node_takes_its_lock_again_or_gives_way() {
     relay.cut();
     let second = alone(postgres.url()).await;
     relay.mend();
-    tokio::time::timeout(PATIENCE, first.app.displaced()).await.unwrap();
+    tokio::time::timeout(TEST_TIMEOUT, first.app.displaced()).await.unwrap();
     eventually("it refuses calls", async || first.get("/up/").await.status == 503).await;
     first.stop().await;
     second.get("/up/").await.is(200);

@@ -120,7 +120,7 @@ impl Caller {
             return false;
         }
 
-        let reply = timeout(PATIENCE, peer.message()).await.expect("a call was never answered");
+        let reply = timeout(TEST_TIMEOUT, peer.message()).await.expect("a call was never answered");
         let records = &mut *self.records.lock();
         let Some(reply) = reply else {
             let is_excused = plan.spoils_the_body()
@@ -163,7 +163,7 @@ impl Caller {
         let block = if is_block { format!("/block?size={size}") } else { String::new() };
         peer.write(format!("POST /_/ids/{allocator}{block} HTTP/1.1\r\nhost: localhost\r\n\r\n"))
             .await;
-        let reply = timeout(PATIENCE, peer.message()).await.expect("a draw was never answered");
+        let reply = timeout(TEST_TIMEOUT, peer.message()).await.expect("a draw was never answered");
         let Some(reply) = reply else { return false };
         let records = &mut *self.records.lock();
         if reply.second_word() != "200" {

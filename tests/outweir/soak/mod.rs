@@ -66,7 +66,7 @@ async fn every_promise_holds_through_faults_and_the_footprint_levels_off() {
     // A busy machine may need longer to meet every fault.
     let is_over = |time: Duration| {
         time > length * 2 / 3
-            && (records.lock().missing().is_empty() || time > length + 2 * PATIENCE)
+            && (records.lock().missing().is_empty() || time > length + 2 * TEST_TIMEOUT)
     };
     while !is_over(calm.elapsed()) {
         operator.work_for(1..2).await;

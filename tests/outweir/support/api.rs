@@ -9,7 +9,7 @@ pub fn client() -> reqwest::ClientBuilder {
         .no_proxy()
         .tls_certs_only([])
         .redirect(reqwest::redirect::Policy::none())
-        .timeout(PATIENCE)
+        .timeout(TEST_TIMEOUT)
 }
 
 #[derive(Debug)]

@@ -20,8 +20,12 @@ impl Browser {
             .spawn()
             .expect("chromedriver is on PATH");
         let session = format!("http://127.0.0.1:{port}/session");
-        let mut browser =
-            Self { driver, port, session, http: client().timeout(2 * PATIENCE).build().unwrap() };
+        let mut browser = Self {
+            driver,
+            port,
+            session,
+            http: client().timeout(2 * TEST_TIMEOUT).build().unwrap(),
+        };
         eventually("chromedriver listens", async || {
             std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
         })

@@ -34,7 +34,7 @@ pub use server::{Server, database_in};
 pub use tcp_table::tcp_sockets;
 
 /// Generous: it only ends a test that has already failed.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn free_address() -> std::net::SocketAddr {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
@@ -47,7 +47,7 @@ pub async fn pause(ms: u64) {
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let start = Instant::now();
     while !holds().await {
-        assert!(start.elapsed() < PATIENCE, "never happened: {what}");
+        assert!(start.elapsed() < TEST_TIMEOUT, "never happened: {what}");
         pause(10).await;
     }
 }

@@ -68,7 +68,7 @@ impl Peer {
 
     pub async fn line(&mut self) -> Option<String> {
         let mut line = String::new();
-        let read = tokio::time::timeout(PATIENCE, self.0.read_line(&mut line)).await;
+        let read = tokio::time::timeout(TEST_TIMEOUT, self.0.read_line(&mut line)).await;
         read.expect("the peer fell silent").ok()?;
         line.strip_suffix("\r\n").map(Into::into)
     }
@@ -119,7 +119,8 @@ impl Peer {
 
     /// The next message, which must come.
     pub async fn response(&mut self) -> Message {
-        let reply = tokio::time::timeout(PATIENCE, self.message()).await.expect("no reply came");
+        let reply =
+            tokio::time::timeout(TEST_TIMEOUT, self.message()).await.expect("no reply came");
         reply.expect("closed without a reply")
     }
 
@@ -129,7 +130,7 @@ impl Peer {
 
     pub async fn until_closed(&mut self) {
         let mut sink = tokio::io::sink();
-        let _ = tokio::time::timeout(PATIENCE, tokio::io::copy(&mut self.0, &mut sink))
+        let _ = tokio::time::timeout(TEST_TIMEOUT, tokio::io::copy(&mut self.0, &mut sink))
             .await
             .expect("never closed");
     }

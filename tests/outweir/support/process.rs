@@ -33,8 +33,9 @@ pub async fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Result<Strin
     let mut child = command.spawn().unwrap();
     let mut stdin = child.stdin.take().unwrap();
     let feed = async move { stdin.write_all(input.as_ref()).await };
-    let ended =
-        tokio::time::timeout(PATIENCE, async { tokio::join!(feed, child.wait_with_output()).1 });
+    let ended = tokio::time::timeout(TEST_TIMEOUT, async {
+        tokio::join!(feed, child.wait_with_output()).1
+    });
     let output = ended.await.expect("the command never ended").unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
@@ -88,8 +89,10 @@ impl Process {
 
     /// Waits for exit status 0, and gives the log.
     pub async fn ended(self) -> String {
-        let output =
-            tokio::time::timeout(PATIENCE, self.child.wait_with_output()).await.unwrap().unwrap();
+        let output = tokio::time::timeout(TEST_TIMEOUT, self.child.wait_with_output())
+            .await
+            .unwrap()
+            .unwrap();
         assert!(output.status.success(), "{output:?}");
         String::from_utf8(output.stderr).unwrap()
     }
