@@ -3,6 +3,7 @@
 mod cluster;
 mod evidence;
 mod nodes;
+mod points;
 mod shapes;
 mod vendor;
 
