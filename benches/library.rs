@@ -29,7 +29,7 @@ fn main() -> Result<()> {
     ids()
 }
 
-/// No limit is ever reached. The last two rules must see each call, so they take the full path.
+/// No limit is ever reached.
 fn decisions() -> Result<()> {
     const LIMIT: NonZeroU32 = NonZeroU32::new(1_000_000_000).unwrap();
     for (name, mut rule) in [

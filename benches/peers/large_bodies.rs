@@ -9,7 +9,7 @@ use crate::{
     Result,
     load::{connect, exchange, runtime},
     program::{Program, RULES, pinned},
-    report,
+    stalls::report_stalls,
 };
 
 /// It refuses each call that has the key, so that no body goes on to the upstream.
@@ -45,10 +45,8 @@ pub fn stall_from_json_key(scratch: &Path) -> Result<()> {
         {
             return Err("the large body's key was not read".into());
         }
-        stalls.push(longest.as_secs_f64() * 1000.0);
+        stalls.push(longest);
     }
-    stalls.sort_by(f64::total_cmp);
-    let measured = format!("{:.1} ms (at worst {:.1} ms)", stalls[BODIES / 2], stalls[BODIES - 1]);
-    report("The slowest other call while a `json:` key is read from 340,000 fields", measured);
+    report_stalls("The slowest other call while a `json:` key is read from 340,000 fields", stalls);
     Ok(())
 }

@@ -4,6 +4,7 @@
 
 mod calls;
 mod cluster;
+mod coordinator;
 mod ids;
 mod large_bodies;
 mod load;
@@ -11,6 +12,7 @@ mod memory;
 mod program;
 mod rounds;
 mod scale;
+mod stalls;
 mod subscribers;
 
 use std::path::Path;
@@ -27,9 +29,12 @@ const PARTS: &[(&str, Part)] = &[
     ("scale-rules", scale::many_rules),
     ("scale-threads", scale::two_threads),
     ("stalls-json-key", large_bodies::stall_from_json_key),
+    ("stalls-keys", stalls::many_keys),
+    ("stalls-edit", stalls::edit_among_many_rules),
     ("memory-idle", memory::idle_clients),
     ("memory-stream", memory::slow_reader),
     ("cluster", cluster::cpu_and_commands),
+    ("cluster-coordinator", coordinator::cost_per_call),
     ("ids-cpu", ids::cpu_per_id),
     ("ids-slow-commits", ids::slow_commits),
     ("subscribers-fan-out", subscribers::fan_out),

@@ -278,6 +278,7 @@ impl Lease for ClusterLease {
         let has_surplus = self.holding > self.granted.max(in_use);
         let pause = match self.shortfall {
             Some((Shortfall::Fault(_), _)) if is_starved || has_surplus => Some(INTERVAL),
+            _ if has_surplus && self.is_small && self.spec.origin.is_none() => Some(Duration::ZERO),
             Some((Shortfall::Contended { is_due_more }, since)) if is_starved => {
                 let is_settled =
                     !is_due_more && !self.is_small && self.answered_at >= since + HANDOVER;
@@ -285,7 +286,6 @@ impl Lease for ClusterLease {
             }
             _ if is_starved => Some(Duration::ZERO),
             _ if has_surplus && self.spec.origin.is_some() => Some(STARVED_INTERVAL),
-            _ if has_surplus && self.is_scarce() => Some(Duration::ZERO),
             _ if has_surplus || self.is_recalled => Some(STARVED_INTERVAL),
             _ if is_nearly_full && !self.is_scarce() => Some(INTERVAL),
             _ => None,

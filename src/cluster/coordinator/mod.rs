@@ -2,5 +2,7 @@
 
 pub mod postgres;
 mod redis;
+#[cfg(test)]
+mod tests;
 
 pub use self::redis::{Redis, RedisConnection};

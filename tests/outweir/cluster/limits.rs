@@ -72,7 +72,7 @@ async fn a_daily_quota_is_spent_once_whichever_nodes_die() {
     pause(3000).await;
     cluster[2].burst(20, "/up/").await;
     cluster.nodes.iter().for_each(|node| node.redis.mend());
-    // Nor may the others, when the ledger is lost together with a node.
+    // Nor may the others, when Redis is emptied together with a node.
     cluster.nodes[0].kill().await;
     cluster.redis.restart().await;
     for _ in 0..20 {

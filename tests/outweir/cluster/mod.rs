@@ -5,6 +5,7 @@ mod faults;
 mod limits;
 mod no_rule;
 mod nodes;
+mod small_limits;
 mod totals;
 mod traffic;
 mod views;

@@ -145,3 +145,41 @@ async fn a_large_body_gives_its_key_without_holding_up_other_calls() {
         server.call(Method::POST, "/up/").json(&json!({"to": to})).reply().await.is(status);
     }
 }
+
+#[tokio::test]
+async fn past_max_keys_a_new_value_is_refused_for_that_reason_until_others_go_idle() {
+    let mock = Mock::start().await;
+    let server = Server::with(|settings| settings.max_keys = 3).await;
+    server.upstream(&mock).await;
+    server.rule("r", json!({"type": "concurrency", "limit": 2, "key": "header:tenant"})).await;
+    let mut alerts = server.events("topics=alerts").await;
+    let hold = async |tenant| {
+        server.raw(&format!("GET /up/hold HTTP/1.1\r\ntenant: {tenant}\r\n\r\n")).await
+    };
+    let callers = join_all(["a", "b", "c"].map(hold)).await;
+    mock.until_count(3).await;
+    let refusal = server.get_with("/up/", "tenant", "d").await.own(503, "refused");
+    assert_has(&refusal.text, "--max-keys is reached");
+    server.get_with("/up/", "tenant", "a").await.is(200);
+    assert_eq!(alerts.next("alert").await["kind"], "too_many_keys");
+    assert_eq!(server.metric("outweir_keys", "").await, 3.0);
+    drop(callers);
+    server.until_metric("outweir_keys", "", 0).await;
+    server.get_with("/up/", "tenant", "d").await.is(200);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_of_25_000_new_values_passes_under_a_long_rate() {
+    let mock = Mock::start().await;
+    let server = Server::before(&mock).await;
+    server.rule("r", json!({"type": "rate", "limit": 5, "per": "1h", "key": "header:user"})).await;
+    let caller = async |first: usize| {
+        let mut peer = Peer::connect(&server.gateway).await;
+        for user in (first..25_000).step_by(200) {
+            peer.write(format!("GET /up/ HTTP/1.1\r\nuser: {user}\r\n\r\n")).await;
+            assert_eq!(peer.status().await, 200);
+        }
+    };
+    join_all((0..200).map(caller)).await;
+    assert_eq!((mock.count(), server.metric("outweir_keys", "").await), (25_000, 25_000.0));
+}

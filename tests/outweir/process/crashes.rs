@@ -116,6 +116,51 @@ async fn a_kill_under_load_never_lets_a_monthly_quota_be_passed_and_costs_a_twen
 }
 
 #[tokio::test]
+async fn short_rates_hold_across_kills() {
+    let (mock, busy, folder) = (Mock::start().await, Mock::start().await, TempDir::new().unwrap());
+    let mut server = Process::serve(folder.path()).await;
+    server.upstream(&mock).await;
+    server.rate(100, "59s", "0s").await;
+    server.put("upstreams/busy", json!({"url": busy.url()})).await;
+    server.rule("second", json!({"match": "busy", "type": "rate", "limit": 10})).await;
+    let began = Instant::now();
+    for _ in 0..6 {
+        server.burst(120, "/up/").await;
+        assert_eq!(server.burst(10, "/busy/").await, [200; 10]);
+        server.kill().await;
+        server = Process::serve(folder.path()).await;
+    }
+    assert_eq!(mock.count(), 100);
+    busy.assert_keeps_to(10, began);
+}
+
+#[tokio::test]
+async fn a_short_rate_goes_on_while_the_database_is_locked() {
+    let mock = Mock::start().await;
+    let server = Server::before(&mock).await;
+    server.rate(100, "59s", "0s").await;
+    let _lock = server.lock_database().await;
+    assert_eq!(server.burst(101, "/up/").await, [[200; 100].as_slice(), &[429]].concat());
+}
+
+#[tokio::test]
+async fn a_crash_loop_uses_up_no_quota() {
+    let (mock, folder) = (Mock::start().await, TempDir::new().unwrap());
+    let mut server = Process::serve(folder.path()).await;
+    server.upstream(&mock).await;
+    server
+        .rule("r", json!({"type": "rate", "limit": 1000, "per": "1d", "cost": "header:x-cost"}))
+        .await;
+    for _ in 0..20 {
+        server.get("/up/").await.is(200);
+        server.kill().await;
+        server = Process::serve(folder.path()).await;
+    }
+    server.get_with("/up/", "x-cost", "981").await.own(429, "refused");
+    server.get_with("/up/", "x-cost", "980").await.is(200);
+}
+
+#[tokio::test]
 async fn a_vendors_pause_survives_a_kill() {
     let mock = Mock::with(async |mut socket: Socket| {
         socket.request().await;

@@ -9,7 +9,14 @@ mod scenario;
 mod servers;
 mod world;
 
-use self::{scenario::run, servers::Planted};
+use rand::{SeedableRng, rngs::StdRng};
+
+use self::{
+    limits::{Kind, Limit},
+    scenario::run,
+    servers::Planted,
+    world::{MS, World},
+};
 
 fn number_in(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())
@@ -18,9 +25,30 @@ fn number_in(variable: &str) -> Option<u64> {
 #[test]
 fn no_fault_passes_a_limit_and_each_is_used_again_soon() {
     let first = number_in("OUTWEIR_SIMULATION_FIRST").unwrap_or(0);
-    let seeds = first..first + number_in("OUTWEIR_SIMULATION_SEEDS").unwrap_or(200);
+    let seeds = first..first + number_in("OUTWEIR_SIMULATION_SEEDS").unwrap_or(400);
     let failure = |seed| run(seed, None).err().inspect(|why| println!("seed {seed}: {why}"));
     assert_eq!(seeds.filter_map(failure).count(), 0);
+}
+
+/// `docs/performance.md` rests its estimate on what this prints.
+#[test]
+fn fifty_nodes_that_are_all_short_of_a_limit_use_it_and_keep_the_coordinator_calm() {
+    let mut dice = StdRng::seed_from_u64(1);
+    let mut limit = Limit::random(0, &mut dice);
+    limit.kind = Kind::Window;
+    limit.limit = 500;
+    limit.per = 1000 * MS;
+    let mut world = World::new(dice, vec![limit], None);
+    for _ in 0..50 {
+        world.start_process(true);
+    }
+    world.run_for(4000 * MS).unwrap();
+    let from = world.now;
+    world.servers.work = [0; 3];
+    world.run_for(5000 * MS).unwrap();
+    let [calls, reads, writes] = world.servers.work.map(|sum| sum / 5);
+    println!("each second: {calls} calls, {reads} pages read, {writes} writes");
+    assert!(world.limits[0].used(from, world.now) >= 450.0 && calls < 4000);
 }
 
 #[test]

@@ -51,6 +51,8 @@ pub struct Servers {
     pub fallback: Pages,
     pub nodes: BTreeMap<Arc<str>, Row>,
     pub mode: u64,
+    /// The calls to the coordinator, the pages that they read, and their writes.
+    pub work: [usize; 3],
     quotas: BTreeMap<usize, Vec<Quota>>,
 }
 
@@ -65,6 +67,9 @@ impl Servers {
     pub fn call(&mut self, mut call: Call, now: Instant) -> Reply {
         if self.planted == Some(Planted::WritesIgnoreVersions) {
             call.writes.iter_mut().for_each(|write| write.if_version = None);
+        }
+        for (sum, more) in self.work.iter_mut().zip([1, call.reads.len(), call.writes.len()]) {
+            *sum += more;
         }
         // The two servers' clocks differ from each other and from every node's.
         match is_fallback(call.mode) {
