@@ -13,12 +13,21 @@ use parking_lot::Mutex;
 const TOLERANCE: Duration = Duration::from_secs(2);
 const BELIEVED_AFTER: Duration = Duration::from_secs(60);
 
-static CLOCK: Mutex<Option<WallClock>> = Mutex::new(None);
+static SYSTEM: Mutex<Option<WallClock>> = Mutex::new(None);
+static DATABASE: Mutex<Option<WallClock>> = Mutex::new(None);
 
 pub fn since_epoch() -> Duration {
-    let mut clock = CLOCK.lock();
-    let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let now = Sample { monotonic: Instant::now(), wall };
+    read(&SYSTEM, || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+/// The same for PostgreSQL's clock, which has just shown `reading`.
+pub fn of_database(reading: Duration) -> Duration {
+    read(&DATABASE, || reading)
+}
+
+fn read(clock: &Mutex<Option<WallClock>>, wall: impl FnOnce() -> Duration) -> Duration {
+    let mut clock = clock.lock();
+    let now = Sample { wall: wall(), monotonic: Instant::now() };
     clock.get_or_insert(WallClock { trusted: now, jump: None }).read(now)
 }
 
@@ -68,7 +77,9 @@ impl WallClock {
         if let Some(first) = self.jump.filter(|first| now.continues(*first)) {
             return now.monotonic - first.monotonic >= BELIEVED_AFTER;
         }
-        tracing::warn!("the system's clock has jumped; it will be followed if that lasts a minute");
+        tracing::warn!(
+            "the system's or the database's clock has jumped; it will be followed if that lasts a minute"
+        );
         self.jump = Some(now);
         false
     }

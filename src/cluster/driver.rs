@@ -148,7 +148,7 @@ impl Driver {
         }
         let grants = state.node.take_grants();
         for (gate, grant) in &grants {
-            // The pool grows before admission does. It shrinks after it, at the next request.
+            // The pool's cap rises before the gate's, and falls only at the gate's next request.
             if let Grant::Share(grant) = grant
                 && let Some(origin) = state.origins.remove(gate)
                 && grant.granted > 0

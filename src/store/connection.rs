@@ -123,10 +123,11 @@ impl Connection {
         Ok(found)
     }
 
-    /// PostgreSQL's clock, in Unix nanoseconds.
+    /// PostgreSQL's clock without its brief jumps, in Unix nanoseconds.
     pub async fn now_nanos(&mut self) -> Result<u64, StoreError> {
         let sql = "SELECT (extract(epoch FROM clock_timestamp()) * 1e9)::bigint";
-        Ok(self.value::<i64>(sql, args![]).await?.unwrap_or(0) as u64)
+        let reading = self.value::<i64>(sql, args![]).await?.unwrap_or(0) as u64;
+        Ok(crate::clock::of_database(std::time::Duration::from_nanos(reading)).as_nanos() as u64)
     }
 
     pub async fn commit(self) -> Result<(), StoreError> {

@@ -16,6 +16,8 @@ const MAX_QUEUE: u64 = 10_000;
 pub const DURABLE_BEYOND: Duration = Duration::from_secs(1);
 /// From this period on, a rate sends nothing that the database has not recorded.
 const LONG_PERIOD: Duration = Duration::from_secs(60);
+/// The witness lists a node for this long after it has ended, so its share cannot count for longer.
+const LONGEST_SHARE_MEMORY: Duration = Duration::from_secs(300);
 /// From this gap on, a pace keeps its gap between nodes too. A shorter one leaves no time to pass
 /// the lease on.
 const GAP_BETWEEN_NODES: Duration = Duration::from_millis(100);
@@ -64,7 +66,7 @@ impl Deployment {
                 let is_slow_pace = rate.algorithm == Algorithm::Pace
                     && gap >= GAP_BETWEEN_NODES
                     && rule.policy.cost().is_none();
-                let is_long = rate.per >= LONG_PERIOD;
+                let is_long = rate.per >= LONG_PERIOD || rate.memory() > LONGEST_SHARE_MEMORY;
                 if is_slow_pace {
                     leases.push(share("pace", Some(gap)));
                 } else if !is_long {

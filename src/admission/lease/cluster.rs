@@ -239,7 +239,9 @@ impl Lease for ClusterLease {
             found = match found {
                 Availability::At(at) => Availability::At(at.max(due)),
                 // The gap runs from the write, so the call before must have been written.
-                Availability::Now if gate.held > 0 => Availability::OnLease(Awaited::Coordinator),
+                Availability::Now if gate.held > 0 => {
+                    Availability::At(gate.now + gaps.max(STARVED_INTERVAL))
+                }
                 Availability::Now => Availability::at(due, gate.now),
                 other => other,
             };

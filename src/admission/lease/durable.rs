@@ -3,7 +3,8 @@ use super::{
     Request,
 };
 use crate::limiter::{
-    AnyLimiter, Availability, Awaited, Cost, Demand, Duration, Instant, Rate, RateSpec, Spent,
+    AnyLimiter, Availability, Awaited, Cost, Demand, Duration, Instant, Limiter, Rate, RateSpec,
+    Spent,
 };
 
 /// Capacity that frees this soon is leased ahead, so that a call on a full window finds it ready.
@@ -30,6 +31,8 @@ pub(super) struct DurableLease {
     requested_at: Instant,
     /// When a call first found the balance too small. It is `MAX` while none has.
     starved_since: Instant,
+    /// The most that such a call has needed since.
+    starved_for: u64,
     state: State,
     /// Whether a call has arrived since the last request.
     is_in_use: bool,
@@ -69,6 +72,7 @@ impl DurableLease {
             demand: 0.0,
             requested_at: Instant::ZERO,
             starved_since: Instant::MAX,
+            starved_for: 0,
             state: State::Ready,
             is_in_use: false,
             is_stale: !history.is_empty(),
@@ -113,8 +117,8 @@ impl DurableLease {
         let balance = self.balance(gate.now);
         let look_ahead = if self.is_shared() { Duration::ZERO } else { LOOK_AHEAD };
         let free = rate.free_by(gate.now + look_ahead).saturating_sub(gate.held + balance);
-        // A call that is only checked takes nothing, but it too needs a balance of one.
-        let first = gate.queue.first_cost().map_or(0, |cost| cost.units.max(1));
+        // A call that is only checked takes nothing, but it too needs its cost in the balance.
+        let first = gate.queue.first_cost().map_or(0, |cost| cost.units.max(self.starved_for));
         let waiting = if self.starved_since == Instant::MAX { 0 } else { gate.queue.units() };
         let needed = waiting.max(first).saturating_sub(balance).min(free);
         let desired = if self.is_in_use { self.desired_balance(&spec) } else { 0 };
@@ -155,6 +159,7 @@ impl DurableLease {
         self.balance += grant.units;
         self.expires = grant.expires;
         self.starved_since = Instant::MAX;
+        self.starved_for = 0;
         self.state = if grant.units > 0 { State::Ready } else { State::Denied };
         if let Some(history) = &grant.history
             && let Some(rate) = rate(gate.limiter)
@@ -180,7 +185,7 @@ impl Lease for DurableLease {
     fn on_edit(&mut self, gate: &mut GateView) {
         let Some(rate) = rate(gate.limiter) else { return };
         // A longer period changes when the record may be deleted, so any edit rewrites it.
-        self.is_stale |= self.requested_at > Instant::ZERO;
+        self.is_stale |= self.balance > 0 || rate.snapshot(gate.now).spent > 0;
         self.balance = self.balance.min(self.largest_balance(rate.spec()));
     }
 
@@ -195,6 +200,7 @@ impl Lease for DurableLease {
             return found;
         }
         self.starved_since = self.starved_since.min(gate.now);
+        self.starved_for = self.starved_for.max(demand.cost.units);
         let is_unanswered =
             self.state == State::Failed || gate.now >= self.starved_since + OPTIONAL_WAIT;
         if self.durability == Durability::Optional && is_unanswered {

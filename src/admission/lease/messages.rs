@@ -34,6 +34,16 @@ impl Request {
             _ => LeaseSource::Coordinator,
         }
     }
+
+    /// For a share whose limit is gone. No later request could say that its usage has ended.
+    pub fn without_usage(self) -> Self {
+        match self {
+            Self::Share(share) => {
+                Self::Share(ShareRequest { holding: 0, last_sent: None, ..share })
+            }
+            other => other,
+        }
+    }
 }
 
 #[derive(Debug)]

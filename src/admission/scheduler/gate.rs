@@ -19,7 +19,7 @@ pub struct GateSpec {
     pub limiter: LimiterSpec,
     pub max_wait: Duration,
     pub max_queue: u64,
-    /// At most one from each source.
+    /// At most one from each source, the coordinator's first.
     pub leases: Vec<LeaseSpec>,
 }
 
@@ -86,19 +86,36 @@ impl Gate {
         gate
     }
 
-    /// Sets all but the limiter, and gives the last requests of the leases that it no longer needs.
-    pub fn configure(&mut self, spec: &GateSpec, moment: Moment) -> Vec<Request> {
+    /// Keeps its state, and gives the last requests of the leases that it no longer needs.
+    pub fn edit(&mut self, spec: &GateSpec, moment: Moment) -> Vec<Request> {
+        // These are closed first, since a lease that closes leaves the limiter with no share.
+        let (leases, mut view) = self.split(moment);
+        let mut last_requests = Vec::new();
+        leases.retain(|lease| {
+            let is_needed = spec.leases.iter().any(|wanted| lease.serves(wanted));
+            last_requests.extend(if is_needed { None } else { lease.close(&mut view) });
+            is_needed
+        });
+        self.limiter.edit(&spec.limiter, moment.now);
+        self.configure(spec, moment);
+        last_requests
+    }
+
+    pub fn close_leases(&mut self, moment: Moment) -> Vec<Request> {
+        let (leases, mut view) = self.split(moment);
+        leases.drain(..).filter_map(|mut lease| lease.close(&mut view)).collect()
+    }
+
+    fn configure(&mut self, spec: &GateSpec, moment: Moment) {
         self.max_wait = spec.max_wait;
         self.max_queue = spec.max_queue.try_into().unwrap_or(u32::MAX);
         let (leases, mut view) = self.split(moment);
-        let mut old = std::mem::take(leases);
-        for wanted in &spec.leases {
-            let kept = old.iter().position(|lease| lease.serves(wanted));
-            let mut lease = kept.map_or_else(|| wanted.open(&mut view), |at| old.remove(at));
-            lease.on_edit(&mut view);
-            leases.push(lease);
+        for (position, wanted) in spec.leases.iter().enumerate() {
+            if !leases.iter().any(|lease| lease.serves(wanted)) {
+                leases.insert(position, wanted.open(&mut view));
+            }
+            leases[position].on_edit(&mut view);
         }
-        old.into_iter().filter_map(|mut lease| lease.close(&mut view)).collect()
     }
 
     #[inline]

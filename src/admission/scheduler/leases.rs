@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeSet, BinaryHeap},
+    collections::{BTreeSet, BinaryHeap, VecDeque},
 };
 
 use super::{BATCH, Gate, GateId, Moment, Owner, Scheduler};
@@ -19,8 +19,8 @@ pub(super) struct LeaseSchedule {
     cursors: [GateId; 2],
     /// An entry is stale unless its gate's `lease_deadline` still names it.
     deadlines: BinaryHeap<Reverse<(Instant, GateId)>>,
-    /// From the leases that have been closed.
-    last_requests: Vec<(GateId, Owner, Request)>,
+    /// For each source, those of the leases that have been closed.
+    last_requests: [VecDeque<(GateId, Owner, Request)>; 2],
     pub validity: Validity,
     /// Whether a request or a deadline has been added since the drivers were last woken.
     pub has_changed: bool,
@@ -54,7 +54,7 @@ impl LeaseSchedule {
     }
 
     pub fn push_last_request(&mut self, id: GateId, owner: Owner, request: Request) {
-        self.last_requests.push((id, owner, request));
+        self.last_requests[request.source() as usize].push_back((id, owner, request));
         self.has_changed = true;
     }
 
@@ -94,7 +94,7 @@ impl<W> Scheduler<W> {
 
     pub fn has_requests(&self, source: LeaseSource) -> bool {
         self.leases.next_dirty(source).is_some()
-            || self.leases.last_requests.iter().any(|(.., request)| request.source() == source)
+            || !self.leases.last_requests[source as usize].is_empty()
     }
 
     /// Up to a batch of requests. Each must be answered through [`Self::handle_grant`].
@@ -104,8 +104,8 @@ impl<W> Scheduler<W> {
         now: Instant,
     ) -> Vec<(GateId, Owner, Request)> {
         let moment = self.moment(now);
-        let last = self.leases.last_requests.extract_if(.., |(.., it)| it.source() == source);
-        let mut requests: Vec<_> = last.take(BATCH).collect();
+        let last = &mut self.leases.last_requests[source as usize];
+        let mut requests: Vec<_> = last.drain(..last.len().min(BATCH)).collect();
         // A closed lease's request goes before that of a new lease with the same name.
         for _ in requests.len()..BATCH {
             let Some(id) = self.leases.next_dirty(source) else { break };
@@ -136,22 +136,13 @@ impl<W> Scheduler<W> {
         self.leases.validity = validity;
     }
 
-    /// Gives up the gate's leases. Their last requests say what is still in use.
-    pub fn close_leases(&mut self, id: GateId, now: Instant) {
-        let moment = self.moment(now);
-        let Some(gate) = self.gates.get_mut(id) else { return };
-        let owner = gate.owner;
-        let (leases, mut view) = gate.split(moment);
-        for request in leases.iter_mut().filter_map(|lease| lease.close(&mut view)) {
-            self.leases.push_last_request(id, owner, request);
-        }
-    }
-
-    /// At a stop, after the last call.
+    /// At a stop, after the last call. Each lease's last request says what is still in use.
     pub fn close_all_leases(&mut self, now: Instant) {
-        for id in self.gates.keys().collect::<Vec<_>>() {
-            self.close_leases(id, now);
-            self.gates[id].leases.clear();
+        let moment = self.moment(now);
+        for (id, gate) in &mut self.gates {
+            for request in gate.close_leases(moment) {
+                self.leases.push_last_request(id, gate.owner, request);
+            }
         }
     }
 }

@@ -260,17 +260,19 @@ impl<W> Scheduler<W> {
     pub fn edit_gate(&mut self, id: GateId, spec: &GateSpec, now: Instant) {
         let moment = self.moment(now);
         let Some(gate) = self.gates.get_mut(id) else { return };
-        gate.limiter.edit(&spec.limiter, now);
-        for request in gate.configure(spec, moment) {
-            self.leases.push_last_request(id, gate.owner, request);
+        for request in gate.edit(spec, moment) {
+            self.leases.push_last_request(id, gate.owner, request.without_usage());
         }
         self.leases.schedule(id, gate, now);
     }
 
     /// Its waiters must have been rerouted.
     pub fn remove_gate(&mut self, id: GateId, now: Instant) {
-        self.close_leases(id, now);
-        self.gates.remove(id);
+        let moment = self.moment(now);
+        let Some(mut gate) = self.gates.remove(id) else { return };
+        for request in gate.close_leases(moment) {
+            self.leases.push_last_request(id, gate.owner, request.without_usage());
+        }
     }
 
     fn count_claimant(&mut self, claims: &[Claim], change: i32) {

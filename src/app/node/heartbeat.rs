@@ -114,7 +114,7 @@ impl Services {
             let name =
                 known.map_or_else(|| id.to_string(), |it| format!("{} at {}", it.host, it.gateway));
             let message = format!(
-                "Node {name} has stalled but is still connected to PostgreSQL; its share of each limit stays unused until it wakes or is stopped"
+                "Node {name} has stalled but is still connected to PostgreSQL; its share of each limit stays unused, and after a fault of Redis no share grows, until it wakes or is stopped"
             );
             alerts.raise(AlertKind::NodeStalled, About::Node(id.to_string()), message);
         }
@@ -140,10 +140,14 @@ impl Services {
                     .allocators
                     .iter()
                     .for_each(|(name, (mark, _))| self.ids.handle_peer_mark(name, *mark));
-                heartbeat.followers.drain(..).for_each(|follower| self.handle_follower(follower));
+                for follower in heartbeat.followers.drain(..) {
+                    self.handle_follower(follower);
+                }
                 let tombstones = std::mem::take(&mut heartbeat.tombstones);
                 self.peers.handle(*heartbeat);
-                tombstones.iter().for_each(|tombstone| self.handle_tombstone(tombstone));
+                for tombstone in tombstones.iter() {
+                    self.handle_tombstone(tombstone);
+                }
             }
             Message::Paused(mut pauses) => {
                 pauses.retain(|pause| pause.node != self.node.id);

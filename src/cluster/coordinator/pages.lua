@@ -1,7 +1,7 @@
 -- One call to the coordinator. `protocol/pages.rs` is the same logic, and says what each field means.
 --
 -- state         mode, epoch and the last version
--- EPOCH:PAGE    "#" is the version, and each other field is "MILLISECONDS RECORD"
+-- page:NAME     "@" is its epoch, "#" its version, and each other field is "MILLISECONDS RECORD"
 
 local prefix, call = KEYS[1], cjson.decode(ARGV[1])
 local clock = redis.call('TIME')
@@ -15,14 +15,23 @@ if not epoch or call.resets or call.mode > mode then
   redis.call('HSET', state_key, 'mode', mode, 'epoch', epoch, 'version', 0)
 end
 redis.call('PEXPIRE', state_key, call.epoch_kept_ms)
-prefix = prefix .. epoch .. ':'
+
+-- What an earlier epoch left under a page's name is deleted on its first use in this one.
+local function key_of(page)
+  local key = prefix .. 'page:' .. page
+  local written_in = redis.call('HGET', key, '@')
+  if written_in and written_in ~= epoch then redis.call('DEL', key) end
+  return key
+end
 
 local function write(change)
-  local key = prefix .. change.page
+  local key = key_of(change.page)
+  local version = tonumber(redis.call('HGET', key, '#') or 0)
   if change.if_version ~= cjson.null then
-    if tonumber(redis.call('HGET', key, '#') or 0) ~= change.if_version then return 0 end
-    redis.call('HSET', key, '#', redis.call('HINCRBY', state_key, 'version', 1))
+    if version ~= change.if_version then return 0 end
+    version = redis.call('HINCRBY', state_key, 'version', 1)
   end
+  redis.call('HSET', key, '@', epoch, '#', version)
   for _, record in ipairs(change.records) do
     if record[2] == cjson.null then
       redis.call('HDEL', key, record[1])
@@ -30,17 +39,14 @@ local function write(change)
       redis.call('HSET', key, record[1], now .. ' ' .. record[2])
     end
   end
-  if redis.call('HLEN', key) == redis.call('HEXISTS', key, '#') then
-    redis.call('DEL', key)
-  else
-    redis.call('PEXPIRE', key, change.keep_ms)
-  end
+  redis.call('PEXPIRE', key, redis.call('HLEN', key) > 2 and change.keep_ms or 0)
   return 1
 end
 
 local written, pages = {}, {}
 for i, change in ipairs(call.writes) do written[i] = call.epoch == epoch and write(change) or 0 end
-for i, page in ipairs(call.reads) do pages[i] = redis.call('HGETALL', prefix .. page) end
-local inbox = redis.call('HKEYS', prefix .. call.inbox)
-if #inbox > 0 then redis.call('DEL', prefix .. call.inbox) end
+for i, page in ipairs(call.reads) do pages[i] = redis.call('HGETALL', key_of(page)) end
+local inbox_key = key_of(call.inbox)
+local inbox = redis.call('HGETALL', inbox_key)
+if #inbox > 0 then redis.call('DEL', inbox_key) end
 return { mode, epoch, now, written, pages, inbox }

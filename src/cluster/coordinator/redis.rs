@@ -1,8 +1,4 @@
-use std::{
-    collections::HashMap,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::LazyLock, time::Duration};
 
 use redis::{AsyncConnectionConfig, Client, RedisError, Script, aio::MultiplexedConnection};
 use serde_json::{Value, json};
@@ -27,7 +23,8 @@ pub struct RedisConnection {
     connection: Option<MultiplexedConnection>,
 }
 
-type Answer = (u64, u64, u64, Vec<bool>, Vec<HashMap<String, String>>, Vec<String>);
+type Answer = (u64, u64, u64, Vec<bool>, Vec<Fields>, Fields);
+type Fields = HashMap<String, String>;
 
 impl Redis {
     /// `install` is the same for all nodes of one database.
@@ -86,7 +83,7 @@ impl RedisConnection {
         // A record that cannot be read may hold a share, so the page must not be used without it.
         let pages =
             pages.ok_or_else(|| std::io::Error::other("a record in Redis is unreadable"))?;
-        let inbox = inbox.into_iter().map(Arc::from).collect();
+        let inbox = decode(inbox).unwrap_or_default().records.into_keys().collect();
         Ok(Reply { mode, epoch, now_ms, written, pages, inbox })
     }
 }
@@ -99,7 +96,8 @@ fn encode(Write { page, if_version, records, keep }: &Write) -> Value {
     json!({"page": page, "if_version": if_version, "records": records, "keep_ms": keep.as_millis()})
 }
 
-fn decode(mut fields: HashMap<String, String>) -> Option<Page> {
+fn decode(mut fields: Fields) -> Option<Page> {
+    fields.remove("@");
     let version = fields.remove("#").map_or(Some(0), |version| version.parse().ok())?;
     let record = |(field, value): (String, String)| {
         let (written_ms, record) = value.split_once(' ')?;

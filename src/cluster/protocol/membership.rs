@@ -113,7 +113,11 @@ impl Membership {
         (!self.is_suspended).then_some(self.validity.until)
     }
 
-    /// True, once, when they have.
+    pub fn expire(&mut self) {
+        self.validity.until = Instant::ZERO;
+    }
+
+    /// True, once, when its leases have lapsed.
     pub fn check_lapse(&mut self, now: Instant) -> bool {
         let has_lapsed = self.lapses_at().is_some_and(|at| now >= at);
         if has_lapsed {

@@ -130,6 +130,10 @@ impl Node {
     }
 
     pub fn handle_witness(&mut self, reply: Option<WitnessReply>, now: Instant) {
+        // A host that is suspended has a clock that stands still, so it misses its own lapse.
+        if reply.as_ref().is_some_and(|reply| reply.was_ended) {
+            self.membership.expire();
+        }
         self.handle_timeout(now);
         self.membership.handle_witness(reply, now);
     }
@@ -252,7 +256,9 @@ impl Node {
             match self.own.get(name) {
                 Some(own) => self.grants.push((own.gate, Grant::ShareRecalled)),
                 None => {
-                    self.to_write.push_back((self.write_own(name, None, KEEP_SLOTS), Then::Nothing))
+                    // It goes first, or it could delete a record whose write is still queued.
+                    self.to_write
+                        .push_front((self.write_own(name, None, KEEP_SLOTS), Then::Nothing));
                 }
             }
         }

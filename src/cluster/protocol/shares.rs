@@ -79,7 +79,8 @@ pub fn decide(
         }
         // Both times are rounded down to a millisecond, and too great an age would shorten a gap.
         let age = Duration::from_millis(now_ms.saturating_sub(written_ms + 1));
-        grant.last_sent = grant.last_sent.max(share.last_sent_ago.map(|ago| now - age - ago));
+        let last_sent = share.last_sent_ago.map(|ago| now - age - ago);
+        grant.last_sent = grant.last_sent.max(last_sent.filter(|at| now < *at + request.memory));
         match membership.status(node, share.session, age, now) {
             Status::Ended(at) if now >= at + request.memory => {
                 expired.push(node.clone());
@@ -100,11 +101,14 @@ pub fn decide(
     let target = if own.desired > 0 { targets[place] } else { 0 };
 
     let free = request.limit.saturating_sub(held_by_others);
-    let may_grow = !membership.is_suspended() && membership.knows_all_usage(request.memory, now);
+    // So slow a pace also has a durable lease, from which it learns the time of the last call.
+    let is_recorded = request.spec.gap.is_some_and(|gap| gap >= Duration::from_secs(60));
+    let memory = if is_recorded { Duration::ZERO } else { request.memory };
+    let may_grow = !membership.is_suspended() && membership.knows_all_usage(memory, now);
     let had = own.granted;
     own.granted = match may_grow {
         true => target.min(had.max(free)),
-        // No node could take what this one returned, unless the limit itself has been lowered.
+        // While no share can grow, it keeps what it has, unless the limit has been lowered.
         false if own.desired > 0 && had <= free => had,
         false => target.min(had),
     };

@@ -172,7 +172,8 @@ impl Limiter for Rate {
     }
 
     fn on_sent(&mut self, cost: Cost, now: Instant) {
-        self.record(Spent { at: now, calls: cost.units }, self.share_burst, now);
+        // The share may have shrunk since the call was admitted, and must not cut off its debt.
+        self.record(Spent { at: now, calls: cost.units }, self.whole.burst, now);
     }
 
     fn on_end(&mut self, unsent: &Ended, _now: Instant) -> bool {

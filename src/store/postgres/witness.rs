@@ -30,6 +30,8 @@ pub struct WitnessRequest {
 pub struct WitnessReply {
     /// This node's session. It rises with each new connection.
     pub session: u64,
+    /// Whether another node had marked this one as ended since the last reply.
+    pub was_ended: bool,
     pub mode: u64,
     pub nodes: Vec<NodeRow>,
 }
@@ -51,6 +53,7 @@ pub struct Witness {
     /// What the present session has written.
     wants_fallback: bool,
     mode: u64,
+    was_ended: bool,
     has_left: bool,
     error: Option<StoreError>,
 }
@@ -65,6 +68,7 @@ impl Witness {
             connection: None,
             wants_fallback: false,
             mode: 0,
+            was_ended: false,
             has_left: false,
             error: None,
         }
@@ -120,6 +124,9 @@ impl Witness {
             lock.bind(Class::Session as i32).bind(lock_key).execute(&mut connection).await?;
             let prune = format!("DELETE FROM nodes WHERE ended_ms < {NOW_MS} - {KEEP_ENDED_MS}");
             connection.execute(AssertSqlSafe(prune)).await?;
+            let live = sqlx::query("SELECT FROM nodes WHERE node = $1 AND ended_ms IS NULL");
+            self.was_ended |=
+                live.bind(&self.node).fetch_optional(&mut connection).await?.is_none();
             // An earlier session's statement may still be on its way, and must not replace this one.
             let register = sqlx::query(
                 "INSERT INTO nodes VALUES ($1, $2, $3, false, NULL) ON CONFLICT (node) DO UPDATE
@@ -186,6 +193,12 @@ impl Witness {
                     ended_ago,
                 }
             });
-        Ok(WitnessReply { session: self.session as u64, mode: self.mode, nodes: nodes.collect() })
+        let was_ended = std::mem::take(&mut self.was_ended);
+        Ok(WitnessReply {
+            session: self.session as u64,
+            was_ended,
+            mode: self.mode,
+            nodes: nodes.collect(),
+        })
     }
 }

@@ -31,11 +31,15 @@ async fn limits_hold_while_redis_is_away_and_when_it_returns_empty() {
     // The first node holds nearly all when the others, without Redis, get calls too.
     let first = vendors.load(&gateways[..1]);
     vendors.until_used(90).await;
-    cluster.nodes.iter().for_each(|node| node.redis.stall());
+    for node in &cluster.nodes {
+        node.redis.stall();
+    }
     let others = vendors.load(&gateways[1..]);
     assert_eq!(alerts.next("alert").await["kind"], "redis_away");
     vendors.until_used(90).await;
-    cluster.nodes.iter().for_each(|node| node.redis.mend());
+    for node in &cluster.nodes {
+        node.redis.mend();
+    }
     cluster.until_troubles(vec![""; 3]).await;
 
     cluster.redis.restart().await;
@@ -98,7 +102,9 @@ async fn unused_limits_work_without_redis_and_a_refusal_for_a_fault_names_it() {
     }
     cluster[0].put("upstreams/free", json!({"url": mock.url()})).await;
     cluster.until_agreed().await;
-    cluster.nodes.iter().for_each(|node| node.redis.cut());
+    for node in &cluster.nodes {
+        node.redis.cut();
+    }
     for path in ["/long/", "/keyed/", "/short/"] {
         let statuses = join_all((0..3).map(|node| cluster[node].burst(50, path))).await;
         assert_eq!(statuses, [[200; 50]; 3], "{path}");
@@ -180,9 +186,13 @@ async fn a_share_given_up_without_redis_reaches_others_when_it_is_back() {
     cluster[0].rate(5, "1s", "0s").await;
     cluster.until_agreed().await;
     cluster[0].burst(20, "/up/").await;
-    cluster.nodes.iter().for_each(|node| node.redis.cut());
+    for node in &cluster.nodes {
+        node.redis.cut();
+    }
     pause(7000).await;
-    cluster.nodes.iter().for_each(|node| node.redis.mend());
+    for node in &cluster.nodes {
+        node.redis.mend();
+    }
     cluster.until_troubles(vec![""; 3]).await;
     eventually("another gets it all", async || {
         pause(1100).await;

@@ -68,10 +68,14 @@ async fn a_daily_quota_is_spent_once_whichever_nodes_die() {
     .await;
     // A newcomer without Redis must not take the spent quota for new.
     cluster.nodes[2].restart().await;
-    cluster.nodes.iter().for_each(|node| node.redis.cut());
+    for node in &cluster.nodes {
+        node.redis.cut();
+    }
     pause(3000).await;
     cluster[2].burst(20, "/up/").await;
-    cluster.nodes.iter().for_each(|node| node.redis.mend());
+    for node in &cluster.nodes {
+        node.redis.mend();
+    }
     // Nor may the others, when Redis is emptied together with a node.
     cluster.nodes[0].kill().await;
     cluster.redis.restart().await;
@@ -136,4 +140,18 @@ async fn costs_above_an_even_part_take_turns_and_a_bucket_stays_spent_as_load_mo
     }
     let (sent, allowed) = (mock.count() - 3, 100 + start.elapsed().as_millis() as usize / 100);
     assert!((100..=allowed).contains(&sent), "{sent} of {allowed}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs postgresql and redis-server"]
+async fn a_rule_that_is_deleted_leaves_no_share_behind() {
+    let (cluster, mock) = (Cluster::start().await, Mock::start().await);
+    cluster[0].upstream(&mock).await;
+    for node in 0..2 {
+        cluster[0].rate(20, "30s", "0s").await;
+        cluster.until_agreed().await;
+        assert_eq!(cluster[node].burst(20, "/up/").await, [200; 20]);
+        cluster[0].delete("flow-rules/rate").await.is(204);
+        cluster.until_agreed().await;
+    }
 }

@@ -61,7 +61,7 @@ async fn a_path_cap_under_an_origin_cap_is_used_and_a_limit_of_one_adds_little_d
     // Two calls of 200 ms at a time make 40 in 4 s.
     let lately = || slow.requests().iter().filter(|call| call.at.elapsed().as_secs() < 4).count();
     tokio::select! {
-        () = overload(&cluster, "/slow/narrow", PATIENCE) => panic!("{} in 4 s", lately()),
+        () = overload(&cluster, "/slow/narrow", TEST_TIMEOUT) => panic!("{} in 4 s", lately()),
         () = eventually("90% is used", async || lately() >= 36) => {}
     }
     let times = Vec::from_iter(slow.requests().iter().map(|call| call.at));

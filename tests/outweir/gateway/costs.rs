@@ -82,3 +82,14 @@ async fn with_the_database_locked_a_long_window_spends_its_grant_and_only_its_ca
     let left = 180 - served;
     assert_eq!(server.burst(200, "/up/").await, [vec![200; left], vec![429; 200 - left]].concat());
 }
+
+#[tokio::test]
+async fn a_costly_call_that_is_only_checked_passes_a_long_window() {
+    let mock = Mock::start().await;
+    let server = Server::before(&mock).await;
+    let counts = format!("{}/writes", mock.url());
+    let rule =
+        json!({"type": "rate", "limit": 9, "per": "1h", "cost": "header:x-cost", "counts": counts});
+    server.rule("r", rule).await;
+    server.get_with("/up/reads", "x-cost", "5").await.is(200);
+}

@@ -198,7 +198,7 @@ impl Api {
         let text = self.metrics().await;
         let series = text
             .lines()
-            .filter(|line| line.starts_with(&format!("{name}{{")) && line.contains(part));
+            .filter(|line| line.split(['{', ' ']).next() == Some(name) && line.contains(part));
         series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 

@@ -86,6 +86,7 @@ impl Servers {
         request: &WitnessRequest,
         now: Instant,
     ) -> Option<WitnessReply> {
+        let was_ended = self.nodes.get(node).is_some_and(|row| row.ended.is_some());
         if self.nodes.get(node).is_none_or(|row| row.session < session) {
             let row =
                 Row { session, session_ends: Instant::MAX, wants_fallback: false, ended: None };
@@ -112,7 +113,7 @@ impl Servers {
             wants_fallback: row.wants_fallback,
             ended_ago: row.ended.map(|at| (now - at).into()),
         });
-        Some(WitnessReply { session, mode: self.mode, nodes: nodes.collect() })
+        Some(WitnessReply { session, was_ended, mode: self.mode, nodes: nodes.collect() })
     }
 
     pub fn end_session(&mut self, node: &str, session: u64, after: Duration, now: Instant) {
