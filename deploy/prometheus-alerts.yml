@@ -70,6 +70,13 @@ groups:
         annotations:
           summary: "The allocator {{ $labels.allocator }} was restored, and answers 503 until advanced"
 
+      - alert: OutweirNearKeyLimit
+        expr: outweir_keys / outweir_keys_limit > 0.8
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Outweir at {{ $labels.instance }} uses {{ $value | humanizePercentage }} of --max-keys"
+
       - alert: OutweirNearFileLimit
         expr: process_open_fds{job="outweir"} / process_max_fds{job="outweir"} > 0.8
         for: 5m
