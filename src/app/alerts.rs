@@ -88,7 +88,7 @@ impl Services {
     /// One alert stands for all of an origin's pauses.
     fn alert_on_budgets(&self, budgets: &[BudgetGauges]) {
         let mut by_origin = BTreeMap::<_, Vec<_>>::new();
-        // A steady refill is empty for moments all the time, which is no news.
+        // A steady refill is empty for moments all the time, which needs no alert.
         for budget in budgets.iter().filter(|it| it.is_told_to_wait || it.paused_seconds >= 1.0) {
             by_origin.entry(&budget.origin).or_default().push(&*budget.bucket);
         }

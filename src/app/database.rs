@@ -109,7 +109,7 @@ impl Services {
         loop {
             let now = status.borrow().clone();
             match &now {
-                // A connection that is made again at once is no news.
+                // A connection that is made again at once needs no report.
                 LockStatus::Away(why) if was_away => self.telemetry.alerts.raise(
                     AlertKind::DatabaseAway,
                     about(),

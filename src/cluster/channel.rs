@@ -17,7 +17,7 @@ pub struct Channel {
 
 impl Channel {
     pub fn new(redis: &Redis) -> Self {
-        let name = format!("{}news", redis.prefix);
+        let name = format!("{}messages", redis.prefix);
         Self { redis: redis.clone(), name, connection: redis.connection() }
     }
 

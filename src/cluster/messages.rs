@@ -127,7 +127,10 @@ impl Peers {
         let describe = |mut node: NodeInfo| {
             if now >= node.heard_ms + SILENT_AFTER_MS {
                 node.troubles = vec!["silent".into()];
-                (node.calls_per_second, node.in_flight, node.waiting, node.sockets) = (0, 0, 0, 0);
+                node.calls_per_second = 0;
+                node.in_flight = 0;
+                node.waiting = 0;
+                node.sockets = 0;
             }
             node
         };

@@ -153,7 +153,7 @@ proptest! {
 let mut in_generation = HashSet::new();
 let mut ever = HashSet::new();
         for (generation, value, starts_over) in run(steps) {
-            prop_assert!(in_generation.insert((generation, value)), "{value} was repeated in era {generation}");
+            prop_assert!(in_generation.insert((generation, value)), "{value} was repeated in generation {generation}");
             prop_assert!(ever.insert(value) || starts_over, "{value} was repeated by a plain allocator");
         }
     }

@@ -192,7 +192,8 @@ proptest! {
         for (ms, [is_slow, fails, by_status]) in calls {
             now += ms * 1_000_000;
             if opened.is_some_and(|at| now >= at + 18 * SECOND) {
-                (ended, opened) = (Vec::new(), None);
+                ended.clear();
+                opened = None;
             }
             let passes = opened.is_none_or(|at| now >= at + 3 * SECOND);
             prop_assert_eq!(breaker.availability(at(now)) == Availability::Now, passes);
@@ -205,7 +206,8 @@ proptest! {
 
             let is_bad = if trip == Trip::SlowRatio { is_slow } else { fails };
             if opened.is_some() {
-                (ended, opened) = (Vec::new(), is_bad.then_some(now));
+                ended.clear();
+                opened = is_bad.then_some(now);
                 continue;
             }
             ended.push((now, is_bad));

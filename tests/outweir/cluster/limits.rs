@@ -124,7 +124,9 @@ async fn costs_above_an_even_part_take_turns_and_a_bucket_stays_spent_as_load_mo
     cluster[0].rule("rate", costly).await;
     cluster.until_agreed().await;
     let calls = (0..3).map(|node| cluster[node].get_with("/up/", "x-cost", "60"));
-    join_all(calls).await.into_iter().for_each(|reply| drop(reply.is(200)));
+    for reply in join_all(calls).await {
+        reply.is(200);
+    }
     assert_eq!(mock.most_in_a_second(), 1);
 
     cluster[0].delete("flow-rules/rate").await.is(204);

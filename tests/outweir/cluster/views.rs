@@ -8,7 +8,9 @@ async fn any_console_shows_all_nodes_and_metrics_only_its_own() {
     cluster.until_agreed().await;
     cluster.until_troubles(vec![""; 3]).await;
     let page = cluster[0].page(Method::GET, "/nodes").bearer_auth(TOKEN).reply().await.is(200);
-    cluster.gateways().iter().for_each(|gateway| assert_has(&page.text, &gateway.to_string()));
+    for gateway in cluster.gateways() {
+        assert_has(&page.text, &gateway.to_string());
+    }
 
     cluster[1].get("/up/elsewhere").await.is(200);
     eventually("the call shows", async || {

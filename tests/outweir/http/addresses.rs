@@ -36,7 +36,7 @@ async fn server_for(addresses: &[SocketAddr], max_connections: u32) -> Server {
     let server = Server::start().await;
     server.dns.set("api.test", addresses);
     server.put("upstreams/up", json!({"url": "http://api.test"})).await;
-    // A call that gave each address a share of this time would outlast the test's patience.
+    // A call that gave each address a share of this time would outlast the test's timeout.
     let rule = json!({"match": "*", "max_connections": max_connections, "connect_timeout": "1h"});
     server.put("connection-rules/all", rule).await;
     server

@@ -119,7 +119,7 @@ async fn a_stalled_handshake_holds_a_connection_only_until_the_head_timeout() {
     let mut stalled = secured.server.raw("\x16\x03\x01").await;
     assert!(secured.raw("").await.is_err());
     stalled.until_closed().await;
-    eventually("a free seat", async || secured.raw("").await.is_ok()).await;
+    eventually("a free connection slot", async || secured.raw("").await.is_ok()).await;
 }
 
 #[tokio::test]

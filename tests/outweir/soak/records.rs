@@ -58,7 +58,7 @@ pub struct Records {
     calls: BTreeMap<u64, Entry>,
     /// A bit for each number, by allocator.
     issued: BTreeMap<&'static str, Vec<u64>>,
-    tally: BTreeMap<String, u64>,
+    counts: BTreeMap<String, u64>,
     breaches: u64,
 }
 
@@ -88,11 +88,11 @@ pub struct Entry {
 
 impl Records {
     pub fn note(&mut self, what: impl Into<String>) {
-        *self.tally.entry(what.into()).or_default() += 1;
+        *self.counts.entry(what.into()).or_default() += 1;
     }
 
     pub fn times(&self, what: &str) -> u64 {
-        self.tally.get(what).copied().unwrap_or(0)
+        self.counts.get(what).copied().unwrap_or(0)
     }
 
     /// A breach does not end the run, which may have more to find.
@@ -184,7 +184,7 @@ impl Records {
     }
 
     pub fn close(&self) {
-        for (what, times) in &self.tally {
+        for (what, times) in &self.counts {
             println!("{times:>10}  {what}");
         }
         assert_eq!(self.breaches, 0, "promises were broken");
