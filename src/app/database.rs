@@ -113,7 +113,7 @@ impl Services {
                 LockStatus::Away(why) if was_away => self.telemetry.alerts.raise(
                     AlertKind::DatabaseAway,
                     about(),
-                    format!("PostgreSQL is away, so calls go on under the last rules and changes are refused: {why}"),
+                    format!("PostgreSQL is away, so the last rules stay in force, changes are refused, and IDs and long rates will run out: {why}"),
                 ),
                 _ => {}
             }

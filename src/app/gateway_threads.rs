@@ -3,7 +3,10 @@ use std::{io, sync::Arc};
 use tokio::{net::TcpListener, sync::oneshot};
 
 use super::{Services, Settings};
-use crate::server::{Certificate, Clients, Threads};
+use crate::{
+    server::{Certificate, Clients, Threads},
+    traffic::MAX_SAVE_WAIT,
+};
 
 /// The gateway has threads to itself, so that no page, scrape or commit can hold up a call.
 pub struct GatewayThreads {
@@ -50,7 +53,7 @@ impl GatewayThreads {
                 tracing::warn!("the drain timed out; breaking off the calls that remain");
                 services.pool.close();
             }
-            clients.finish_replies().await;
+            clients.finish_replies(MAX_SAVE_WAIT).await;
         };
         std::thread::Builder::new().name("gateway".into()).spawn(move || {
             threads.first.block_on(supervisor.essential("gateway port", serve));

@@ -65,11 +65,22 @@ impl Services {
     }
 
     pub async fn run_grants(self: Arc<Self>) {
+        let mut is_failing = false;
         loop {
             self.engine.until_lease_requested(LeaseSource::Database).await;
-            if let Err(error) = self.commit_leases().await {
-                tracing::error!(%error, "could not commit quota");
-                tokio::time::sleep(AFTER_FAILURE).await;
+            match self.commit_leases().await {
+                Ok(true) if is_failing => {
+                    tracing::info!("quota is committed again");
+                    is_failing = false;
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    if !is_failing {
+                        tracing::error!(%error, "could not commit quota");
+                    }
+                    is_failing = true;
+                    tokio::time::sleep(AFTER_FAILURE).await;
+                }
             }
         }
     }

@@ -65,7 +65,7 @@ pub struct Serve {
     max_history: u32,
     /// The most values of rules' keys to keep state for, across all rules
     #[arg(long, env = "OUTWEIR_MAX_KEYS", default_value_t = DEFAULT_MAX_KEYS, value_name = "COUNT")]
-    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1_000_000_000))]
     max_keys: usize,
     /// Serve /metrics without a token
     #[arg(long, env = "OUTWEIR_PUBLIC_METRICS", value_parser = BoolishValueParser::new())]

@@ -20,9 +20,10 @@ pub fn since_epoch() -> Duration {
     read(&SYSTEM, || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
 }
 
-/// The same for PostgreSQL's clock, which has just shown `reading`.
-pub fn of_database(reading: Duration) -> Duration {
-    read(&DATABASE, || reading)
+/// Whether PostgreSQL's clock, which has just shown `reading`, is believed. Nodes store its times
+/// for each other, so no node may count on from a time of its own during a jump.
+pub fn believes_database(reading: Duration) -> bool {
+    read(&DATABASE, || reading) == reading
 }
 
 fn read(clock: &Mutex<Option<WallClock>>, wall: impl FnOnce() -> Duration) -> Duration {

@@ -33,6 +33,8 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
+    #[error("--redis is not a URL such as redis://HOST:6379: {0}")]
+    Url(RedisError),
     #[error("cannot use the Redis of --redis: {0}")]
     Redis(#[from] RedisError),
     #[error(transparent)]

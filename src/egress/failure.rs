@@ -125,6 +125,10 @@ impl Failure {
 }
 
 fn cause(error: &hyper::Error) -> String {
+    // hyper calls an error on our own side a user's, and describes it in its internal terms.
+    if error.is_user() {
+        return "Outweir broke it off".into();
+    }
     error.source().map_or_else(|| error.to_string(), ToString::to_string)
 }
 

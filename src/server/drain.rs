@@ -24,8 +24,8 @@ const SHORT: Duration = Duration::from_millis(500);
 /// How long a call that began just before the port closed may wait for its reply. Breaking it off
 /// would leave its outcome unknown, which is worse than the refusals that the wait causes.
 const LAST_CALL: Duration = Duration::from_secs(5);
-/// How long calls that were broken off have to be answered.
-const LAST_REPLIES: Duration = Duration::from_secs(1);
+/// How long calls that were broken off have to be answered, once they are stored.
+const LAST_REPLIES: Duration = Duration::from_millis(500);
 /// How long clients then have to read their replies and close.
 const LAST_READS: Duration = Duration::from_millis(200);
 const CHECK_EVERY: Duration = Duration::from_millis(20);
@@ -39,8 +39,12 @@ impl Clients {
         handler: Arc<H>,
         timeout: Duration,
     ) {
+        let deadline = Instant::now() + timeout;
+        tokio::select! {
+            () = self.accept(&listener, handler.clone()) => {}
+            () = self.close_earlier_connections(timeout) => {}
+        }
         let mut next_pause = Instant::now();
-        let deadline = next_pause + timeout;
         loop {
             let long_calls = async {
                 sleep_until(next_pause.min(deadline)).await;
@@ -64,6 +68,18 @@ impl Clients {
         self.close_connections();
     }
 
+    /// A balancer of connections moves a client only when it connects again. A busy client is told
+    /// in its next reply, so that the close does not meet a call on its way.
+    async fn close_earlier_connections(&self, timeout: Duration) {
+        let earlier = self.clients_now();
+        self.port.ends_keep_alive.store(true, Relaxed);
+        self.wait_while(Activity::is_call, Instant::now() + SHORT.min(timeout)).await;
+        self.port.ends_keep_alive.store(false, Relaxed);
+        for client in earlier.iter().filter_map(Weak::upgrade) {
+            client.close();
+        }
+    }
+
     /// Waits, for at most `timeout`, for the calls that began lately. False if any call is left.
     pub async fn finish_short_calls(&self, timeout: Duration) -> bool {
         let max_wait = LAST_CALL.min(timeout);
@@ -72,8 +88,9 @@ impl Clients {
     }
 
     /// Waits briefly for the last replies to reach their clients. Tunnels end with the process.
-    pub async fn finish_replies(&self) {
-        self.wait_while(|it| it.phase == Phase::AwaitingReply, Instant::now() + LAST_REPLIES).await;
+    pub async fn finish_replies(&self, time_to_store: Duration) {
+        let deadline = Instant::now() + time_to_store + LAST_REPLIES;
+        self.wait_while(|it| it.phase == Phase::AwaitingReply, deadline).await;
         self.wait_while(|it| it.phase != Phase::Upgraded, Instant::now() + LAST_READS).await;
     }
 
@@ -111,8 +128,11 @@ impl Clients {
     }
 
     fn open_clients(&self) -> impl Iterator<Item = Arc<Client>> {
-        let clients: Vec<Weak<Client>> = self.port.clients.lock().values().cloned().collect();
-        clients.into_iter().filter_map(|client| client.upgrade())
+        self.clients_now().into_iter().filter_map(|client| client.upgrade())
+    }
+
+    fn clients_now(&self) -> Vec<Weak<Client>> {
+        self.port.clients.lock().values().cloned().collect()
     }
 }
 

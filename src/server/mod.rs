@@ -26,6 +26,9 @@ use tokio::net::{TcpListener, TcpStream};
 
 use self::{client::Port, threads::Thread};
 
+/// Of a request that is turned away, only what has already arrived is read, and at most this.
+const MAX_DISCARDED_BYTES: u64 = 1 << 20;
+
 /// Answers the requests on a port.
 pub trait Handler: Send + Sync + 'static {
     type Body: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + Unpin + 'static;
@@ -109,7 +112,7 @@ impl Clients {
         if self.certificate.is_none() && stream.set_nonblocking(true).is_ok() {
             let _ = stream.write_all(reply);
             // Closing on unread bytes would reset the connection, and could lose the reply.
-            let _ = stream.read(&mut [0; 8192]);
+            let _ = io::copy(&mut stream.take(MAX_DISCARDED_BYTES), &mut io::sink());
         }
     }
 }

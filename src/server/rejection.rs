@@ -6,15 +6,17 @@ use serde_json::json;
 use super::limits::MAX_HEAD_BYTES;
 use crate::socket::MAX_HEADERS;
 
+const RETRY_SOON: &str = "retry-after: 1\r\nretry-after-ms: 1000\r\n";
+
 pub fn too_many_connections(most: u32) -> Vec<u8> {
     let detail = format!("this port is at its limit of {most} open connections");
     let status = StatusCode::SERVICE_UNAVAILABLE;
-    reply(status, "connection_limit_reached", &detail, "retry-after: 1\r\n")
+    reply(status, "connection_limit_reached", &detail, RETRY_SOON)
 }
 
 pub fn stopping() -> Vec<u8> {
     let status = StatusCode::SERVICE_UNAVAILABLE;
-    reply(status, "proxy_internal_response", "Outweir is stopping", "retry-after: 1\r\n")
+    reply(status, "proxy_internal_response", "Outweir is stopping", RETRY_SOON)
 }
 
 /// What to write in place of the bare reply that hyper gives to a request that it cannot parse.

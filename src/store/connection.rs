@@ -123,11 +123,12 @@ impl Connection {
         Ok(found)
     }
 
-    /// PostgreSQL's clock without its brief jumps, in Unix nanoseconds.
+    /// PostgreSQL's clock in Unix nanoseconds. It fails during a jump that has not lasted yet.
     pub async fn now_nanos(&mut self) -> Result<u64, StoreError> {
         let sql = "SELECT (extract(epoch FROM clock_timestamp()) * 1e9)::bigint";
         let reading = self.value::<i64>(sql, args![]).await?.unwrap_or(0) as u64;
-        Ok(crate::clock::of_database(std::time::Duration::from_nanos(reading)).as_nanos() as u64)
+        let is_believed = crate::clock::believes_database(std::time::Duration::from_nanos(reading));
+        is_believed.then_some(reading).ok_or(StoreError::ClockJumped)
     }
 
     pub async fn commit(self) -> Result<(), StoreError> {

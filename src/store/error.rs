@@ -28,6 +28,8 @@ pub enum StoreError {
     Moved(String),
     #[error("the database is unavailable: it did not answer in time")]
     Timeout,
+    #[error("the database's clock has jumped, and is believed only once that has lasted a minute")]
+    ClockJumped,
     #[error("cannot open the database {}: {source}", .path.display())]
     Open { path: PathBuf, source: sqlx::Error },
     #[error("the database holds {0} that cannot be read: {1}")]

@@ -30,7 +30,9 @@ pub use minutes::Minutes;
 pub use names::{destination_name, origin_name, resource_name};
 use parking_lot::{Mutex, RwLock};
 pub use range_query::{RangeQuery, Step};
-pub use recent::{MAX_RECENT, MAX_UNKNOWN, Position, Recent, RecentCall, RecentCalls};
+pub use recent::{
+    MAX_RECENT, MAX_SAVE_WAIT, MAX_UNKNOWN, Position, Recent, RecentCall, RecentCalls,
+};
 pub use series_key::{Filter, NO_UPSTREAM, SeriesKey, UNROUTED};
 
 use self::{calls::Handles, latency::Latencies, seconds::Seconds, series::SeriesTable};

@@ -16,6 +16,8 @@ use crate::{config::Name, metrics::Outcome};
 const CHUNK: usize = 500;
 pub const MAX_RECENT: usize = 50_000;
 pub const MAX_UNKNOWN: usize = 10_000;
+/// How long a reply waits for its call to be stored.
+pub const MAX_SAVE_WAIT: Duration = Duration::from_secs(2);
 
 /// A call's arrival and its serial number. No two calls share one, and every node agrees on it.
 pub type Position = (u64, u64);
@@ -297,11 +299,10 @@ impl Recent {
     /// Returns when the calls to reconcile that have ended so far would survive a crash, or else
     /// when the database has failed to store them or has taken too long.
     pub async fn until_saved(&self) {
-        const MAX_WAIT: Duration = Duration::from_secs(2);
         let mut unsaved = self.unsaved.subscribe();
         let end = unsaved.borrow().end();
         let saved = unsaved.wait_for(|unsaved| unsaved.done >= end || unsaved.is_failing);
-        let _ = tokio::time::timeout(MAX_WAIT, saved).await;
+        let _ = tokio::time::timeout(MAX_SAVE_WAIT, saved).await;
     }
 
     pub fn calls(&self) -> RecentCalls {

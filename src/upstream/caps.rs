@@ -15,11 +15,18 @@ pub struct SocketCaps {
     pub default_cap: u64,
     /// `None` on a single node.
     shares: Option<HashMap<Origin, u64>>,
+    /// Once it is set, no socket is allowed, whatever the rules and shares become.
+    pub is_closed: bool,
 }
 
 impl SocketCaps {
     pub fn new(is_shared: bool) -> Self {
-        Self { rule_caps: Box::new(|_| None), default_cap: 0, shares: is_shared.then(HashMap::new) }
+        Self {
+            rule_caps: Box::new(|_| None),
+            default_cap: 0,
+            shares: is_shared.then(HashMap::new),
+            is_closed: false,
+        }
     }
 
     /// Gives back the former rules, so that they can be freed outside any lock.
@@ -48,6 +55,9 @@ impl SocketCaps {
 
     /// The cap for this node.
     pub fn cap(&self, origin: &Origin) -> u64 {
+        if self.is_closed {
+            return 0;
+        }
         let Some(cap) = (self.rule_caps)(origin) else { return self.default_cap };
         match &self.shares {
             Some(shares) => cap.min(shares.get(origin).copied().unwrap_or(0)),

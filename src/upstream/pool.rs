@@ -118,7 +118,7 @@ impl Pool {
 
     /// Breaks off every stream, so that its caller can be told before Outweir stops.
     pub fn close(&self) {
-        self.set_caps(|_| None, 0);
+        self.caps.write().is_closed = true;
         for pool in self.origin_pools() {
             pool.close();
         }

@@ -183,9 +183,10 @@ impl Lease for DurableLease {
     }
 
     fn on_edit(&mut self, gate: &mut GateView) {
+        let has_record = self.balance + gate.held > 0 || self.state == State::Requested;
         let Some(rate) = rate(gate.limiter) else { return };
         // A longer period changes when the record may be deleted, so any edit rewrites it.
-        self.is_stale |= self.balance > 0 || rate.snapshot(gate.now).spent > 0;
+        self.is_stale |= has_record || rate.snapshot(gate.now).spent > 0;
         self.balance = self.balance.min(self.largest_balance(rate.spec()));
     }
 

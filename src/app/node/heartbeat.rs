@@ -104,8 +104,8 @@ impl Services {
         let alerts = &self.telemetry.alerts;
         if troubles.is_without_redis {
             let message = format!(
-                "Node {} cannot reach Redis, so the nodes share their limits through PostgreSQL",
-                own.host
+                "Node {} at {} has lost Redis; until it is back, shared limits need PostgreSQL",
+                own.host, own.gateway
             );
             alerts.raise(AlertKind::RedisAway, About::Node(own.id.clone()), message);
         }
@@ -128,18 +128,15 @@ impl Services {
                     std::mem::take(&mut heartbeat.bucket),
                     std::mem::take(&mut heartbeat.origins),
                 );
-                heartbeat
-                    .calls
-                    .drain(..)
-                    .for_each(|call| self.telemetry.recent.insert_recorded(call));
-                heartbeat
-                    .alerts
-                    .drain(..)
-                    .for_each(|alert| self.telemetry.alerts.handle_peer_alert(alert));
-                heartbeat
-                    .allocators
-                    .iter()
-                    .for_each(|(name, (mark, _))| self.ids.handle_peer_mark(name, *mark));
+                for call in heartbeat.calls.drain(..) {
+                    self.telemetry.recent.insert_recorded(call);
+                }
+                for alert in heartbeat.alerts.drain(..) {
+                    self.telemetry.alerts.handle_peer_alert(alert);
+                }
+                for (name, (mark, _)) in &heartbeat.allocators {
+                    self.ids.handle_peer_mark(name, *mark);
+                }
                 for follower in heartbeat.followers.drain(..) {
                     self.handle_follower(follower);
                 }

@@ -84,7 +84,7 @@ impl Membership {
     ) -> Result<Self, StartError> {
         let Services { node, engine, pool, priority_store, supervisor, .. } = &**services;
         let install = services.store.metadata("identity").await?.unwrap_or_default();
-        let redis = Redis::new(redis_url, &install).map_err(JoinError::from)?;
+        let redis = Redis::new(redis_url, &install).map_err(JoinError::Url)?;
         // Any other failure is the driver's to report, in its own words.
         if let Err(error) = Channel::new(&redis).check().await
             && matches!(error.code(), Some("NOPERM" | "ERR"))

@@ -172,18 +172,22 @@ impl Witness {
         }
         let list = format!(
             "SELECT node, session, wants_fallback, {NOW_MS} - ended_ms, {MODE}, lock_key::bigint IN (
-                 SELECT objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND classid::bigint = $1)
+                 SELECT objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND classid::bigint = $1),
+                 {NOW_MS}
              FROM nodes WHERE ended_ms IS NULL OR ended_ms >= {NOW_MS} - {KEEP_ENDED_MS}"
         );
         let list = sqlx::query_as(AssertSqlSafe(list)).bind(Class::Session as i64);
-        let rows: Vec<(String, i64, bool, Option<i64>, i64, bool)> =
+        let rows: Vec<(String, i64, bool, Option<i64>, i64, bool, i64)> =
             list.fetch_all(connection).await?;
         // Without its own row, this session vouches for nothing.
         let own =
             rows.iter().find(|row| row.0 == self.node && row.1 == self.session && row.3.is_none());
-        self.mode = own.ok_or(sqlx::Error::RowNotFound)?.4 as u64;
-        let nodes =
-            rows.into_iter().map(|(node, session, wants_fallback, ended_ms, _, is_connected)| {
+        let &(.., mode, _, now_ms) = own.ok_or(sqlx::Error::RowNotFound)?;
+        self.mode = mode as u64;
+        // An idle node must see a jump when it happens, and not at its next lease.
+        crate::clock::believes_database(Duration::from_millis(now_ms as u64));
+        let nodes = rows.into_iter().map(
+            |(node, session, wants_fallback, ended_ms, _, is_connected, _)| {
                 let ended_ago = ended_ms.map(|ms| Duration::from_millis(ms.max(0) as u64));
                 NodeRow {
                     node: node.into(),
@@ -192,7 +196,8 @@ impl Witness {
                     wants_fallback,
                     ended_ago,
                 }
-            });
+            },
+        );
         let was_ended = std::mem::take(&mut self.was_ended);
         Ok(WitnessReply {
             session: self.session as u64,

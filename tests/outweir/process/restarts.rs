@@ -108,3 +108,25 @@ async fn a_call_that_begins_just_before_the_drain_times_out_is_finished() {
     assert_eq!(late.status().await, 200);
     assert_has(&server.ended().await, "the drain timed out");
 }
+
+#[tokio::test]
+async fn connections_from_before_the_drain_close_so_that_their_clients_can_go_elsewhere() {
+    const CALL: &str = "GET /up/0 HTTP/1.1\r\n\r\n";
+    let mock = vendor().await;
+    let folder = TempDir::new().unwrap();
+    let server = start(&folder, "127.0.0.1:0", "1h").await;
+    server.upstream(&mock).await;
+    let mut idle = server.raw(CALL).await;
+    assert_eq!(idle.status().await, 200);
+    let mut stream = open_stream(&server).await;
+    let mut busy = server.raw(CALL).await;
+    server.terminate().await;
+    while busy.response().await.header("connection") != Some("close") {
+        busy.write(CALL).await;
+    }
+    idle.until_closed().await;
+    assert!(is_served(&server.gateway).await);
+    mock.release();
+    assert_eq!(stream.chunk().await, Some(Vec::new()));
+    server.ended().await;
+}

@@ -104,3 +104,29 @@ fn a_short_rate_goes_on_while_the_database_is_silent() {
     server.commit();
     assert_eq!(server.stored(), 100, "what was sent meanwhile is recorded afterwards");
 }
+
+#[test]
+fn an_edit_rewrites_the_record_of_a_call_that_is_not_yet_sent() {
+    let mut server = Server::start(Durability::Required, 1, 60_000, Vec::new(), 1000);
+    let (gate, now) = (server.gate, server.t.now);
+    server.t.call(&[gate]);
+    let scheduler = &mut server.t.scheduler;
+    let [(_, _, Request::Durable(request))] =
+        &scheduler.poll_requests(LeaseSource::Database, now)[..]
+    else {
+        panic!("one request was expected")
+    };
+    scheduler.handle_grant(gate, &Grant::Durable(request.grant_in_full()), now);
+    scheduler.pump(now);
+    assert!(scheduler.poll_decided()[0].1.is_ok());
+    assert!(!scheduler.has_requests(LeaseSource::Database));
+
+    let leases = vec![LeaseSpec::Durable(Durability::Required)];
+    scheduler.edit_gate(gate, &GateSpec { leases, ..window(1, DAY, 0) }, now);
+    let [(_, _, Request::Durable(request))] =
+        &scheduler.poll_requests(LeaseSource::Database, now)[..]
+    else {
+        panic!("the record was not rewritten")
+    };
+    assert_eq!((request.kept, request.rate.per.as_millis()), (1, DAY));
+}
