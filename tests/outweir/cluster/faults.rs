@@ -231,3 +231,29 @@ async fn a_node_does_not_start_beside_those_of_an_earlier_release() {
     let tables = sqlx::query("SELECT FROM pg_tables WHERE tablename = 'nodes'");
     assert!(tables.fetch_optional(&mut earlier).await.unwrap().is_none(), "nothing is migrated");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs postgresql, redis-server and faketime"]
+async fn a_brief_jump_of_the_database_s_clock_frees_no_quota_and_loses_none() {
+    let clock = FakeClock::new();
+    let (cluster, daily) = (Cluster::on(Postgres::with_clock(&clock)).await, Mock::start().await);
+    cluster[0].upstream(&daily).await;
+    cluster[0].rule("daily", json!({"type": "rate", "limit": 5, "per": "1d"})).await;
+    cluster.until_agreed().await;
+    assert_eq!(cluster[0].burst(3, "/up/").await, [200; 3]);
+    // Calls that are reported during the jump would be dated by it.
+    pause(2500).await;
+
+    clock.set_offset("+365d");
+    let jump_ends = async {
+        pause(1500).await;
+        clock.set_offset("+0");
+    };
+    tokio::join!(cluster[1].burst(5, "/up/"), jump_ends);
+    eventually("the rest of the quota is used", async || {
+        join_all((0..3).map(|node| cluster[node].burst(5, "/up/"))).await;
+        daily.count() >= 5
+    })
+    .await;
+    assert_eq!(daily.count(), 5);
+}

@@ -43,7 +43,9 @@ async fn a_limit_smaller_than_the_cluster_serves_every_node() {
     };
     let (capped, rated, slots, ()) =
         tokio::join!(calls("/capped/"), calls("/rated/"), calls("/up/hold"), held);
-    [capped, rated, slots].into_iter().flatten().for_each(|reply| drop(reply.is(200)));
+    for reply in [capped, rated, slots].into_iter().flatten() {
+        reply.is(200);
+    }
     vendors.assert_limits_held();
 }
 

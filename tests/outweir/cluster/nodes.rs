@@ -29,8 +29,12 @@ pub struct Node {
 
 impl Cluster {
     pub async fn start() -> Self {
+        Self::on(Postgres::start()).await
+    }
+
+    pub async fn on(postgres: impl Future<Output = Postgres>) -> Self {
         let turn = TURN.lock().await;
-        let (postgres, redis) = (Postgres::start().await, Redis::start().await);
+        let (postgres, redis) = (postgres.await, Redis::start().await);
         let database = Relay::to(postgres.address).await;
         let nodes = join_all((0..3).map(|_| async {
             let mut node = Node {

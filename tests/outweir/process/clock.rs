@@ -1,30 +1,13 @@
-use std::{fs, path::PathBuf};
-
 use tempfile::TempDir;
 
 use crate::support::*;
-
-fn libfaketime() -> PathBuf {
-    let folders = fs::read_dir("/usr/lib").unwrap().map(|folder| folder.unwrap().path());
-    let mut files = folders.map(|folder| folder.join("faketime/libfaketimeMT.so.1"));
-    files.find(|file| file.exists()).expect("install faketime")
-}
 
 #[tokio::test]
 #[ignore = "needs faketime"]
 async fn a_clock_that_is_briefly_a_year_ahead_resets_and_deletes_nothing() {
     let folder = TempDir::new().unwrap();
-    let offset_file = folder.path().join("offset");
-    let set_offset = |offset: &str| {
-        let draft = folder.path().join("draft");
-        fs::write(&draft, offset).unwrap();
-        fs::rename(draft, &offset_file).unwrap();
-    };
-    set_offset("+0");
-    let mut serve = outweir(folder.path(), &["serve"]);
-    serve.env("LD_PRELOAD", libfaketime()).env("FAKETIME_TIMESTAMP_FILE", &offset_file);
-    serve.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
-    let server = Process::start(&mut serve).await;
+    let clock = FakeClock::new();
+    let server = Process::start(outweir(folder.path(), &["serve"]).envs(clock.variables())).await;
 
     let now = jiff::Timestamp::now();
     let later = now + Duration::from_secs(6 * 3600);
@@ -41,12 +24,12 @@ async fn a_clock_that_is_briefly_a_year_ahead_resets_and_deletes_nothing() {
     let next_reset = resets_at().await;
     assert!(next_reset.is_string());
 
-    set_offset("+365d");
+    clock.set_offset("+365d");
     assert_eq!(server.draw("a").await, 2);
     // A login deletes those that have expired, and the background tasks run every second.
     server.log_in(TOKEN).await;
     pause(2500).await;
-    set_offset("+0");
+    clock.set_offset("+0");
     pause(1200).await;
 
     assert_eq!(server.draw("a").await, 3);

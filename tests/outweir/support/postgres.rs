@@ -32,6 +32,14 @@ impl Postgres {
 
     /// With an authority, it takes only connections over TLS.
     pub async fn with_tls(pki: Option<&Pki>) -> Self {
+        Self::launch(pki, None).await
+    }
+
+    pub async fn with_clock(clock: &FakeClock) -> Self {
+        Self::launch(None, Some(clock)).await
+    }
+
+    async fn launch(pki: Option<&Pki>, clock: Option<&FakeClock>) -> Self {
         let folder = TempDir::new().unwrap();
         let path = folder.path();
         let write = |name: &str, text: &str| {
@@ -52,6 +60,7 @@ impl Postgres {
         let mut server = program("postgres", path);
         server.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-F", "-B", "16MB"]);
         server.args(["-p", &address.port().to_string()]);
+        server.envs(clock.map(FakeClock::variables).unwrap_or_default());
         if let Some(pki) = pki {
             let (certificate, key) = pki.issue("127.0.0.1");
             write("data/server.crt", &certificate.pem());
