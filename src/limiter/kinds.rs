@@ -22,9 +22,10 @@ pub enum LimiterSpec {
 }
 
 /// A limiter of any kind. It dereferences to [`Limiter`].
+/// Each kind is boxed, which keeps a gate small where a rule has a million of them.
 #[derive(Debug)]
 pub enum AnyLimiter {
-    Concurrency(Concurrency),
+    Concurrency(Box<Concurrency>),
     Rate(Box<Rate>),
     Breaker(Box<Breaker>),
     Vendor(Box<VendorBudget>),
@@ -33,7 +34,7 @@ pub enum AnyLimiter {
 impl AnyLimiter {
     pub fn new(spec: &LimiterSpec) -> Self {
         match spec {
-            LimiterSpec::Concurrency(limit) => Self::Concurrency(Concurrency::new(*limit)),
+            LimiterSpec::Concurrency(limit) => Self::Concurrency(Concurrency::new(*limit).into()),
             LimiterSpec::Rate(spec) => Self::Rate(Rate::new(*spec).into()),
             LimiterSpec::Breaker(settings) => Self::Breaker(Breaker::new(settings.clone()).into()),
             LimiterSpec::Vendor { bans } => Self::Vendor(VendorBudget::new(*bans).into()),
@@ -44,7 +45,7 @@ impl AnyLimiter {
     pub fn edit(&mut self, spec: &LimiterSpec, now: Instant) {
         match (self, spec) {
             (Self::Concurrency(own), LimiterSpec::Concurrency(limit)) => {
-                *own = Concurrency::new(*limit);
+                **own = Concurrency::new(*limit);
             }
             (Self::Rate(own), LimiterSpec::Rate(spec)) => own.edit(*spec, now),
             (Self::Breaker(own), LimiterSpec::Breaker(settings)) => own.edit(settings.clone(), now),
@@ -59,7 +60,7 @@ impl Deref for AnyLimiter {
     #[inline]
     fn deref(&self) -> &Self::Target {
         match self {
-            Self::Concurrency(own) => own,
+            Self::Concurrency(own) => &**own,
             Self::Rate(own) => &**own,
             Self::Breaker(own) => &**own,
             Self::Vendor(own) => &**own,
@@ -71,7 +72,7 @@ impl DerefMut for AnyLimiter {
     #[inline]
     fn deref_mut(&mut self) -> &mut Self::Target {
         match self {
-            Self::Concurrency(own) => own,
+            Self::Concurrency(own) => &mut **own,
             Self::Rate(own) => &mut **own,
             Self::Breaker(own) => &mut **own,
             Self::Vendor(own) => &mut **own,
