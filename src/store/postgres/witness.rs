@@ -177,8 +177,8 @@ impl Witness {
              FROM nodes WHERE ended_ms IS NULL OR ended_ms >= {NOW_MS} - {KEEP_ENDED_MS}"
         );
         let list = sqlx::query_as(AssertSqlSafe(list)).bind(Class::Session as i64);
-        let rows: Vec<(String, i64, bool, Option<i64>, i64, bool, i64)> =
-            list.fetch_all(connection).await?;
+        type Row = (String, i64, bool, Option<i64>, i64, bool, i64);
+        let rows: Vec<Row> = list.fetch_all(connection).await?;
         // Without its own row, this session vouches for nothing.
         let own =
             rows.iter().find(|row| row.0 == self.node && row.1 == self.session && row.3.is_none());
