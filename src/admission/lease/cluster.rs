@@ -153,6 +153,17 @@ impl ClusterLease {
         }
     }
 
+    /// The limiter forecasts from the present share. Units that other nodes owe this one fall out
+    /// of their use within the limit's memory, so a later forecast would refuse calls that fit.
+    fn forecast(&self, found: Availability, gate: &mut GateView) -> Availability {
+        match (found, self.shortfall) {
+            (Availability::At(at), Some((Shortfall::Contended { is_due_more: true }, _))) => {
+                Availability::At(at.min(gate.now + self.memory(gate)))
+            }
+            _ => found,
+        }
+    }
+
     fn request(&mut self, demand: u64, gate: &mut GateView) -> Request {
         let memory = self.memory(gate);
         self.last_sent.take_if(|at| gate.now >= *at + memory);
@@ -257,7 +268,7 @@ impl Lease for ClusterLease {
             _ if self.spec.gap.is_some() && matches!(found, Availability::At(_)) => found,
             Some(awaited) => Availability::OnLease(awaited),
             None if found == Availability::Now => Availability::OnRelease,
-            None => found,
+            None => self.forecast(found, gate),
         }
     }
 

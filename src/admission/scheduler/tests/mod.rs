@@ -4,6 +4,7 @@ mod durable;
 mod model;
 mod properties;
 mod rates;
+mod shares;
 mod timelines;
 
 use super::*;
