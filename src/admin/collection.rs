@@ -1,4 +1,4 @@
-//! The six kinds as the API and the console both see them: named JSON objects.
+//! The six kinds as named JSON objects, shared by the API and the console.
 
 use http::StatusCode;
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ pub enum Collection {
 
 pub struct Saved {
     pub name: Name,
-    /// As they are stored.
+    /// The item's fields as they are stored.
     pub fields: Value,
     pub created: bool,
     /// A new token's secret.

@@ -1,4 +1,4 @@
-//! Extractors that hold requests to the stated limits, and fail with problem documents.
+//! Extractors that enforce the request limits, and fail with problem documents.
 
 use std::{str::FromStr, sync::Arc, time::Duration};
 
@@ -54,8 +54,8 @@ impl FromRequest<Arc<Web>> for Fields {
     }
 }
 
-/// Parses a body as [`Fields`] does, and gives what `read` makes of it. Large bodies take turns on
-/// the workers, which bounds the memory that all of them take together.
+/// Parses a body as [`Fields`] does, and returns the result of `read`. Large bodies queue for the
+/// workers, which bounds their total memory.
 pub async fn parse_body<T: Send + 'static>(
     web: &Web,
     request: Request,
@@ -98,7 +98,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
     }
 }
 
-/// Reads one parameter, and names it if it is wrong.
+/// Parses one parameter. An error names the parameter.
 pub fn parameter<T: FromStr<Err = String>>(name: &str, text: &str) -> Result<T, Invalid> {
     text.parse().map_err(|why: String| Invalid::field(name, why))
 }
@@ -115,14 +115,14 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
     }
 }
 
-/// The tags in `If-Match` or `If-None-Match`, unquoted. A proxy that compresses makes ours weak.
+/// The tags in `If-Match` or `If-None-Match`, unquoted. A compressing proxy makes our ETags weak.
 pub fn entity_tags(headers: &HeaderMap, name: HeaderName) -> Vec<String> {
     let lists = headers.get_all(name).into_iter().map(|list| list.to_str().unwrap_or_default());
     let tags = lists.flat_map(|list| list.split(','));
     tags.map(|tag| tag.trim().trim_start_matches("W/").trim_matches('"').to_owned()).collect()
 }
 
-/// The revision that `If-Match` takes to be the latest.
+/// The revision that `If-Match` expects to be the latest.
 pub fn expected_revision(headers: &HeaderMap) -> Expect {
     let tags = entity_tags(headers, header::IF_MATCH);
     if tags.is_empty() || tags == ["*"] { Expect::Anything } else { Expect::OneOf(tags) }

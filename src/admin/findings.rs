@@ -1,4 +1,4 @@
-//! Validation's findings, with those that only a running server can make.
+//! Validation findings, including those that need a running server.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -16,12 +16,12 @@ use crate::{
 
 type Flagged = Arc<HashSet<(Kind, Name)>>;
 
-/// The items that have findings at one revision, so that a live list need not check all of them again.
+/// Caches which items have findings at one revision, so that a live list need not check them again.
 #[derive(Default)]
 pub struct FlaggedCache(Mutex<Option<(Revision, Flagged)>>);
 
 impl Web {
-    /// Missing secrets are not among them, since those change with no revision.
+    /// Missing secrets are not included, since they can change without a new revision.
     pub fn flagged(&self, snapshot: &Snapshot) -> Flagged {
         let mut cached = self.flagged.0.lock();
         if let Some((_, flagged)) = cached.as_ref().filter(|(of, _)| *of == snapshot.revision) {

@@ -1,4 +1,4 @@
-//! Every request to the admin port passes here first.
+//! Authentication and CSRF checks, which every request to the admin port passes first.
 
 use std::net::IpAddr;
 
@@ -16,18 +16,19 @@ use crate::{
     config::{Author, Digest, headers::LOGIN_COOKIE},
 };
 
-/// Where a request came from, behind any trusted proxies.
+/// The client's address, as reported by any trusted proxies.
 #[derive(Clone, Copy)]
 pub struct Source(pub IpAddr);
 
-/// Someone with a role.
+/// An authenticated user with a role.
 #[derive(Clone)]
 pub struct User {
     pub author: Author,
     pub credential: Credential,
-    /// What this login's forms must carry. A bearer token needs none: no browser adds it unasked.
+    /// The CSRF token for this login's forms. A bearer token needs none, since browsers never send
+    /// one automatically.
     pub csrf: Option<String>,
-    /// What was asked for, which may name a notice for the page to show.
+    /// The request's URI, which may name a notice for the page to show.
     pub uri: Uri,
 }
 
@@ -53,7 +54,8 @@ pub async fn check(
     let csrf = csrf.flatten();
 
     if !request.method().is_safe() && !matches!(credential, Some(Credential::Token(_))) {
-        // Forms prove themselves with a hidden field. The API has none, so it needs the browser's word.
+        // Forms carry a CSRF token. API requests have none, so the browser's headers must show that
+        // they are same-origin.
         let needs_proof = csrf.is_some() && is_for_programs(path);
         if !is_same_origin(request.headers()).unwrap_or(!needs_proof) {
             return Problem::new(
@@ -68,7 +70,8 @@ pub async fn check(
     }
     if let Some(Credential::Token(token)) = credential {
         if is_open {
-            // Unread, so that a probe is never throttled and a guess learns nothing here.
+            // The token is ignored, so that a probe is never throttled and reveals nothing about
+            // it.
             return next.run(request).await;
         }
         if let Err(throttled) = web.auth.throttle(token, source) {
@@ -124,14 +127,16 @@ fn presented(headers: &HeaderMap) -> Option<(Credential, Option<String>)> {
     Some((Credential::Login(Digest::of(cookie)), Some(csrf)))
 }
 
-/// `None` if the request does not say. `SameSite` is not enough: every port of a host is one site.
+/// Returns `None` if the headers do not say. `SameSite` is not enough, because all ports of a host
+/// are one site.
 fn is_same_origin(headers: &HeaderMap) -> Option<bool> {
     if let Some(site) = headers.get("sec-fetch-site") {
         return Some(site == "same-origin");
     }
     let origin = headers.get(header::ORIGIN)?.to_str().unwrap_or_default();
     let authority = origin.split_once("://").map(|(_, authority)| authority);
-    // A proxy may have moved `Host`. No other site's page can make a browser add that header.
+    // A proxy may have moved `Host` to `X-Forwarded-Host`. A cross-site page cannot make a browser
+    // send that header.
     let mut hosts = [header::HOST, FORWARDED_HOST].into_iter().filter_map(|name| headers.get(name));
     Some(authority.is_some_and(|authority| hosts.any(|host| host == authority)))
 }

@@ -43,13 +43,13 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Serving,
-    /// Not ready, but still answering.
+    /// The server reports that it is not ready, but still answers.
     Draining,
-    /// Streams and held requests end.
+    /// Event streams and long polls end.
     Stopping,
 }
 
-/// What the admin port's handlers work with.
+/// The state that the admin port's handlers share.
 pub struct Web {
     pub auth: Arc<Auth>,
     pub control: Arc<Control>,
@@ -101,7 +101,7 @@ impl AdminPort {
             .fallback(console::not_found)
             .method_not_allowed_fallback(problem::method_not_allowed)
             .layer(middleware::from_fn_with_state(web.clone(), console::failure_as_page));
-        // Around every route and the fallback, so that a new route is closed unless listed as open.
+        // The guard wraps every route and the fallback, so a new route is protected by default.
         let routes = routes.layer(middleware::from_fn_with_state(web.clone(), guard::check));
         Self { routes: routes.with_state(web), proxies }
     }

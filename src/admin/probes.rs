@@ -1,4 +1,4 @@
-//! What orchestrators and Prometheus ask.
+//! Health, readiness and metrics endpoints, for orchestrators and Prometheus.
 
 use axum::response::IntoResponse;
 use http::{StatusCode, header};

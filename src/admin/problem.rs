@@ -83,7 +83,7 @@ impl IntoResponse for Problem {
                 HeaderValue::from_static("Bearer realm=\"outweir\""),
             );
         }
-        // The console turns it into a page.
+        // The console reads this extension to render an error page.
         response.extensions_mut().insert(self);
         response
     }

@@ -8,11 +8,11 @@ use tokio::{sync::Mutex, time::Instant};
 use super::Web;
 use crate::auth::Credential;
 
-/// After this, a credential is judged by what the node knows.
+/// After this timeout, a credential is checked against what the node already has.
 const MAX_WAIT: Duration = Duration::from_secs(2);
 
-/// When the last read of the database began. All who were waiting by then share it, so wrong
-/// credentials, however many, keep only one query running.
+/// When the last read of the database began. All requests waiting by then share that read, so any
+/// number of wrong credentials keeps only one query running.
 #[derive(Default)]
 pub struct LastRefresh(Mutex<Option<Instant>>);
 

@@ -23,7 +23,7 @@ impl Workers {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Problem> {
-        // The closure holds the permit, because it runs on if the request is dropped.
+        // The closure holds the permit, because it keeps running if the request is dropped.
         let permit = self.0.clone().acquire_owned().await;
         let done = tokio::task::spawn_blocking(move || {
             let _permit = permit;

@@ -1,7 +1,7 @@
-//! Finds Outweir's tokens where SDKs put an API key, and takes them out of the request.
+//! Finds Outweir's tokens where SDKs put an API key, and removes them from the request.
 //!
-//! Under a name that suggests a key, any value that begins with `ow_` is ours, valid or not.
-//! Anywhere else only a token that exists is, since no vendor's value can equal one by chance.
+//! Under a name that suggests a key, any value that begins with `ow_` counts as a token, valid or
+//! not. Elsewhere only an existing token counts, since no vendor's value can equal one by chance.
 
 use base64::{
     Engine, alphabet,
@@ -33,11 +33,11 @@ type Exists<'a> = &'a dyn Fn(&Digest) -> bool;
 pub struct Found {
     pub outweir_token: Option<Digest>,
     pub proxy_login: Option<HeaderValue>,
-    /// Those that stood in for an API key, and have been removed.
+    /// The tokens that were sent in place of an API key, and have been removed.
     pub keys: SmallVec<[Digest; 1]>,
     pub is_in_authorization: bool,
     pub is_in_other_header: bool,
-    /// The first `name=value` of the query that held one, as it was written.
+    /// The first `name=value` of the query that held a token, as it was written.
     pub parameter: Option<String>,
 }
 
@@ -84,7 +84,7 @@ impl Found {
         }
     }
 
-    /// What is left of one header value, if anything.
+    /// Returns what remains of a header value after its tokens are removed, if anything.
     fn without_tokens(
         &mut self,
         name: &HeaderName,
@@ -126,7 +126,7 @@ impl Found {
         self.parameter.is_some().then_some(kept)
     }
 
-    /// Notes the tokens in a value, and says whether it has any.
+    /// Records the tokens in a value, and returns whether it has any.
     fn note(&mut self, value: &str, is_key: bool, exists: Exists<'_>) -> bool {
         let before = self.keys.len();
         let value = value.trim();
@@ -150,7 +150,7 @@ impl Found {
     }
 }
 
-/// A quick test that nearly every header fails.
+/// A cheap prefilter that rules out nearly every header.
 fn may_hold_token(value: &HeaderValue) -> bool {
     let bytes = value.as_bytes();
     let is_basic = bytes.get(.."basic".len()).is_some_and(|it| it.eq_ignore_ascii_case(b"basic"));

@@ -15,7 +15,7 @@ use crate::config::{Config, Digest, Grant, Identity, Name, headers::linear_get};
 const CALLER: HeaderName = HeaderName::from_static("outweir-caller");
 const SEC_FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
-/// How the gateway was started.
+/// The startup settings that decide who may call.
 #[derive(Clone, Copy, Debug)]
 pub struct CallerPolicy {
     pub on_loopback: bool,
@@ -47,8 +47,8 @@ pub struct CallerToken {
     pub caller: Name,
     pub digest: Digest,
     pub is_in_authorization: bool,
-    /// Whether a copy is where clients pass it on to any host that they are redirected to: in a
-    /// header of no special meaning, or in the query, which some send as `Referer`.
+    /// Whether clients would send a copy of the token to any host that they are redirected to. They
+    /// do so for an ordinary header, and some send the query as `Referer`.
     pub outlives_redirects: bool,
     /// The query's `name=value`, if the token came in no header.
     pub parameter: Option<String>,
@@ -80,8 +80,8 @@ impl Callers {
 }
 
 impl Auth {
-    /// Takes every token that stands in for an API key out of the request, and checks them all.
-    /// If they are of several callers, `Outweir-Token` decides, then the proxy's login.
+    /// Removes every token sent in place of an API key from the request, and checks them all. If
+    /// they belong to several callers, `Outweir-Token` takes precedence, then the proxy login.
     pub fn authenticate(
         &self,
         request: &mut Request<()>,
@@ -106,7 +106,7 @@ impl Auth {
         }
         let is_in_other_header = found.is_in_other_header
             || found.outweir_token.is_some()
-            // On a route, the client takes it for an ordinary header.
+            // On a route, the client treats `Proxy-Authorization` as an ordinary header.
             || (found.proxy_login.is_some() && !proxied);
         let is_in_header = is_in_other_header || found.is_in_authorization;
         Ok(identified.map(|(caller, digest)| CallerToken {
@@ -143,8 +143,8 @@ impl Auth {
         {
             return Err(Denial::FromWebPage);
         }
-        // A page can point its own name at 127.0.0.1, and then sends neither header above.
-        // Every browser sends `Host`, so a request without one is no web page's.
+        // With DNS rebinding, a page points its own name at 127.0.0.1 and sends neither header
+        // above. Every browser sends `Host`, so a request without one is not from a web page.
         if self.caller_policy.on_loopback
             && !proxied
             && headers.get(header::HOST).is_some_and(|host| !is_loopback_host(host))

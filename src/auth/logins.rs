@@ -9,16 +9,16 @@ use crate::{
 };
 
 pub const LOGIN_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
-/// A printed link may stay in a terminal's history for long.
+/// The link expires because it may stay in a terminal's history for a long time.
 const LINK_LIFETIME: Duration = Duration::from_secs(3600);
-/// Past this, a token's oldest login ends.
+/// Above this limit, a token's oldest login is ended.
 const LOGINS_PER_TOKEN: usize = 100;
 
 pub struct Logins {
     store: Store,
     open: Mutex<HashMap<Digest, Login>>,
-    /// The stored logins' version when they were last read. Held while `open` is brought in line
-    /// with the database, so that an older read cannot undo a login or a logout.
+    /// The version of the stored logins when they were last read. The lock is held while `open` is
+    /// synchronised with the database, so that a stale read cannot undo a login or a logout.
     version: tokio::sync::Mutex<String>,
     /// The one-time code, and when it expires.
     link: Mutex<Option<(Digest, i64)>>,
@@ -62,7 +62,7 @@ impl Logins {
 }
 
 impl Auth {
-    /// Takes in the logins and logouts of other nodes.
+    /// Loads the logins and logouts of other nodes.
     pub async fn catch_up(&self) -> Result<(), StoreError> {
         let Logins { store, open, version, .. } = &self.logins;
         let stored = store.versions().await?.logins;
@@ -82,7 +82,7 @@ impl Auth {
         code
     }
 
-    /// The cookie's value, if the code is good.
+    /// Returns the cookie's value, if the code is valid.
     pub async fn log_in_with_code(&self, code: &str) -> Result<Option<String>, StoreError> {
         let fits = |(digest, expires): &mut (Digest, i64)| {
             *digest == Digest::of(code) && *expires > unix_ms()
@@ -93,7 +93,7 @@ impl Auth {
         self.logins.start(self.admin_token).await.map(Some)
     }
 
-    /// The cookie's value, if the token has a role.
+    /// Returns the cookie's value, if the token has a role.
     pub async fn log_in_with_token(&self, token: &str) -> Result<Option<String>, StoreError> {
         let digest = Digest::of(token);
         match self.bearer(Credential::Token(digest)) {
@@ -103,7 +103,7 @@ impl Auth {
     }
 
     pub async fn log_out(&self, login: Digest) -> Result<(), StoreError> {
-        // On disk first: a login that came back after a restart would not have ended.
+        // The stored login is deleted first, so that a restart cannot bring it back.
         self.logins.store.delete_login(login).await?;
         let _version = self.logins.version.lock().await;
         self.logins.open.lock().remove(&login);

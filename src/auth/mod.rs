@@ -1,4 +1,4 @@
-//! Who is asking, answered from memory: tokens, console logins and callers.
+//! In-memory authentication of tokens, console logins and callers.
 
 mod api_keys;
 mod callers;
@@ -21,15 +21,15 @@ use crate::{
     store::{Store, StoreError, StoredToken},
 };
 
-/// The least length of an admin token that a user chooses.
+/// The minimum length of an admin token that a user chooses.
 pub const MIN_TOKEN_LEN: usize = 16;
 
-/// The author of what is done with the admin token. No stored token can have this name.
+/// The author name for changes made with the admin token. No stored token can have this name.
 const ADMIN_TOKEN_NAME: &str = "admin token";
 
 pub struct Auth {
     admin_token: Digest,
-    /// Whether a person made the admin token up, so that it might be guessed.
+    /// Whether a person chose the admin token, so that it might be guessable.
     admin_token_is_chosen: bool,
     admin_throttle: Throttle,
     directory: ArcSwap<Directory>,
@@ -50,7 +50,7 @@ pub enum Credential {
     Login(Digest),
 }
 
-/// Whom a valid credential stands for.
+/// The identity behind a valid credential.
 pub enum Bearer {
     User(Author),
     /// A caller's token, which has no role.
@@ -79,7 +79,7 @@ impl Auth {
         self.directory.store(Arc::new(Directory { tokens, callers: Callers::new(config) }));
     }
 
-    /// Comes before any answer of the admin port that shows whether `token` is right.
+    /// The admin port must call this before any response that reveals whether `token` is valid.
     pub fn throttle(&self, token: Digest, source: IpAddr) -> Result<(), Throttled> {
         if token == self.admin_token {
             return match self.admin_token_is_chosen {

@@ -1,8 +1,8 @@
-//! Slows a source that keeps presenting wrong tokens.
+//! Throttles a source that keeps presenting wrong tokens.
 //!
-//! Guessing is slowed only if the right guess is refused too, and that can lock a neighbour out.
-//! So only a token that a person chose is ever refused, and only after many *different* wrong ones:
-//! a misconfigured client repeats the same one.
+//! Throttling only slows guessing if a correct guess is refused too, which can lock out other
+//! clients at that address. So only a token that a person chose is ever refused, and only after
+//! many *different* wrong tokens, since a misconfigured client repeats the same one.
 
 use std::{
     collections::HashMap,
@@ -18,9 +18,9 @@ use crate::config::Digest;
 const BURST: u32 = 10;
 /// After the burst, one more attempt is allowed this often.
 const INTERVAL: Duration = Duration::from_secs(6);
-/// Further sources share one record.
+/// Sources beyond this number share one record.
 const MAX_SOURCES: usize = 10_000;
-/// How many of a source's wrong tokens are known again.
+/// How many of a source's wrong tokens are remembered, to recognise repeats.
 const REMEMBERED: usize = 4;
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
@@ -48,7 +48,7 @@ struct Record {
     wrong: [Option<Digest>; REMEMBERED],
 }
 
-/// A token bucket, kept as the moment when it is full again.
+/// A token bucket, stored as the instant when it is full again.
 #[derive(Default)]
 struct TokenBucket(Option<Instant>);
 
@@ -58,7 +58,8 @@ impl Throttle {
         let mut table = self.0.lock();
         let now = Instant::now();
         let record = table.record(network(source), now);
-        // First, and changing nothing, so that a wrong guess gets just what the right one would.
+        // This check comes first and changes nothing, so wrong and right guesses get the same
+        // response.
         record.guesses.check(now)?;
         if !record.wrong.contains(&token) && token.is_some() {
             record.wrong.rotate_right(1);
@@ -70,7 +71,7 @@ impl Throttle {
         Ok(())
     }
 
-    /// Whether a right token that could have been guessed is accepted.
+    /// Decides whether to accept a correct token that could have been guessed.
     pub fn admit_guessable(&self, source: IpAddr) -> Result<(), Throttled> {
         let mut table = self.0.lock();
         let now = Instant::now();

@@ -29,7 +29,7 @@ pub enum Action {
 }
 
 impl Change {
-    /// Whether its item is still as it left it.
+    /// Whether the item is unchanged since this change.
     pub fn is_in_force(&self, config: &Config) -> bool {
         config.get(self.kind, &self.name) == self.after.as_ref()
     }

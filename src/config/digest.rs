@@ -8,7 +8,7 @@ use serde::Serialize;
 pub struct Digest([u8; 32]);
 
 impl Digest {
-    /// How every secret that Outweir makes begins, and how long it is.
+    /// The prefix and the length of every secret that Outweir generates.
     pub const SECRET_PREFIX: &str = "ow_";
     pub const SECRET_LEN: usize = Self::SECRET_PREFIX.len() + 48;
 
@@ -31,12 +31,12 @@ impl Digest {
         Self(bytes)
     }
 
-    /// A short name for a value's present content: its ETag.
+    /// A short hash of a value's content, used as its ETag.
     pub fn tag_of(value: &impl Serialize) -> String {
         hex::encode(&Self::of(serde_json::json!(value).to_string()).0[..10])
     }
 
-    /// 192 random bits as text, too many to find from a digest.
+    /// Returns 192 random bits as text, which is too many to brute-force from a digest.
     pub fn new_secret() -> String {
         format!("{}{}", Self::SECRET_PREFIX, hex::encode(rand::random::<[u8; 24]>()))
     }

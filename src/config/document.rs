@@ -26,7 +26,7 @@ impl Document {
         fields.finish(|| Some(Self { items }))
     }
 
-    /// Checks the items against one another, as far as that needs no server.
+    /// Checks the items against one another, as far as is possible without a server.
     pub fn check(&self) -> Result<(), Invalid> {
         let config: Config = self.items.iter().cloned().collect();
         config.check(|_, _| true).map_err(|conflict| self.locate(conflict))

@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 /// The console's login cookie. Browsers send cookies to every port of a host, the gateway's too.
 pub const LOGIN_COOKIE: &str = "outweir_login";
 
-/// Whether a header belongs to one hop or to Outweir, and so never passes the gateway.
+/// Whether a header is hop-by-hop or Outweir's own, and so is never forwarded.
 pub fn stays_behind(name: &HeaderName) -> bool {
     let name = name.as_str();
     name.starts_with("outweir-")
@@ -21,7 +21,7 @@ pub fn stays_behind(name: &HeaderName) -> bool {
         )
 }
 
-/// Whether the gateway alone decides a header, so that configuration may not set it.
+/// Whether only the gateway may set a header, so that configuration may not.
 pub fn is_reserved(name: &HeaderName) -> bool {
     stays_behind(name)
         || matches!(name.as_str(), "host" | "content-length" | "transfer-encoding" | "expect")
@@ -48,8 +48,8 @@ pub fn is_credential(name: &str) -> bool {
     (name.ends_with("key") && !harmless) || ENDINGS.iter().any(|word| name.ends_with(word))
 }
 
-/// Whether a header or a query parameter of this name is where an SDK may put an API key.
-/// Cookies and paging tokens hold what the vendor made up, which can begin with anything.
+/// Whether an SDK may put an API key in a header or query parameter of this name. Cookies and
+/// paging tokens hold vendor-generated values, which can begin with anything.
 pub fn is_api_key(name: &str) -> bool {
     const OTHERS: [&str; 7] =
         ["cookie", "page", "paging", "next", "continuation", "cursor", "sync"];

@@ -18,7 +18,7 @@ pub struct Config {
     pub(super) indexes: Indexes,
 }
 
-/// Two items that cannot stand together. `item` is the one to change, where there is a choice.
+/// Two items that conflict. `item` is the one to change, where there is a choice.
 #[derive(Debug)]
 pub struct Conflict {
     pub item: (Kind, Name),
@@ -39,12 +39,12 @@ macro_rules! typed_lists {
 impl Config {
     typed_lists!(upstreams: Upstream, connection_rules: ConnectionRule, flow_rules: FlowRule, allocators: Allocator, callers: Caller);
 
-    /// In the order of their names.
+    /// Lists the items of one kind, sorted by name.
     pub fn list(&self, kind: Kind) -> impl ExactSizeIterator<Item = &Item> {
         self.kinds[kind as usize].values()
     }
 
-    /// Kind by kind.
+    /// Lists all items, grouped by kind.
     pub fn items(&self) -> impl Iterator<Item = &Item> {
         self.kinds.iter().flat_map(BTreeMap::values)
     }
@@ -67,7 +67,7 @@ impl Config {
         self.kinds[kind as usize].get(name)
     }
 
-    /// The change, unless the item is there already.
+    /// Returns the change, or `None` if an equal item is already there.
     pub fn put(&mut self, item: Item) -> Option<Change> {
         let kind = item.kind();
         let name = item.name().clone();
@@ -85,7 +85,7 @@ impl Config {
         Some(Change { kind, name, before: Some(before), after: None })
     }
 
-    /// Puts the item there, or leaves the name free.
+    /// Stores the item under this name, or removes the entry if `item` is `None`.
     pub fn set(&mut self, kind: Kind, name: &str, item: Option<Item>) {
         match item {
             Some(item) => self.put(item),
@@ -93,7 +93,7 @@ impl Config {
         };
     }
 
-    /// Checks what no item can check alone, and reports a conflict on the item that `is_new`.
+    /// Checks the constraints between items, and reports a conflict on the item that `is_new`.
     pub fn check(&self, is_new: impl Fn(Kind, &Name) -> bool) -> Result<(), Conflict> {
         let conflict = |kind, (first, second): (&Name, &Name), field, why: &str| {
             let (blamed, other) =
@@ -113,7 +113,7 @@ impl Config {
     }
 }
 
-/// The first two owners of one key.
+/// Finds the first two items that share a key.
 fn first_shared<'a, K: Hash + Eq>(
     mut claims: impl Iterator<Item = (K, &'a Name)>,
 ) -> Option<(&'a Name, &'a Name)> {

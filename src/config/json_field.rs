@@ -8,8 +8,8 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-/// A string's content, or any other value as it is written. `None` if the field is absent or null,
-/// or `body` is no JSON object. Of fields with one name the last counts, as in most parsers.
+/// Returns a string's content, or any other value as written. Returns `None` if the field is absent
+/// or null, or `body` is not a JSON object. The last duplicate field wins, as in most parsers.
 pub fn text(body: &[u8], name: &str) -> Option<String> {
     let mut parser = serde_json::Deserializer::from_slice(body);
     let value = parser.deserialize_map(FindField(name)).ok()??.get();

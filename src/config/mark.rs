@@ -4,34 +4,35 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HighWaterMark {
-    /// Counts its commits, so that a node can tell whether anyone else has moved it.
+    /// Counts the mark's commits, so that a node can detect that another has moved it.
     pub serial: u64,
-    /// Counts its returns to `min`.
+    /// Counts the restarts at `min`.
     #[serde(rename = "era")]
     pub generation: u64,
     /// The first number of this generation that is not reserved.
     pub next: u64,
-    /// The highest that `next` stood in any earlier generation.
+    /// The highest value of `next` in any earlier generation.
     pub past: u64,
-    /// Whether someone chose `next`, so that even a hi/lo block begins there.
+    /// Whether a user set `next`, so that even a hi/lo block begins there.
     pub chosen: bool,
-    /// Where it was last advanced to in this generation. Blocks that other nodes hold below it are void.
+    /// The target of the last advance in this generation. Other nodes' blocks below it are invalid.
     pub floor: u64,
-    /// The last `start` that it has seen, which a new generation must not skip to again.
+    /// The last `start` that was seen. A new generation must not skip to it again.
     pub start: Option<u64>,
-    /// Whether it was last moved under a daily reset.
+    /// Whether the mark was last moved under a daily reset.
     pub daily: bool,
     /// The Unix second before which no daily reset may come.
     pub day_ends: i64,
     /// Whether callers hold blocks of their own.
     #[serde(rename = "lent")]
     pub has_leased_blocks: bool,
-    /// Whether it came from a backup of another database, which may have issued more since.
+    /// Whether the mark came from a backup of another database, which may have issued more IDs
+    /// since.
     pub needs_advance: bool,
 }
 
 impl HighWaterMark {
-    /// One that lies behind neither. Only `self` knows whether it needs advancing.
+    /// Returns a mark that is behind neither of the two. `needs_advance` comes from `self` alone.
     pub fn later(self, other: Self) -> Self {
         let mut ahead = self;
         let mut behind = other;

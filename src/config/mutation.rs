@@ -1,5 +1,5 @@
-//! Seeded mutation of inputs, for the parsers' tests. It is not guided by coverage: an input that
-//! the parser accepts is kept and mutated further, and that is all the steering there is.
+//! A seeded mutation fuzzer for the parsers' tests. It is not coverage-guided: it only keeps the
+//! inputs that the parser accepts and mutates them further.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -13,8 +13,8 @@ const MAX_KEPT: usize = 500;
 const NUMBERS: &str = "0 -1 1 0.5 0.0001 1e-320 1e308 NaN 65536 2147483648 4294967296 \
                        9007199254740993 9223372036854775807 18446744073709551616";
 
-/// Runs `check`, which says whether the parser accepted the input, on `count` mutants of `seeds`,
-/// or for `OUTWEIR_FUZZ_SECONDS`. `words` are the grammar's own, with spaces between them.
+/// Runs `check` on `count` mutants of `seeds`, or for `OUTWEIR_FUZZ_SECONDS`. `check` returns
+/// whether the parser accepted the input. `words` are the grammar's tokens, separated by spaces.
 pub fn fuzz(count: u64, seeds: &[impl AsRef<[u8]>], words: &str, check: impl Fn(&[u8]) -> bool) {
     let setting = |name| std::env::var(name).ok().map(|text| text.parse().expect("a whole number"));
     let length = setting("OUTWEIR_FUZZ_SECONDS").map(Duration::from_secs);
@@ -36,7 +36,7 @@ pub fn fuzz(count: u64, seeds: &[impl AsRef<[u8]>], words: &str, check: impl Fn(
         };
         if is_accepted {
             accepted += 1;
-            // Back to the seeds now and then, or the inputs drift far from anything real.
+            // The corpus is reset to the seeds periodically, or inputs would become unrealistic.
             if kept.len() == MAX_KEPT {
                 kept.truncate(seeds.len());
             }
@@ -55,7 +55,7 @@ fn mutate(input: &mut Vec<u8>, others: &[Vec<u8>], words: &[&str], dice: &mut St
     let at = piece(input, dice);
     let before = at.start..at.start;
     let word = words.choose(dice).unwrap().as_bytes().to_vec();
-    // The next whole run of such bytes, so that a value changes and the syntax around it stays.
+    // Finds the next whole run of such bytes, so that a value changes but its syntax does not.
     let run = |is_part: fn(&u8) -> bool| {
         let start = at.start + input[at.start..].iter().take_while(|byte| !is_part(byte)).count();
         start..start + input[start..].iter().take_while(|byte| is_part(byte)).count()

@@ -6,48 +6,49 @@ use super::{Name, Vendor};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct QuotaId {
     pub rule: Name,
-    /// The fingerprint of its key's value.
+    /// The fingerprint of the value of the rule's key.
     pub key: Option<u64>,
 }
 
-/// What a budget has spent, or may have, as it is kept across a restart.
+/// A budget's actual or possible usage, as it is stored across a restart.
 #[derive(Clone, Debug)]
 pub struct Quota {
     pub id: QuotaId,
-    /// Whose spending it is; empty for a server on its own.
+    /// The node that the usage belongs to. It is empty for a standalone server.
     pub node: String,
-    /// Unix nanoseconds and calls, oldest first. A time that is still to come is a grant's expiry.
+    /// Pairs of a Unix nanosecond and a call count, oldest first. A future time is a lease's
+    /// expiry.
     pub spent: Vec<(u64, u64)>,
-    /// The Unix nanosecond after which none of it counts.
+    /// The Unix nanosecond after which none of this usage counts.
     pub ends: u64,
 }
 
-/// A hold on a vendor's budget, as it is kept across a restart and told to other nodes.
+/// A pause on a vendor's budget, as it is stored across a restart and published to other nodes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pause {
-    /// Release 0.1.0 wrote none.
+    /// Release 0.1.0 did not write this field.
     #[serde(default)]
     pub version: u8,
     pub origin: String,
     pub vendor: Vendor,
-    /// Fingerprints of the account, and of the calls that are held.
+    /// Fingerprints of the account, and of the calls that are paused.
     pub credential: u64,
     pub class: u64,
-    /// What the console calls it.
+    /// The bucket's name in the console.
     pub bucket: Option<String>,
-    /// The vendor's own name for it.
+    /// The vendor's own name for the bucket.
     pub name: Option<String>,
-    /// Only version 0 fills this: the routes that lead to the bucket.
+    /// The routes that lead to the bucket. Only version 0 fills this field.
     pub routes: Vec<String>,
-    /// Fingerprints of the resources that are known to spend it.
+    /// Fingerprints of the resources that are known to count against the bucket.
     #[serde(default)]
     pub resources: Vec<u64>,
     pub until_ms: u64,
     #[serde(default)]
     pub probe_at_ms: u64,
-    /// Whether the vendor asked for it, and did not only say that nothing is left.
+    /// Whether the vendor asked for the pause, rather than only reporting an exhausted budget.
     pub is_told: bool,
-    /// The node that tells the others of it.
+    /// The node that publishes the pause to the others.
     #[serde(default)]
     pub node: String,
 }

@@ -4,51 +4,51 @@ use http::Uri;
 
 use super::{Identity, Origin, Vendor};
 
-/// What tells which of a vendor's budgets and pauses govern a call.
+/// The properties of a call that decide which vendor budgets and pauses apply to it.
 #[derive(Clone, Debug)]
 pub struct VendorCall {
     pub vendor: Vendor,
     pub origin: Origin,
     pub caller: Identity,
-    /// A fingerprint of its credentials and tenant; zero for none.
+    /// A fingerprint of the call's credentials and tenant, or zero if it has none.
     pub account: u64,
-    /// Its resource as the console names it, with no ID or secret in it.
+    /// The call's resource as the console names it, with no ID or secret in it.
     pub resource: String,
     /// The path and query as sent.
     pub uri: Uri,
-    /// Whether it asks for a reply only if something has changed.
+    /// Whether the call is a conditional request.
     pub is_conditional: bool,
     pub model: Option<ModelCall>,
-    /// Whether it has a JSON body that was not read, which might name a model.
+    /// Whether the call has an unread JSON body, which might name a model.
     pub may_hide_model: bool,
-    /// How long it may wait for them.
+    /// How long the call may wait for the vendor's budgets and pauses.
     pub max_wait: std::time::Duration,
     pub route: Route,
     pub keys: CallKeys,
 }
 
-/// What a vendor's profile makes of a call. Without a profile, all of it is empty.
+/// How a vendor's profile classifies a call. Without a profile, every field is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Route {
     /// The resource, where the profile knows better than the console which segments are IDs.
     pub resource: Option<String>,
-    /// The bucket that it is expected to spend, until a reply names another. Users see it.
+    /// The bucket that the call is expected to use, until a reply names another. Users see it.
     pub bucket: Option<String>,
-    /// Splits a bucket further. It may hold a secret, so it is only ever hashed.
+    /// Partitions a bucket further. It may hold a secret, so it is only ever hashed.
     pub scope: String,
-    /// Whether the vendor documents that such a call spends nothing.
+    /// Whether the vendor documents that such a call does not count against its limits.
     pub is_free: bool,
 }
 
-/// Fingerprints of the sets of calls that a call belongs to, from the narrowest to the widest.
-/// Each takes in the method and the model.
+/// Fingerprints of the sets of calls that a call belongs to, from the narrowest to the widest. Each
+/// includes the method and the model.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CallKeys {
     pub path: u64,
     /// The resource with its first ID, which may name a tenant.
     pub instance: u64,
     pub resource: u64,
-    /// The resources that begin alike and are as long, such as `/users/ada` and `/users/bob`.
+    /// The resources with the same start and length, such as `/users/ada` and `/users/bob`.
     pub family: u64,
 }
 
@@ -59,7 +59,7 @@ pub struct ModelCall {
     pub input_tokens: u32,
     /// The part of the input that the call asks the vendor to cache.
     pub cacheable_tokens: u32,
-    /// The most that it asks for; zero if it does not say.
+    /// The most output tokens that the call asks for, or zero if it does not say.
     pub output_tokens: u32,
     /// Whether it asks for Anthropic's fast mode, which has limits of its own.
     pub is_fast: bool,

@@ -1,4 +1,4 @@
-//! Takes in what other nodes have committed.
+//! Loads the changes that other nodes have committed.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,45 +10,47 @@ use crate::{
     store::{Revision, StoreError},
 };
 
-/// While the database is silent, each change in the queue takes seconds to fail.
-const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(5);
+/// The wait is bounded, because each queued change takes seconds to fail while the database is
+/// down.
+const WRITE_LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Control {
-    /// Puts in force all that had been committed when it was called.
+    /// Puts in force everything that was committed before this call.
     pub async fn catch_up(&self) -> Result<(), StoreError> {
         let stored = self.store.versions().await?;
         let known = self.snapshot();
         if (stored.revision, stored.tokens) != (known.revision, known.tokens_version) {
-            drop(self.turn().await?);
+            drop(self.lock_for_write().await?);
         }
         Ok(())
     }
 
-    /// For a client that may have `seen` this revision on another node first.
+    /// Catches up if a client has `seen` a newer revision, which it may have got from another node.
     pub async fn reach(&self, seen: &Revision) -> Result<(), StoreError> {
         match self.snapshot().revision.since(seen) {
             _ if !self.store.is_shared() => Ok(()),
             Some(0..) => Ok(()),
             Some(_) => self.catch_up().await,
-            // Most likely it is another database's, which can be said without this one.
+            // The revision is probably from another database. Reporting that does not need this
+            // database, so a read error is ignored.
             None => self.catch_up().await.or(Ok(())),
         }
     }
 
-    /// The right to change the snapshot, which is then the latest.
-    pub(super) async fn turn(&self) -> Result<MutexGuard<'_, ()>, StoreError> {
+    /// Takes the write lock and brings the snapshot up to date.
+    pub(super) async fn lock_for_write(&self) -> Result<MutexGuard<'_, ()>, StoreError> {
         if !self.store.is_shared() {
             return Ok(self.writing.lock().await);
         }
-        let turn = tokio::time::timeout(MAX_WAIT_FOR_TURN, self.writing.lock()).await;
-        let turn = turn.map_err(|_| StoreError::Timeout)?;
+        let guard = tokio::time::timeout(WRITE_LOCK_TIMEOUT, self.writing.lock()).await;
+        let guard = guard.map_err(|_| StoreError::Timeout)?;
         self.reload().await?;
-        Ok(turn)
+        Ok(guard)
     }
 
     /// Reads only what has changed.
     pub(super) async fn reload(&self) -> Result<(), StoreError> {
-        // The versions first: what is read after them is no older.
+        // The versions are read first, so that the data read afterwards is at least as new.
         let stored = self.store.versions().await?;
         let mut snapshot = self.snapshot();
         let is_first = snapshot.revision == Revision::default();
@@ -67,7 +69,7 @@ impl Control {
         {
             let (revision, config) = self.store.load_config().await?;
             snapshot.history = History::load(&self.store, &revision).await?.into();
-            snapshot.config = sharing(&config, &snapshot.config).into();
+            snapshot.config = reuse_equal_items(&config, &snapshot.config).into();
             snapshot.size = size::of(&config);
             snapshot.revision = revision;
         }
@@ -75,7 +77,8 @@ impl Control {
         Ok(())
     }
 
-    /// Applies the revisions up to `last`, unless they are too many or of another history.
+    /// Applies the revisions up to `last`, unless there are too many or they are from another
+    /// history.
     async fn replay(&self, snapshot: &mut Snapshot, last: &Revision) -> Result<bool, StoreError> {
         let Some(missed) = History::between(&self.store, &snapshot.revision, last).await? else {
             return Ok(false);
@@ -93,8 +96,8 @@ impl Control {
     }
 }
 
-/// `new`, made of `old`'s items where they are equal, so that those are seen to be untouched.
-fn sharing(new: &Config, old: &Config) -> Config {
+/// Rebuilds `new` with `old`'s items where they are equal, so that those are seen as unchanged.
+fn reuse_equal_items(new: &Config, old: &Config) -> Config {
     new.items()
         .map(|item| old.get(item.kind(), item.name()).filter(|old| *old == item).unwrap_or(item))
         .cloned()

@@ -12,15 +12,15 @@ use crate::{
 pub enum Edit {
     Put(Item, Expect),
     Delete(Kind, String, Expect),
-    /// Adds and updates; with `prune`, also deletes what the document leaves out. Here and below,
-    /// `expect` is about the latest revision.
+    /// Adds and updates items. With `prune`, also deletes those that the document leaves out. In
+    /// this and the later variants, `expect` refers to the latest revision.
     Apply {
         document: Document,
         prune: bool,
         expect: Expect,
         dry_run: bool,
     },
-    /// Makes the configuration what it once was.
+    /// Restores an earlier configuration.
     Rollback {
         to: Config,
         expect: Expect,
@@ -35,11 +35,11 @@ pub enum Edit {
     DropExpired,
 }
 
-/// What the author takes to be there already.
+/// An edit's precondition: what the author expects the current state to be.
 #[derive(Clone, Debug)]
 pub enum Expect {
     Anything,
-    /// A creation: finding the name taken is a conflict.
+    /// The edit creates an item, so an existing name is a conflict.
     NewName,
     Nothing,
     Something,
@@ -72,7 +72,7 @@ impl Edit {
         }
     }
 
-    /// The configuration after this edit, and how it differs.
+    /// Returns the configuration after this edit, and the changes.
     pub(super) fn plan(
         &self,
         before: &Snapshot,
@@ -182,17 +182,19 @@ impl Edit {
                 Ok(vec![change])
             }
             Self::Apply { document, prune, .. } => {
-                // A file that still lists an expired rule must go on applying.
-                let is_spent = |item: &&Item| {
+                // A file that still lists an expired rule must not fail to apply.
+                let is_expired_and_absent = |item: &&Item| {
                     has_expired(item) && config.get(item.kind(), item.name()).is_none()
                 };
-                let items: Vec<_> = document.items.iter().filter(|item| !is_spent(item)).collect();
+                let items: Vec<_> =
+                    document.items.iter().filter(|item| !is_expired_and_absent(item)).collect();
                 let mut changes: Vec<_> =
                     items.into_iter().filter_map(|item| config.put(item.clone())).collect();
                 if *prune {
                     let listed: HashSet<_> =
                         document.items.iter().map(|item| (item.kind(), item.name())).collect();
-                    // A deploy must not undo the limit that someone set for an hour in an incident.
+                    // A deploy must not remove a temporary limit that someone set during an
+                    // incident.
                     let is_temporary = |item: &Item| matches!(item, Item::FlowRule(rule) if rule.expires_at.is_some());
                     changes.extend(remove_where(config, |item| {
                         !listed.contains(&(item.kind(), item.name())) && !is_temporary(item)
@@ -206,8 +208,9 @@ impl Edit {
 
 fn check_unchanged_since(config: &Config, changes: &[Change]) -> Result<(), Rejection> {
     const MOST_NAMED: usize = 20;
-    let overtaken = changes.iter().filter(|change| !change.is_in_force(config));
-    let mut names: Vec<_> = overtaken.map(|it| format!("{} {}", it.kind.noun(), it.name)).collect();
+    let changed_since = changes.iter().filter(|change| !change.is_in_force(config));
+    let mut names: Vec<_> =
+        changed_since.map(|it| format!("{} {}", it.kind.noun(), it.name)).collect();
     let verb = match names.len() {
         0 => return Ok(()),
         1 => "has",

@@ -6,8 +6,8 @@ use crate::{
     config::{Author, Role},
 };
 
-/// The wall clock can jump and the database can be away, so it is never trusted for longer.
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// The longest sleep between checks, since the wall clock can jump and the database can be down.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Control {
     /// Deletes rules as they expire. Calls ignore them from that instant, even if this is late.
@@ -29,11 +29,11 @@ impl Control {
                 Some(Duration::ZERO) => {
                     if let Err(error) = self.submit(&author, Edit::DropExpired).await {
                         tracing::warn!(%error, "could not delete an expired rule");
-                        tokio::time::sleep(LOOK_AGAIN).await;
+                        tokio::time::sleep(RECHECK_INTERVAL).await;
                     }
                 }
                 Some(left) => {
-                    drop(tokio::time::timeout(left.min(LOOK_AGAIN), changes.changed()).await)
+                    drop(tokio::time::timeout(left.min(RECHECK_INTERVAL), changes.changed()).await)
                 }
             }
         }

@@ -1,4 +1,5 @@
-//! What followers say they have applied. It is kept in memory: they report again.
+//! Followers' reports of what they have applied. Reports are only kept in memory, since followers
+//! send them again.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,9 +20,9 @@ use crate::{
 };
 
 const MAX_FOLLOWERS: usize = 10_000;
-/// Counts are far larger than the rest of a report, so fewer followers' are kept.
+/// Counts are far larger than the rest of a report, so they are kept for fewer followers.
 const MAX_WITH_COUNTS: usize = 1000;
-/// In each heartbeat, for nodes that missed them.
+/// How many reports each heartbeat repeats, for nodes that missed them.
 const REPUBLISHED: usize = 50;
 const FORGET_AFTER_MS: i64 = 24 * 3600 * 1000;
 /// How long a follower has to apply a revision before it is said to lag.
@@ -36,11 +37,12 @@ pub struct Report {
     pub at_ms: i64,
 }
 
-/// A follower's last report, held against the present revision.
+/// A follower's last report, compared with the current revision.
 pub struct Follower {
     pub name: Name,
     pub report: Report,
-    /// In revisions. `None` if it has applied nothing, or a revision of another database.
+    /// The lag in revisions. `None` if the follower has applied nothing, or another database's
+    /// revision.
     pub behind: Option<u64>,
     pub state: FollowerState,
 }
@@ -61,9 +63,9 @@ pub enum FollowerState {
 #[derive(Default)]
 pub(super) struct Followers {
     reports: Mutex<BTreeMap<Name, Report>>,
-    /// Those who have reported here since the last heartbeat.
+    /// The followers that have reported to this node since the last heartbeat.
     unpublished: Mutex<BTreeSet<Name>>,
-    /// How far the republishing of all reports has come.
+    /// The cursor for republishing all reports in rotation.
     republished: AtomicUsize,
 }
 
@@ -85,7 +87,7 @@ impl Followers {
                     Some(stalest.filter(|stalest| stalest.at_ms <= it.at_ms).unwrap_or(it)),
                 )
             });
-            // Followers that have gone make room; those that still report keep theirs.
+            // Only a follower that has stopped reporting loses its counts to make room.
             match stalest.filter(|_| number >= MAX_WITH_COUNTS) {
                 Some(stalest) if report.at_ms - stalest.at_ms >= GRACE_MS => stalest.counts = None,
                 Some(_) => report.counts = None,
@@ -142,7 +144,8 @@ impl Control {
         Ok(Follower::new(name, report, &snapshot, now_ms))
     }
 
-    /// For the other nodes: the `most` oldest that are new, and a few of all, without counts.
+    /// Returns the reports for other nodes: the `most` oldest unpublished ones, and a few repeated
+    /// ones without their counts.
     pub fn reports_to_publish(&self, most: usize) -> Vec<(Name, Report)> {
         let reports = self.followers.reports.lock();
         let mut unpublished = self.followers.unpublished.lock();
@@ -166,9 +169,9 @@ impl Control {
             .collect()
     }
 
-    /// A report that came to another node.
+    /// Stores a report that another node received.
     pub fn handle_peer_report(&self, name: Name, report: Report) {
-        // A republished report has no counts, and can come before the one that has.
+        // A republished report has no counts, and can arrive before the original that has them.
         let age = |report: &Report| (report.at_ms, report.counts.is_some());
         let known = self.followers.reports.lock().get(&name).map(age);
         if known < Some(age(&report)) {
@@ -176,12 +179,12 @@ impl Control {
         }
     }
 
-    /// Unless it has reported since.
+    /// Removes a follower's report, unless it has reported since `as_of_ms`.
     pub fn forget_report(&self, name: &str, as_of_ms: i64) {
         self.followers.reports.lock().retain(|it, report| **it != *name || report.at_ms > as_of_ms);
     }
 
-    /// In the order of their names. Those long silent are forgotten here.
+    /// Lists the followers by name, and removes those that have not reported for a long time.
     pub fn followers(&self, now_ms: i64) -> Vec<Follower> {
         self.followers.list(&self.snapshot(), now_ms)
     }

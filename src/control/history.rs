@@ -9,11 +9,11 @@ use crate::{
 };
 
 const MAX_REVISIONS: usize = 1000;
-/// In all of them together. The latest revision is kept however large it is.
+/// The most changes kept across all revisions. The latest revision is kept however large it is.
 const MAX_CHANGES: usize = 20_000;
 const PRUNED: &str = "is older than the history that is kept; choose one from the history";
 
-/// Consecutive revisions, oldest first, up to that of its snapshot.
+/// Consecutive revisions, oldest first, ending with the snapshot's revision.
 #[derive(Clone, Default)]
 pub struct History(VecDeque<Arc<Revised>>);
 
@@ -23,7 +23,7 @@ impl History {
         Ok(Self(revisions.into_iter().map(Arc::new).collect()))
     }
 
-    /// All the revisions after `known` up to `last`, if memory would hold them.
+    /// Returns all revisions after `known` up to `last`, if they fit in the in-memory history.
     pub(super) async fn between(
         store: &Store,
         known: &Revision,
@@ -68,13 +68,13 @@ impl Control {
             if let Err(error) = self.store.prune_revisions(most_changes).await {
                 tracing::warn!(%error, "could not delete old revisions; the next change tries again");
             }
-            // A burst of changes is followed by one pass.
+            // The delay batches a burst of changes into one pass.
             tokio::time::sleep(Duration::from_secs(1)).await;
             let _ = snapshots.changed().await;
         }
     }
 
-    /// Whether the history still has a revision before this one. If that cannot be read, it may.
+    /// Whether the history still has a revision before this one. A read error counts as true.
     pub async fn has_older(&self, revision: &Revision) -> bool {
         let history = self.snapshot().history;
         let is_older = |number| number < revision.number();
@@ -83,13 +83,13 @@ impl Control {
                 || self.store.oldest_revision().await.ok().is_none_or(is_older))
     }
 
-    /// Oldest first.
+    /// Returns the revisions in memory, oldest first.
     pub fn recent_revisions(&self) -> Vec<Arc<Revised>> {
         self.snapshot().history.0.iter().cloned().collect()
     }
 
-    /// Up to `most` revisions, newest first, from the latest or from the one before `before`.
-    /// Only a page that is older than the memory is read from the database.
+    /// Returns up to `most` revisions, newest first, from the latest or from the one before
+    /// `before`. The database is read only for a page that is older than the in-memory history.
     pub async fn revisions(
         &self,
         before: Option<&Revision>,
@@ -108,8 +108,8 @@ impl Control {
         })
     }
 
-    /// Up to `most` revisions that changed an item with `part` in its name, or whose author has
-    /// it in theirs, newest first. For an item, each has only the changes to such items.
+    /// Returns up to `most` revisions, newest first, whose author or changed items have `part` in
+    /// their name. A revision that matches by item includes only the matching changes.
     pub async fn search_revisions(
         &self,
         before: Option<&Revision>,
@@ -152,7 +152,7 @@ impl Control {
         Ok(stored.ok_or_else(|| Invalid::field("revision", why))?.into())
     }
 
-    /// The configuration as that revision left it.
+    /// Returns the configuration as it was at that revision.
     pub async fn config_at(&self, revision: &Revision) -> Result<Config, Rejection> {
         self.reach(revision).await?;
         let snapshot = self.snapshot();

@@ -34,7 +34,7 @@ use crate::{
 pub struct Snapshot {
     pub revision: Revision,
     pub config: Arc<Config>,
-    /// Of `config` as a JSON document.
+    /// The size of `config` as a JSON document.
     size: Size,
     pub history: Arc<History>,
     pub tokens: Arc<BTreeMap<Name, StoredToken>>,
@@ -44,7 +44,7 @@ pub struct Snapshot {
 pub struct Applied {
     pub revision: Revision,
     pub changes: Vec<Change>,
-    /// Near misses that were stored before are among them.
+    /// The warnings include near misses that were already stored.
     pub warnings: Vec<Finding>,
 }
 
@@ -86,7 +86,7 @@ impl Control {
         Lint::of_server(config, &self.gateway)
     }
 
-    /// Wakes at each change to the configuration or to a token.
+    /// The receiver wakes at each change to the configuration or to a token.
     pub fn subscribe(&self) -> watch::Receiver<Snapshot> {
         self.current.subscribe()
     }
@@ -99,7 +99,7 @@ impl Control {
         let control = self.clone();
         let author = author.clone();
         uncancellable(async move {
-            let _turn = control.turn().await?;
+            let _guard = control.lock_for_write().await?;
             loop {
                 match control.try_edit(&author, &edit, None).await {
                     Err(Rejection::Store(StoreError::Outdated)) => control.reload().await?,
@@ -110,15 +110,15 @@ impl Control {
         .await
     }
 
-    /// Applies a `--config` document, unless the last one applied, by any node, had this digest.
-    /// Gives its warnings.
+    /// Applies a `--config` document and returns its warnings, unless the last document that any
+    /// node applied had this digest.
     pub async fn apply_once(
         &self,
         author: &Author,
         edit: Edit,
         digest: &str,
     ) -> Result<Vec<Finding>, Rejection> {
-        let _turn = self.turn().await?;
+        let _guard = self.lock_for_write().await?;
         while self.store.metadata(CONFIG_FILE).await?.as_deref() != Some(digest) {
             match self.try_edit(author, &edit, Some(digest)).await {
                 Err(Rejection::Store(StoreError::Outdated)) => self.reload().await?,

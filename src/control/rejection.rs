@@ -8,7 +8,7 @@ use crate::{
 pub enum Rejection {
     #[error(transparent)]
     Invalid(#[from] Invalid),
-    /// It is valid, but cannot stand beside what is there.
+    /// The change is valid in itself, but conflicts with the existing configuration.
     #[error(transparent)]
     Conflict(Invalid),
     #[error("there is no {noun} named {name}")]

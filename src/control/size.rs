@@ -1,5 +1,5 @@
-//! The configuration stays small enough to be sent as one document, so that `apply` takes
-//! whatever `export` writes.
+//! Limits the configuration to the size of one request, so that `apply` accepts whatever `export`
+//! writes.
 
 use crate::config::{Change, Config, Invalid, Item, reading::Size};
 
@@ -34,7 +34,7 @@ pub fn check(before: Size, after: Size) -> Result<(), Invalid> {
     .into())
 }
 
-/// With the comma that follows it in its list.
+/// An item's size includes the comma that follows it in its list.
 fn of_item(item: &Item) -> Size {
     Size::of_json(&(serde_json::to_string(item).unwrap_or_default() + ","))
 }

@@ -9,7 +9,7 @@ use crate::{
 };
 
 impl Control {
-    /// The secret, if the token is new. An existing token keeps its own.
+    /// Returns the secret if the token is new. An existing token keeps its secret.
     pub async fn put_token(
         self: &Arc<Self>,
         author: &Author,
@@ -67,14 +67,14 @@ impl Control {
         .await
     }
 
-    /// Stores what `plan` makes of a token, and plans again if another node came between.
-    /// Gives whether the token was there before.
+    /// Stores the result of `plan`, and retries if another node committed first. Returns whether
+    /// the token existed before.
     async fn change_token(
         &self,
         name: &str,
         plan: impl Fn(&Snapshot) -> Result<Option<StoredToken>, Rejection>,
     ) -> Result<bool, Rejection> {
-        let _turn = self.turn().await?;
+        let _guard = self.lock_for_write().await?;
         loop {
             let mut snapshot = self.snapshot();
             let token = plan(&snapshot)?;

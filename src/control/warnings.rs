@@ -1,4 +1,4 @@
-//! What validation says of a change: the errors that refuse it, and the warnings that go with it.
+//! Validates a change, giving the errors that refuse it and the warnings that accompany it.
 
 use std::collections::HashSet;
 
@@ -9,7 +9,7 @@ use crate::config::{
 };
 
 impl Edit {
-    /// Refuses near misses. Those that are stored already, or come back from the history, pass.
+    /// Refuses near misses, except those already stored or restored from the history.
     pub(super) fn check_near_misses(&self, lint: &Lint, changes: &[Change]) -> Result<(), Invalid> {
         let mut invalid = Invalid::default();
         if !matches!(self, Self::Put(..) | Self::Apply { .. }) {
@@ -29,7 +29,7 @@ impl Edit {
         invalid.or_ok(())
     }
 
-    /// The items that its author wrote, changed or not.
+    /// The items that the edit's author submitted, changed or not.
     pub fn written(&self) -> &[Item] {
         match self {
             Self::Put(item, _) => std::slice::from_ref(item),
@@ -38,7 +38,7 @@ impl Edit {
         }
     }
 
-    /// The findings of the items that it writes or restores, and those that it causes in others.
+    /// The findings for the items that the edit writes or restores, and those it causes in others.
     pub(super) fn warnings(
         &self,
         [before, after]: [&Config; 2],

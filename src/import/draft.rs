@@ -1,4 +1,4 @@
-//! The document and its notes, while they are gathered.
+//! The document and its notes while an import builds them.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -18,7 +18,7 @@ pub struct Draft {
 }
 
 struct Entry {
-    /// Where it came from, as in a note.
+    /// The entry's source, in the form that notes use.
     about: String,
     kind: Kind,
     fields: Value,
@@ -37,7 +37,7 @@ impl Draft {
         self.notes.push(Note::new(NoteKind::LeftOut, about, why));
     }
 
-    /// Said once, at the end, however many entries it concerns.
+    /// Adds a note that appears once, at the end, however many entries it concerns.
     pub fn note_once(&mut self, text: impl Into<String>) {
         self.general.push(text.into());
     }
@@ -62,7 +62,8 @@ impl Draft {
         Ok(Imported { document, notes: self.notes })
     }
 
-    /// The entries that `outweir check` takes, so that one near miss does not spoil the document.
+    /// Keeps the entries that `outweir check` accepts, so that one near miss does not fail the
+    /// import.
     fn validated(&mut self, interface: Interface) -> Result<Vec<Entry>, Invalid> {
         let entries = std::mem::take(&mut self.entries);
         let items = entries.iter().map(|entry| entry.kind.read(&entry.fields));
@@ -71,7 +72,7 @@ impl Draft {
         let lint = Lint::of_file(&config);
         let mut kept = Vec::new();
         for (mut entry, mut item) in entries.into_iter().zip(items) {
-            // The import named these upstreams itself, so no resource's name can have meant one.
+            // The import generated these upstream names, so no resource name can refer to one.
             if near_miss::mark_resources(&mut entry.fields, &lint, &item) {
                 item = entry.kind.read(&entry.fields)?;
             }
@@ -80,7 +81,7 @@ impl Draft {
                 self.leave_out(&entry.about, finding.error.to_string());
                 continue;
             }
-            // The console gives the server's warnings, which include these.
+            // The console shows the server's warnings, which already include these.
             for finding in findings.iter().filter(|_| interface == Interface::Command) {
                 self.notes.push(Note::new(
                     NoteKind::Warning,

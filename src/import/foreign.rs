@@ -1,4 +1,4 @@
-//! Naming the format of a file that an importer could not read, and saying what to do with it.
+//! Detects the format of a file that an importer could not read, to advise the user.
 
 use encoding_rs::UTF_8;
 
@@ -12,7 +12,7 @@ pub enum Format {
     Empty,
     Archive,
     Json,
-    /// Nacos's API gives an item's text as a string in `content`.
+    /// Nacos's API returns an item's text as a string in `content`.
     NacosItem,
     Xml,
     DotnetXml,
@@ -27,7 +27,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// A guess, which is good enough to word a refusal and is used for nothing else.
+    /// Guesses the format. The guess is only used to word an error.
     pub fn of(file: &File) -> Option<Self> {
         if file.bytes.starts_with(b"PK\x03\x04") || file.bytes.starts_with(b"\x1f\x8b") {
             return Some(Self::Archive);
@@ -95,7 +95,7 @@ impl Format {
         }
     }
 
-    /// Why it is refused as Sentinel's rules. `None` if the JSON reader's own words say more.
+    /// The error for a Sentinel import, or `None` if the JSON parser's error is more useful.
     pub fn refusal_as_sentinel(self, file: &File, interface: Interface) -> Option<Broken> {
         let advice = match (self, interface) {
             (Self::Json, _) => return None,
@@ -131,7 +131,7 @@ impl Format {
         Some(Broken::at(&file.name, 1, format!("not {expected} but {}; {advice}", self.name())))
     }
 
-    /// Why it is refused as .NET's configuration. `None` if the XML reader's own words say more.
+    /// The error for a .NET import, or `None` if the XML parser's error is more useful.
     pub fn refusal_as_dotnet(self, file: &File, interface: Interface) -> Option<Broken> {
         let advice = match (self, interface) {
             (Self::Xml | Self::DotnetXml, _) => return None,

@@ -14,7 +14,8 @@ fn check(input: &[u8], import: impl Fn(File, Options) -> Result<Imported, Broken
         Options { instances, shadow: input.len().is_multiple_of(2), interface: Interface::Command };
     match import(File { name: "file".into(), bytes: input.into() }, options) {
         Ok(Imported { document, .. }) => {
-            // Through TOML, which is what users get, and which holds less than JSON does.
+            // The document goes through TOML, which users receive and which expresses less than
+            // JSON.
             let printed: Value = toml::from_str(&toml::to_string(&document).unwrap()).unwrap();
             assert_eq!(printed, document);
             Document::read(&printed).and_then(|document| document.check()).unwrap();
@@ -32,7 +33,7 @@ fn check(input: &[u8], import: impl Fn(File, Options) -> Result<Imported, Broken
             }
             true
         }
-        // One bad entry is left out with a note; it must not spoil the whole.
+        // A bad entry must be left out with a note, and must not fail the whole import.
         Err(Broken(why)) => {
             assert!(!why.contains("not a valid document"), "{why}");
             false

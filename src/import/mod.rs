@@ -27,13 +27,14 @@ pub struct File {
 
 #[derive(Clone, Copy)]
 pub struct Options {
-    /// Both sources limit one process, and Outweir limits the total.
+    /// The number of processes. Both source formats limit one process, but Outweir limits the
+    /// total.
     pub instances: NonZeroU32,
     pub shadow: bool,
     pub interface: Interface,
 }
 
-/// Where the notes will be read, so that their advice can be followed there.
+/// Where the notes will be read, so that their advice fits that interface.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Interface {
     Command,
@@ -41,7 +42,7 @@ pub enum Interface {
 }
 
 impl Options {
-    /// What the reader knows `instances` as.
+    /// The name of the `instances` option in this interface.
     fn instances_label(self) -> &'static str {
         match self.interface {
             Interface::Command => "--instances",
@@ -49,7 +50,7 @@ impl Options {
         }
     }
 
-    /// What to say while `instances` is 1.
+    /// The hint to show when `instances` is 1.
     fn instances_hint(self) -> Option<String> {
         let label = self.instances_label();
         (self.instances.get() == 1).then(|| {
@@ -66,7 +67,7 @@ pub struct Imported {
     pub notes: Vec<Note>,
 }
 
-/// Something that changed its meaning, or was left out.
+/// A note about something that changed its meaning or was left out.
 pub struct Note {
     /// File, line and entry. Empty for a note on the import as a whole.
     pub about: String,
@@ -77,7 +78,7 @@ pub struct Note {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum NoteKind {
     LeftOut,
-    /// Validation's doubt about an item that is kept.
+    /// A validation warning about an item that is kept.
     Warning,
     Remark,
 }

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use crate::config::{Digest, Name, Origin, Scheme};
 
-/// Leaves room for the number that tells equal names apart.
+/// Leaves room for the numeric suffix that makes a name unique.
 const LONGEST: usize = Name::MAX_LEN - 6;
 
 #[derive(Default)]
 pub struct Names {
-    /// Each name that is taken, and the last number put after it.
+    /// Each name in use, with its last numeric suffix.
     taken: HashMap<String, usize>,
 }
 
@@ -18,7 +18,7 @@ impl Names {
         self.taken.entry(name.to_owned()).or_insert(1);
     }
 
-    /// `topic-role`, with a number after it if that is taken.
+    /// Returns `topic-role`, with a numeric suffix if that name is taken.
     pub fn claim(&mut self, topic: &str, role: &str) -> String {
         let mut stem = slug(&format!("{topic} {role}"));
         if stem.len() > LONGEST {
@@ -45,13 +45,13 @@ pub fn could_be(name: &str, topic: &str, role: &str) -> bool {
     })
 }
 
-/// The host, with what sets this origin apart from `https://host`.
+/// The host, plus whatever distinguishes this origin from `https://host`.
 pub fn of_origin(origin: &Origin) -> String {
     let scheme = if origin.scheme() == Scheme::Http { " http" } else { "" };
     slug(&format!("{}{scheme}", origin.authority()))
 }
 
-/// A valid name for a text that is none. The digest keeps texts with one slug apart.
+/// Turns any text into a valid name. A digest distinguishes texts that have the same slug.
 pub fn respelled(text: &str) -> String {
     with_digest(text, Name::MAX_LEN)
 }

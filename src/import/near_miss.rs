@@ -1,4 +1,4 @@
-//! Imported rules that validation refuses as near misses, and the ways to mend them.
+//! Imported rules that validation refuses as near misses, and their possible fixes.
 
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ const SELECTORS: [&str; 2] = ["match", "counts"];
 pub struct NearMiss {
     pub name: Name,
     pub errors: Vec<Finding>,
-    /// Each with what it writes, such as `github`.
+    /// Each fix with the text that it writes, such as `github`.
     pub fixes: Vec<(Fix, String)>,
     /// `None` leaves the item out.
     pub chosen: Option<Fix>,
@@ -24,7 +24,7 @@ pub struct NearMiss {
 pub enum Fix {
     /// Write the upstream or caller that each name resembles.
     Likely,
-    /// The same for callers, but a bare name is one that calls send in `Outweir-Resource`.
+    /// Like `Likely` for callers, but treats a bare name as one sent in `Outweir-Resource`.
     Resource,
 }
 
@@ -38,7 +38,7 @@ impl Fix {
         }
     }
 
-    /// The mended item and what was written in it, if validation then takes it.
+    /// Returns the fixed item and the text written into it, if the result is valid.
     pub(super) fn apply<'a>(
         self,
         item: &Item,
@@ -64,7 +64,7 @@ impl Fix {
     }
 }
 
-/// Writes `resource:` before each bare name that is a near miss. True if there was one.
+/// Writes `resource:` before each bare name that is a near miss. Returns whether there was one.
 pub(super) fn mark_resources(fields: &mut Value, lint: &Lint, item: &Item) -> bool {
     let mut has_marked = false;
     for Finding { severity, error, .. } in lint.findings(item) {

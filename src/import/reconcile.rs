@@ -1,5 +1,5 @@
-//! Fitting an import to what a server already has, so that it destroys nothing that it does not
-//! bring, and no single item stops the rest.
+//! Reconciles an import with a server's configuration, so that it destroys nothing that it does not
+//! itself supply, and one bad item does not block the rest.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -15,7 +15,7 @@ use crate::config::{
 
 const MOST_NAMED: usize = 20;
 
-/// Where an import goes, and who brings it.
+/// The server that receives an import, and the role of the user who imports.
 pub struct Server<'a> {
     pub config: &'a Config,
     pub gateway: &'a GatewayAddress,
@@ -29,7 +29,7 @@ pub struct Reconciled {
     pub near_misses: Vec<NearMiss>,
 }
 
-/// `rules` is the kind of rule that the source gives. `fixes` are those chosen, by rule.
+/// `rules` is the kind of rule that the source produces. `fixes` are the chosen fixes, by rule.
 pub fn reconcile(
     document: Document,
     rules: Kind,
@@ -103,7 +103,7 @@ impl Reconciled {
         }
     }
 
-    /// Only one rule can have a match, so the present one takes the cap and keeps all else.
+    /// Matches must be unique, so an existing rule takes the new cap and keeps its other fields.
     fn add_connection_rules(&mut self, imported: &Config, config: &Config) {
         let by_match: HashMap<_, _> =
             config.connection_rules().map(|rule| (rule.selector.meaning(), rule)).collect();
@@ -159,7 +159,7 @@ impl Reconciled {
         }
     }
 
-    /// Nothing records where a rule came from, so only its name can tell.
+    /// Nothing records where a rule came from, so imported rules are recognised by name.
     fn note_leftovers(&mut self, rules: Kind, config: &Config) {
         let brought: HashSet<_> =
             self.items.iter().filter(|it| it.kind() == rules).map(Item::name).collect();
@@ -212,7 +212,7 @@ impl Reconciled {
                     continue;
                 }
                 near_miss.fixes.push((fix, written));
-                // A fix that an earlier import applied stands, if the rule is still just so.
+                // A fix from an earlier import is kept if the rule has not changed since.
                 if chosen.get(item.name()).map_or(present == Some(&mended), |it| *it == fix) {
                     near_miss.chosen = Some(fix);
                     kept = Some(mended);
@@ -233,7 +233,7 @@ fn taken_names(kind: Kind, configs: [&Config; 2]) -> Names {
 }
 
 fn free_name(names: &mut Names, taken: &Name) -> Name {
-    // What `claim` gives is always valid.
+    // `claim` always returns a valid name.
     names.claim(taken, "").parse().unwrap_or_else(|_| taken.clone())
 }
 

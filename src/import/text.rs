@@ -18,11 +18,11 @@ impl<'a> Text<'a> {
         Self { file, content, line_ends }
     }
 
-    /// A byte-order mark overrules `encoding`.
+    /// A byte-order mark overrides `encoding`.
     pub fn decode(file: &'a File, encoding: &'static Encoding) -> Result<Self, Broken> {
         let (content, encoding, malformed) = encoding.decode(&file.bytes);
         let text = Self::new(&file.name, content);
-        // UTF-16 without its mark is well-formed UTF-8, full of zeros.
+        // UTF-16 without a byte-order mark is valid UTF-8 that is full of NUL bytes.
         match text.content.find(if malformed { '\u{fffd}' } else { '\0' }) {
             Some(offset) => Err(text
                 .broken(offset, format!("not {} text; save the file as UTF-8", encoding.name()))),
@@ -39,7 +39,7 @@ impl<'a> Text<'a> {
     }
 }
 
-/// A piece of a file, short and harmless enough for a terminal.
+/// Quotes part of a file, shortened and made safe for a terminal.
 pub fn quoted(text: &str) -> String {
     const MOST: usize = 200;
     let shown: String =

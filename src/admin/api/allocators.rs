@@ -1,4 +1,4 @@
-//! An allocator's mark.
+//! Reads and advances an allocator's high-water mark.
 
 use axum::Json;
 use serde_json::Value;
@@ -63,7 +63,7 @@ pub async fn advance(
     Ok(state(web, name)?)
 }
 
-/// With the other nodes' draws in its rate.
+/// Returns the allocator's state. Its rate includes the IDs that other nodes issue.
 pub fn state(web: &Web, name: &str) -> Result<AllocatorState, Rejection> {
     let others =
         web.peers.current().iter().filter_map(|peer| Some(peer.allocators.get(name)?.1)).sum();

@@ -1,4 +1,4 @@
-//! What vendors have said is left.
+//! The remaining budgets that vendors have reported.
 
 use axum::Json;
 use http::StatusCode;

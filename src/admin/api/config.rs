@@ -45,7 +45,7 @@ struct Lists<'a> {
     callers: Vec<&'a Caller>,
 }
 
-/// The document as last serialised, for all who ask at that revision.
+/// Caches the serialised document, so that all requests at one revision share it.
 #[derive(Default)]
 pub struct DocumentCache(Mutex<Option<(Revision, Bytes)>>);
 
@@ -82,7 +82,7 @@ impl LongPoll {
     const WAIT: ConfigDuration = ConfigDuration::seconds(30);
     const MAX_WAIT: ConfigDuration = ConfigDuration::minutes(5);
 
-    /// An empty `after` is that of a follower which has nothing yet.
+    /// A follower that has no configuration yet sends an empty `after`.
     fn read(&self) -> Result<(Option<Revision>, ConfigDuration), Invalid> {
         let wait = self.wait.as_ref().map_or(Ok(Self::WAIT), |text| parameter("wait", text))?;
         if wait > Self::MAX_WAIT {
@@ -129,7 +129,7 @@ pub async fn read(
     Ok((etag(revision), [(header::CONTENT_TYPE, "application/json")], json).into_response())
 }
 
-/// Until the revision changes, the wait is over, the token ends or the server stops.
+/// Waits until the revision changes, `wait` passes, the token is revoked or the server stops.
 async fn hold(
     web: &Web,
     user: &User,

@@ -68,7 +68,7 @@ fn preamble() -> OpenApi {
         .build()
 }
 
-/// Every operation fails in the same way.
+/// Adds the error response, which is the same for every operation.
 fn with_problems(mut document: OpenApi) -> OpenApi {
     let content = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
     let problem = ResponseBuilder::new()

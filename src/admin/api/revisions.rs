@@ -1,4 +1,4 @@
-//! Who changed what and when, and going back.
+//! The revision history, with rollback and revert.
 
 use axum::Json;
 use http::HeaderMap;
@@ -135,9 +135,9 @@ pub async fn revert(
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Back {
-    /// To the configuration that a revision left.
+    /// Restores the configuration as it was at a revision.
     To,
-    /// By that revision's own changes alone.
+    /// Undoes only that revision's own changes.
     Undo,
 }
 

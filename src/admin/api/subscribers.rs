@@ -1,4 +1,4 @@
-//! Who follows the configuration, and how far behind.
+//! The followers of the configuration, and how far each one lags.
 
 use std::sync::Arc;
 
@@ -102,11 +102,11 @@ pub async fn report_subscriber(
 
 fn read_report(fields: &Value) -> Result<SubscriberReport, Invalid> {
     let mut fields = reading::Fields::of(fields)?;
-    // A long error is cut and not refused, so that a failing follower can still report.
+    // A long error is truncated rather than refused, so that a failing follower can still report.
     let error: Option<String> =
         fields.optional("error", |value| Ok(text(value)?.chars().take(MAX_ERROR_CHARS).collect()));
     let error = error.filter(|error| !error.is_empty());
-    // A script whose variable is still empty has applied nothing.
+    // A script sends an empty variable until it has applied a revision.
     let applied = fields.optional("applied", |value| match text(value)? {
         "" => Ok(None),
         _ => parsed(value).map(Some),

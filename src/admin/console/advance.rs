@@ -1,4 +1,4 @@
-//! Moving an allocator's mark forward.
+//! The page that advances an allocator's high-water mark.
 
 use askama::Template;
 use axum::{extract::Request, response::Response};
@@ -52,7 +52,7 @@ async fn advance(web: &Web, user: &User, name: &str, typed: &str) -> Result<Noti
     let Some(Item::Allocator(allocator)) = config.get(Kind::Allocator, name) else {
         return Err(Rejection::not_found("allocator", name).into());
     };
-    // People paste the ID as they see it. After a prefix of digits, only its length tells it from
+    // Users paste a whole ID. If the prefix is all digits, only the length distinguishes an ID from
     // a bare number.
     let prefix = &allocator.prefix;
     let is_id = !prefix.bytes().all(|byte| byte.is_ascii_digit())

@@ -26,11 +26,11 @@ pub async fn show(web: Shared, user: User) -> Response {
     render(StatusCode::OK, &AlertsPage { chrome, alerts })
 }
 
-/// The strip of active alerts above every page.
+/// The banner of active alerts above every page.
 pub struct Banner {
-    /// Newest first, each with the page that says more.
+    /// The alerts, newest first, each with a link to its details.
     pub alerts: Vec<(Alert, String)>,
-    /// It tells script when the configuration has changed.
+    /// The page's script uses the revision to detect a configuration change.
     pub revision: String,
 }
 
@@ -51,12 +51,12 @@ struct BannerPart {
     banner: Banner,
 }
 
-/// The strip alone, for the pages that do not fetch themselves each second.
+/// Serves the banner alone, for pages that do not refresh every second.
 pub async fn banner(web: Shared) -> Response {
     render(StatusCode::OK, &BannerPart { banner: Banner::new(&web) })
 }
 
-/// Newest first, each with the page that says more.
+/// Returns the alerts, newest first, each with a link to its details.
 fn with_details(web: &Web, wanted: impl Fn(&Alert) -> bool) -> Vec<(Alert, String)> {
     let detail = |alert: &Alert| match &alert.about {
         _ if alert.kind == AlertKind::BudgetPaused => "/budgets".into(),

@@ -25,7 +25,7 @@ const MOST_SHOWN: usize = 200;
 #[template(path = "budgets.html")]
 struct BudgetsPage {
     chrome: Chrome,
-    /// Each with the name of its upstream, or else its origin.
+    /// Each budget with the name of its upstream, or else its origin.
     budgets: Vec<(Listed, String)>,
     more: usize,
     may_lift: bool,

@@ -33,20 +33,20 @@ pub struct CallTable {
 
 pub struct CallRow {
     pub call: RecentCall,
-    /// What no other call has.
+    /// A key that is unique to this call.
     pub key: String,
     pub resource: String,
-    /// The view of calls like it.
+    /// The link to the traffic view of similar calls.
     pub url: String,
     pub offer: Option<Offer>,
-    /// The form of its rule, if that still exists.
+    /// The link to the rule's form, if the rule still exists.
     pub rule_url: Option<String>,
-    /// For a call that was refused or not sent, what Explain says of one like it.
+    /// The link to Explain, for a call that was refused or not sent.
     pub why_url: Option<String>,
 }
 
 impl CallTable {
-    /// Links lead to views that have the range of `view`.
+    /// The table's links keep the time range of `view`.
     pub fn new(calls: Vec<RecentCall>, view: &View, limits: &Limits, config: &Config) -> Self {
         let row = |call: RecentCall| {
             let (at_us, serial) = call.position();
@@ -125,14 +125,14 @@ fn time_or_nothing(micros: Option<u64>) -> String {
 struct CallsPage<'a> {
     chrome: Chrome,
     search: &'a Search,
-    /// The filters that came with a link and have no field: name, value, and how it is shown.
+    /// Filters that came from a link and have no form field, as name, value and display text.
     carried: Vec<(&'static str, String, String)>,
     calls: CallTable,
-    /// How many fit on all pages, and how many of those are on earlier ones.
+    /// The number of matches on all pages, and how many of those are on earlier pages.
     total: usize,
     skipped: usize,
     next_cursor: Option<String>,
-    /// The Unix millisecond before which calls that might fit have been forgotten.
+    /// The Unix millisecond before which matching calls may have been evicted.
     forgotten_before_ms: Option<u64>,
     error: Option<String>,
 }
@@ -199,7 +199,7 @@ fn forgotten_before_ms(web: &Web, search: &Search) -> Option<u64> {
 }
 
 impl CallsPage<'_> {
-    /// This search at `path`, from its first page, with one more parameter.
+    /// Links to the first page of this search at `path`, with one more parameter.
     fn url(&self, path: &str, name: &str, value: &str) -> String {
         let Search { q, selector, caller, outcome, .. } = self.search;
         let typed = [("q", &**q), ("match", selector), ("caller", caller), ("outcome", outcome)];
@@ -207,12 +207,12 @@ impl CallsPage<'_> {
         link(path, carried.chain(typed).chain([(name, value)]))
     }
 
-    /// Only a first page that has no end in time can get new calls.
+    /// New calls can only appear on the first page of a search that has no end time.
     fn is_live(&self) -> bool {
         self.search.to_ms.is_none() && self.search.cursor.is_empty() && self.error.is_none()
     }
 
-    /// The selector whose events the page listens to. Events take no route.
+    /// The selector whose events the page subscribes to. The event stream does not accept a route.
     fn subscription(&self) -> &str {
         let text = self.search.selector.trim();
         if text.parse::<Selector>().is_ok() { text } else { "" }

@@ -1,4 +1,4 @@
-//! Deleting an item, after saying what relies on it.
+//! Deletes an item, after showing what depends on it.
 
 use askama::Template;
 use axum::{extract::Request, response::Response};
@@ -29,7 +29,8 @@ struct DeletePage<'a> {
     name: &'a str,
     tag: String,
     consequence: &'static str,
-    /// What must go first, and what would be left without the item. Each has the number not listed.
+    /// The dependents that block the deletion, and those that do not. Each list comes with the
+    /// number of entries left out.
     blocking: (Vec<Dependent>, usize),
     affected: (Vec<Dependent>, usize),
     refusal: Option<String>,

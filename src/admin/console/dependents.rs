@@ -1,4 +1,4 @@
-//! The items that name another.
+//! Finds the items that refer to another item.
 
 use crate::{
     admin::collection::Collection,
@@ -11,9 +11,9 @@ use crate::{
 pub struct Dependent {
     pub collection: Collection,
     pub name: Name,
-    /// Whether the item that it names cannot be deleted before it.
+    /// Whether this reference prevents the other item's deletion.
     pub blocks: bool,
-    /// What to do about it, or what becomes of it.
+    /// What the user must do about this dependent, or what will happen to it.
     pub remark: &'static str,
 }
 

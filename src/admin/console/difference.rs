@@ -1,4 +1,4 @@
-//! Changes as people read them: item by item, field by field.
+//! Human-readable diffs, by item and by field.
 
 use std::collections::HashSet;
 
@@ -9,13 +9,13 @@ use crate::config::{Action, Change, Item, Name};
 const MAX_VALUE_CHARS: usize = 300;
 /// Two values of up to this size are shown whole.
 const SHORT_VALUE_BYTES: usize = 120;
-/// So much of what is the same stands on each side of a difference.
+/// How many unchanged characters are shown on each side of a difference.
 const CONTEXT_CHARS: usize = 30;
 const MOST_FIELDS: usize = 40;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
-    /// Long values and long lists of fields are cut.
+    /// Long values and long lists of fields are truncated.
     Brief,
     Whole,
 }
@@ -91,7 +91,7 @@ impl ItemDifference {
     }
 }
 
-/// Goes into objects, so that one changed header is one line.
+/// Recurses into objects, so that one changed header is one line.
 fn compare(
     path: &str,
     before: Option<&Value>,
@@ -117,7 +117,7 @@ fn compare(
     }
 }
 
-/// Two versions of a value. Of a long one, only the part in which they differ is given.
+/// Formats two versions of a value. For a long value, only the part that differs is shown.
 fn differing(before: &Value, after: &Value) -> [String; 2] {
     let [old, new] = [before, after].map(text_of);
     if old.len().max(new.len()) <= SHORT_VALUE_BYTES {
@@ -130,7 +130,7 @@ fn differing(before: &Value, after: &Value) -> [String; 2] {
             ["…".to_owned()].into_iter().chain(own).collect::<Vec<_>>().join(", ")
         };
         let parts = [only_in(old, new), only_in(new, old)];
-        // Otherwise only the order has changed.
+        // Equal parts mean that only the order has changed.
         if parts[0] != parts[1] {
             return parts;
         }
@@ -157,7 +157,7 @@ fn text_of(value: &Value) -> String {
     }
 }
 
-/// Keeps both ends, since two values may differ at either. True if anything was left out.
+/// Keeps both ends, since two values may differ at either. Returns whether it removed anything.
 fn shorten(text: &mut String) -> bool {
     let letters: Vec<_> = text.chars().collect();
     if letters.len() <= MAX_VALUE_CHARS {

@@ -1,4 +1,4 @@
-//! Creating and editing: a form comes back with what was typed and its errors, or redirects.
+//! Creates and edits items. A posted form redirects, or is shown again with its input and errors.
 
 use askama::Template;
 use axum::{extract::Request, response::Response};
@@ -25,11 +25,11 @@ struct NewTokenPage<'a> {
     chrome: Chrome,
     name: &'a str,
     secret: &'a str,
-    /// Where a caller's token is used. A token with a role has none.
+    /// The URL at which a caller's token is used. It is `None` for a token with a role.
     gateway_url: Option<&'a str>,
 }
 
-/// The query fills the form in, as "Limit this" does.
+/// Query parameters prefill the form, which "Limit this" relies on.
 pub async fn show_new(section: Section, uri: Uri) -> Result<Response, Problem> {
     section.check_write()?;
     let mut typed = Typed::parse(uri.query().unwrap_or_default().as_bytes());

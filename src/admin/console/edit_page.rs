@@ -17,7 +17,7 @@ use crate::{
     config::{Config, FlowRule, Invalid, Kind, lint::moved_upstream},
 };
 
-/// A list of suggestions is part of every preview's page, so it is kept short.
+/// Every preview's page includes the suggestions, so their number is limited.
 const MOST_OFFERED: usize = 1000;
 const FLOW_RULES: Collection = Collection::Config(Kind::FlowRule);
 
@@ -35,7 +35,7 @@ struct EditPage<'a> {
     advanced: Vec<FieldView<'a>>,
     /// The key of the first field with an error.
     first_error: Option<&'static str>,
-    /// What went wrong, besides what stands beside a field.
+    /// The errors that belong to no field.
     alerts: Vec<String>,
     offers: Vec<(Offer, Vec<String>)>,
     preview: Option<String>,
@@ -43,12 +43,13 @@ struct EditPage<'a> {
     /// Where to go after saving, if not to the list.
     back: &'a str,
     cancel: String,
-    /// Whether the fields hold what was sent, and not what is stored.
+    /// Whether the fields hold posted values rather than stored ones.
     is_posted: bool,
 }
 
 impl EditPage<'_> {
-    /// Whether one is wrong, or has no default and is set, and so should not be hidden.
+    /// Whether any field has an error, or is set and has no default. Such a field must not be
+    /// hidden.
     fn is_notable(views: &[FieldView<'_>]) -> bool {
         views.iter().any(|view| {
             let is_set = !view.value.is_empty() && !matches!(view.field.input, Input::Choice(_));
@@ -140,7 +141,7 @@ pub fn offered(offer: Offer, config: &Config) -> Vec<String> {
     }
 }
 
-/// The rule to rehearse, if that was asked for.
+/// Returns the rule to rehearse, if the user asked for a rehearsal.
 pub fn draft_rule(collection: Collection, typed: &Typed) -> Option<Result<FlowRule, Invalid>> {
     let is_asked = collection == FLOW_RULES && !typed.get("rehearse").is_empty();
     is_asked.then(|| FlowRule::read(&forms::of(collection).fields(typed)?))

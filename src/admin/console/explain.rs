@@ -51,7 +51,7 @@ struct Answer<'a> {
 
 struct Line<'a> {
     check: &'a Check,
-    /// What it is, the page about it, and that link's text.
+    /// The item's kind, the link to its page, and that link's text.
     noun: &'static str,
     link: Option<(String, &'a str)>,
     /// For a flow rule: its sentence and its state.

@@ -1,4 +1,4 @@
-//! A refusal as a page, with a way on.
+//! Error pages, with links to continue from.
 
 use askama::Template;
 use axum::{extract::Request, middleware::Next, response::Response};
@@ -20,11 +20,11 @@ struct FailurePage {
     chrome: Chrome,
     title: String,
     detail: String,
-    /// Each path with its label.
+    /// The links to offer, as path and label.
     ways_on: Vec<(String, String)>,
 }
 
-/// Turns every problem document that would reach a person into a page.
+/// Turns a problem document into an HTML page when the response is meant for a person.
 pub async fn as_page(web: Shared, request: Request, next: Next) -> Response {
     let user = request.extensions().get::<User>();
     let Some(user) = user.filter(|_| !is_for_programs(request.uri().path())).cloned() else {

@@ -1,4 +1,4 @@
-//! Rolling back to a revision, or undoing one, after showing what that would do.
+//! Rolls back to a revision or undoes one, after showing the diff.
 
 use askama::Template;
 use axum::{Extension, extract::Request, response::Response};
@@ -37,9 +37,9 @@ struct ConfirmationPage {
 }
 
 struct Plan {
-    /// The revision against which the difference was taken.
+    /// The revision that the diff was computed against.
     latest: Revision,
-    /// How many it would change.
+    /// The number of items that would change.
     items: String,
     difference: Difference,
     warnings: Vec<String>,
@@ -68,7 +68,7 @@ pub async fn submit(
     request: Request,
 ) -> Result<Response, Problem> {
     let typed = Typed::posted_by(&user, request).await?;
-    // Only the difference that was shown is applied.
+    // The edit requires the revision that was shown, so that only the diff shown is applied.
     let expect = Expect::OneOf(vec![typed.get("latest").to_owned()]);
     let how = if back == Back::Undo { Revising::Undo } else { Revising::Rollback };
     match go_back(&web, &user.author, back, &revision, expect, false).await {

@@ -1,4 +1,4 @@
-//! Who changed what: all revisions, a search of them, and one in full.
+//! The history pages: the list of revisions, its search, and a single revision.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ use crate::{
 };
 
 const PAGE_REVISIONS: usize = 20;
-/// How many changes are spelled out: for each revision in the list, and on a revision's own page.
+/// How many changes are shown for each revision in the list, and on a revision's own page.
 const LISTED_CHANGES: usize = 20;
 const PAGE_CHANGES: usize = 200;
 
@@ -44,7 +44,7 @@ struct HistoryPage<'a> {
 struct RevisionPage {
     chrome: Chrome,
     entry: Entry,
-    /// How many it changed.
+    /// The number of items that the revision changed.
     items: String,
     page: usize,
     pages: usize,
@@ -68,7 +68,7 @@ pub struct View {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Paging {
-    /// From 0.
+    /// The page number, from 0.
     page: usize,
 }
 
@@ -124,7 +124,7 @@ impl Entry {
     fn new(revised: Arc<Revised>, difference: Difference, snapshot: &Snapshot, role: Role) -> Self {
         let is_allowed = |change: &Change| role.may_change(change.kind);
         let is_latest = revised.revision == snapshot.revision;
-        // A search gives only some of a revision's changes.
+        // A search returns only some of a revision's changes.
         let whole = revised.revision.previous().and_then(|it| snapshot.history.after(&it));
         let may_undo = whole
             .unwrap_or(&revised)

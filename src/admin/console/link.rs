@@ -1,11 +1,11 @@
-/// A path with those of the parameters that are not empty.
+/// Builds a link from a path and the parameters that are not empty.
 pub fn link<'a>(path: &str, parameters: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
     let given = parameters.into_iter().filter(|(_, value)| !value.is_empty());
     let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
     if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") }
 }
 
-/// `next` comes from a link, so it must not lead to another site.
+/// Prevents an open redirect: `next` comes from a link, so it must not lead to another site.
 pub fn local_path(next: &str) -> Option<&str> {
     let is_plain = next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
     (is_plain && next.starts_with('/') && !next.starts_with("//")).then_some(next)

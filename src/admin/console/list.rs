@@ -1,4 +1,4 @@
-//! A collection's items, searched and in pages.
+//! Lists a collection's items, with search and pagination.
 
 use askama::Template;
 use axum::response::Response;
@@ -32,7 +32,7 @@ struct ListPage<'a> {
     columns: &'static [&'static str],
     rows: Vec<Row<'a>>,
     view: &'a View,
-    /// How many there are, how many of them are flagged, and how many the search finds.
+    /// The numbers of all items, of flagged items, and of items that match the search.
     total: u64,
     flagged: u64,
     found: usize,
@@ -43,9 +43,9 @@ struct ListPage<'a> {
 #[serde(default)]
 pub struct View {
     q: String,
-    /// Only the items that have a finding.
+    /// Whether to list only the items that have a finding.
     flagged: bool,
-    /// From 0.
+    /// The page number, from 0.
     page: usize,
 }
 
@@ -57,7 +57,8 @@ impl ListPage<'_> {
         link(&path, [("q", &*self.view.q), ("flagged", flagged), ("page", &page)])
     }
 
-    /// A page below the list, which leads back to this search. An item finds its own page.
+    /// Links to a subpage that returns to this search. Without a search, no return link is needed,
+    /// because the item determines the list page.
     fn link_below(&self, path: &str) -> String {
         let is_searched = !self.view.q.is_empty() || self.view.flagged;
         let back = if is_searched { self.link_to_page(self.view.page) } else { String::new() };
@@ -71,7 +72,7 @@ impl ListPage<'_> {
 
 pub async fn show(section: Section, Params(view): Params<View>) -> Result<Response, Problem> {
     section.check_read()?;
-    // A search reads every row and secrets may be on a slow disk, which must not delay health checks.
+    // A search reads every row, and secrets may be on a slow disk. Neither may delay health checks.
     let page = tokio::task::spawn_blocking(move || page(&section, view));
     Ok(page.await.map_err(|_| Rejection::Stopping)?)
 }
@@ -91,7 +92,7 @@ fn page(section: &Section, mut view: View) -> Response {
     let wanted = view.q.trim().to_lowercase();
     if !wanted.is_empty() {
         names.retain(|name| {
-            // A row's sentence leaves out the end of a long list, so the fields are searched too.
+            // A row's summary truncates long lists, so the fields are searched too.
             rows.row(name).shows(&wanted)
                 || collection.get(&snapshot, name).is_ok_and(|fields| holds(&fields, &wanted))
         });

@@ -26,14 +26,15 @@ use crate::{
 };
 
 const MOST_RESUMED_BYTES: usize = 128 << 10;
-/// Anyone may post to the login, so far less is read than of other forms. Encoding triples a size.
+/// The login is unauthenticated, so its body limit is far below that of other forms. URL encoding
+/// can triple the size of a resumed form.
 const MOST_LOGIN_BYTES: usize = 4 * MOST_RESUMED_BYTES;
 
 #[derive(Template)]
 #[template(path = "login.html")]
 struct LoginPage<'a> {
     next: &'a str,
-    /// The encoded form that was posted after the login had ended, if one was.
+    /// The encoded form, if one was posted after the login had ended.
     resume: &'a str,
     error: Option<String>,
 }
@@ -45,7 +46,7 @@ pub struct Visit {
     next: String,
 }
 
-/// Sends a browser to log in, and back to where it was going. An item's form keeps its typing.
+/// Sends a browser to log in and then back to its destination. An item's form keeps its input.
 pub async fn to_login(request: Request) -> Response {
     if request.method().is_safe() {
         let next = request.uri().path_and_query().map(|next| next.as_str());
@@ -73,7 +74,7 @@ pub async fn show(
     Params(visit): Params<Visit>,
 ) -> Response {
     let page = LoginPage { next: &visit.next, resume: "", error: None };
-    // A link checker's HEAD must not spend the code.
+    // A link checker's HEAD request must not use up the one-time code.
     let Some(code) = visit.code.filter(|_| method == Method::GET) else {
         return render(StatusCode::OK, &page);
     };
@@ -137,7 +138,8 @@ pub async fn log_out(
 }
 
 fn set_cookie(web: &Web, value: &str, seconds: u64, request: &HeaderMap) -> String {
-    // Anyone's word will do: a false one only keeps the sender's own cookie from coming back.
+    // These headers need no trusted sender: a false value only stops the sender's own cookie from
+    // being sent back.
     let says_https =
         |name| request.get(name).is_some_and(|value| value.as_bytes().starts_with(b"https"));
     let over_tls = web.serves_tls || says_https(header::ORIGIN) || says_https(FORWARDED_PROTO);

@@ -1,4 +1,4 @@
-//! A form whose item someone else has changed takes their values, but for the fields typed in it.
+//! Merges a concurrent edit into a form. Fields that the user did not edit take the new values.
 
 use serde_json::Value;
 
@@ -15,7 +15,7 @@ use crate::{
 pub const DELETED: &str = "deleted";
 const MOST_SHOWN_CHARS: usize = 200;
 
-/// Brings the form up to the present item, so that it can be saved, and says what has changed.
+/// Updates the form to the item's current version so that it can be saved, and lists the changes.
 pub fn catch_up(section: &Section, typed: &mut Typed) -> Vec<String> {
     let noun = section.collection.noun();
     let form = forms::of(section.collection);
@@ -54,7 +54,8 @@ pub fn catch_up(section: &Section, typed: &mut Typed) -> Vec<String> {
     alerts
 }
 
-/// The version that the form was opened on, if the history in memory has it. Tokens have none.
+/// The version that the form was opened on, if the in-memory history has it. Tokens have no
+/// history.
 fn as_opened(section: &Section, typed: &Typed) -> Option<Value> {
     let Collection::Config(kind) = section.collection else { return None };
     let revisions = section.web.control.recent_revisions();

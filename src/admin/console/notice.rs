@@ -1,5 +1,5 @@
-//! What a page says of the change that led to it. The link names only the action and its subject,
-//! and the words come from the present state, so a link cannot put its own words on a page.
+//! The notice that a page shows after a change. The link names only the action and its subject, and
+//! the text comes from the current state, so a crafted link cannot put text on a page.
 
 use std::fmt;
 
@@ -24,7 +24,7 @@ pub enum Notice {
     Saved(Collection, Name),
     Deleted(Collection, Name),
     Advanced(Name),
-    /// The revision that it made.
+    /// Holds the revision that the change created.
     Revised(Revising, Revision),
     Unchanged,
     Lifted,
@@ -54,7 +54,7 @@ impl Notice {
         }
     }
 
-    /// Leads to a local page, which shows this notice in place of any that its link had.
+    /// Redirects to a local page that shows this notice, replacing any notice in that page's URL.
     pub fn redirect_to(&self, page: &str) -> Response {
         let page = page.split('#').next().unwrap_or_default();
         let (path, query) = page.split_once('?').unwrap_or((page, ""));
@@ -83,7 +83,7 @@ impl Notice {
         }
     }
 
-    /// `None` if it is no longer so.
+    /// Returns `None` if the notice is no longer true.
     pub fn say(&self, web: &Web, may_see: impl Fn(Collection) -> bool) -> Option<NoticeView> {
         let snapshot = web.control.snapshot();
         let plain = |text: String| Some(NoticeView { text, warnings: Vec::new(), link: None });

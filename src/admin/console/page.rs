@@ -11,7 +11,7 @@ use super::{
 use crate::admin::{Problem, Web, collection::Collection, guard::User};
 use crate::config::Role;
 
-/// Pages by path and label, beside those of the collections.
+/// The path and label of each page that is not a collection's.
 const TRAFFIC: &[(&str, &str)] = &[
     ("", "Overview"),
     ("calls", "Calls"),
@@ -25,13 +25,13 @@ const CHANGES: &[(&str, &str)] =
 
 /// The navigation and the user, around every page.
 pub struct Chrome {
-    /// Each with its heading.
+    /// The groups of navigation links, each with its heading.
     pub groups: Vec<(&'static str, Vec<Link>)>,
     pub banner: Banner,
     pub notice: Option<NoticeView>,
     pub user: String,
     pub role: &'static str,
-    /// The login's proof, a dot, and a value that is new on each page.
+    /// The login's CSRF token, a dot, and a nonce that is new on each page.
     pub csrf: String,
     pub demo: bool,
 }

@@ -1,4 +1,4 @@
-//! What a draft would do, said back while it is typed.
+//! A live preview of what a draft would do.
 
 use std::sync::Arc;
 
@@ -11,11 +11,11 @@ use crate::{
     config::{Allocator, Invalid, Item, Kind},
 };
 
-/// What was typed, as an item. `None` for a token.
+/// Converts the form's input to an item. Returns `None` for a token.
 pub fn draft(collection: Collection, typed: &Typed) -> Option<Result<Item, Invalid>> {
     let Collection::Config(kind) = collection else { return None };
     Some(forms::of(collection).fields(typed).and_then(|mut fields| {
-        // A preview should not have to wait for a name.
+        // The preview must work before a name is typed.
         if fields.get("name").is_none() {
             fields["name"] = "unnamed.draft".into();
         }

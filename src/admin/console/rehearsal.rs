@@ -1,4 +1,4 @@
-//! What a draft rule would have done to the calls just seen.
+//! Rehearses a draft rule against recent calls.
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
@@ -20,7 +20,7 @@ pub struct Rehearsal {
     pub all: Effect,
     /// Whether the rule reads a value that recent calls do not record.
     pub is_blind: bool,
-    /// The most affected first.
+    /// The effect on each caller, most affected first.
     pub callers: Vec<(Box<str>, Effect)>,
     pub unknowns: Vec<&'static str>,
 }

@@ -1,4 +1,4 @@
-//! What each kind's list says about an item, live state included.
+//! The rows of each kind's list, including live state.
 
 use super::{
     forms::finding_in_words,
@@ -29,9 +29,9 @@ pub enum Cell {
     Figure(String),
     Code(String),
     Warning(String),
-    /// And whose it is, if it is one of many.
+    /// Usage, with the name of its owner if there are several.
     Meter(Usage, String),
-    /// From 0 to 1.
+    /// A ratio from 0 to 1.
     Share(f64),
 }
 
@@ -53,12 +53,13 @@ pub fn columns(collection: Collection) -> &'static [&'static str] {
 pub struct Row<'a> {
     pub name: &'a str,
     pub cells: Vec<Cell>,
-    /// Its findings, each with its fix.
+    /// The item's findings, each with its fix.
     pub flags: Vec<String>,
 }
 
 impl Row<'_> {
-    /// Whether a lower-case text is in it. Counts and times are left out, as they keep changing.
+    /// Whether the row contains a lower-case text. Counts and times keep changing, so they are
+    /// ignored.
     pub fn shows(&self, part: &str) -> bool {
         let in_cells = self.cells.iter().filter_map(|cell| match cell {
             Cell::Text(text) | Cell::Code(text) | Cell::Warning(text) => Some(text.as_str()),
@@ -108,7 +109,7 @@ impl<'a> Rows<'a> {
         Row { name, cells, flags }
     }
 
-    /// Those of `names` that have findings.
+    /// Returns the names in `names` that have findings.
     pub fn flagged(&self, names: &[&'a str]) -> Vec<&'a str> {
         let flagged = self.web.flagged(self.snapshot);
         let has_findings = |item: &Item| {
@@ -129,7 +130,7 @@ impl<'a> Rows<'a> {
         let Some(at) = self.last_matches.get(&self.web.engine.rules().match_key(rule)) else {
             return Cell::Text("Never".into());
         };
-        // Another node's calls are known only to within a minute or so.
+        // The time of another node's calls is only accurate to about a minute.
         Cell::Figure(match (unix_ms() / 1000).saturating_sub(*at) {
             0..90 => "Just now".into(),
             seconds => format!("{} ago", roughly(seconds as f64)),
@@ -194,7 +195,7 @@ fn flow_cells(web: &Web, rule: &FlowRule) -> Vec<Cell> {
 pub fn flow_state(web: &Web, rule: &FlowRule) -> Cell {
     let RuleState { usage, keys, fullest_key } = web.engine.rule_state(&rule.name);
     let all = web.peers.rule(&rule.name, RuleReport::new(&RuleCounters::default(), usage));
-    // Each node's fullest key may be another, so only a rule without a key adds up.
+    // The fullest key can differ between nodes, so usage is only summed for a rule without a key.
     let usage = Usage {
         used: if rule.key.is_none() { all.used } else { usage.used },
         waiting: all.waiting,

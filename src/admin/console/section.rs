@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{link::local_path, list::PAGE_ROWS, page::Chrome};
 use crate::admin::{Problem, Web, collection::Collection, guard::User};
 
-/// A user's visit to one of a collection's pages: the list, a form or a deletion.
+/// The context of a request for one of a collection's pages: the list, a form or a deletion.
 pub struct Section {
     pub web: Arc<Web>,
     pub user: User,
@@ -32,7 +32,7 @@ impl Section {
         self.collection.check_write(&self.user.author)
     }
 
-    /// An item's fields, as they are now.
+    /// Returns an item's current fields.
     pub fn get(&self, name: &str) -> Result<Value, Problem> {
         self.collection.get(&self.web.control.snapshot(), name)
     }
@@ -41,7 +41,7 @@ impl Section {
         Chrome::new(&self.web, &self.user, Some(self.collection.slug()))
     }
 
-    /// Where to go when done with an item: `back`, or else the page of the list that it belongs on.
+    /// The page to open after an edit: `back`, or else the list page that contains the item.
     pub fn page_after(&self, back: &str, name: &str) -> String {
         if let Some(back) = local_path(back) {
             return back.into();

@@ -1,6 +1,7 @@
-//! A form that is sent twice, as by a double click, acts once, and both get the same answer.
+//! Deduplicates form submissions. A form that is sent twice, as by a double click, runs once, and
+//! both requests get the same response.
 //!
-//! Each page's forms carry a value of their own in `csrf`, so equal bodies are one submission.
+//! Each page's forms carry a unique value in `csrf`, so equal bodies are the same submission.
 
 use std::{
     collections::HashMap,
@@ -28,13 +29,13 @@ use crate::{
     control::Rejection,
 };
 
-/// A new token's page holds its secret, so an answer is not kept for long.
+/// A new token's page contains its secret, so responses are kept only briefly.
 const KEPT_FOR: Duration = Duration::from_secs(30);
 const MOST_KEPT: usize = 1000;
 
 type Answer = SharedFuture<BoxFuture<'static, Option<http::Response<Bytes>>>>;
 
-/// The submissions that are under way, and the recent ones that changed something.
+/// The submissions in progress, and the recent ones that changed something.
 #[derive(Default)]
 pub struct Submissions(Mutex<HashMap<Digest, (Instant, Answer)>>);
 
@@ -59,7 +60,7 @@ pub async fn once(web: Shared, request: Request, next: Next) -> Result<Response,
     Ok(answer.await.ok_or(Rejection::Stopping)?.map(Body::from).into_response())
 }
 
-/// In a task of its own, since the browser drops the first request when it sends the second.
+/// The handler gets its own task, since the browser aborts the first request on sending the second.
 fn run(web: Arc<Web>, key: Digest, handler: BoxFuture<'static, Response>) -> Answer {
     let (sender, receiver) = tokio::sync::oneshot::channel();
     tokio::spawn(async move {
@@ -71,7 +72,7 @@ fn run(web: Arc<Web>, key: Digest, handler: BoxFuture<'static, Response>) -> Ans
         }
         let _ = sender.send(http::Response::from_parts(head, body));
         if has_acted {
-            // The task must not keep a stopped server's parts alive.
+            // The task must not keep a stopped server's state alive.
             let web = Arc::downgrade(&{ web });
             tokio::time::sleep(KEPT_FOR).await;
             if let Some(web) = web.upgrade() {

@@ -1,4 +1,4 @@
-//! Who follows the configuration, and who is behind.
+//! The page that lists the followers of the configuration, and which of them lag.
 
 use askama::Template;
 use axum::{extract::Request, response::Response};
@@ -18,7 +18,7 @@ use crate::{
 };
 
 const MAX_ROWS: usize = 200;
-/// Of each follower's resources, and of its rules.
+/// The most resources, and the most rules, that are shown for each follower.
 const MAX_COUNTS: usize = 10;
 
 #[derive(Template)]
@@ -66,7 +66,7 @@ pub async fn forget(
     Typed::posted_by(&user, request).await?;
     let name: Name = name.parse().map_err(|_| Rejection::not_found("subscriber", &name))?;
     match subscribers::forget(&web, &user.author, &name) {
-        // Someone else was first, and the end is the same.
+        // `NotFound` means that someone else removed it first, which has the same result.
         Ok(()) | Err(Rejection::NotFound { .. }) => {
             Ok(Notice::Forgotten(name).redirect_to("/subscribers"))
         }

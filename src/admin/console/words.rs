@@ -1,6 +1,6 @@
 //! Numbers and messages as pages show them.
 
-/// `1,234,567`
+/// Formats a number as `1,234,567`.
 pub fn count(whole_number: impl ToString) -> String {
     let digits = whole_number.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
@@ -46,12 +46,12 @@ pub fn capitalised(text: &str) -> String {
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
-/// An error's message, standing alone.
+/// Turns an error message into a sentence.
 pub fn sentence(message: &str) -> String {
     capitalised(message) + if message.ends_with('?') { "" } else { "." }
 }
 
-/// Unix milliseconds, however a template comes by them.
+/// Accepts Unix milliseconds in whichever type a template has them.
 fn timestamp(ms: impl ToString) -> jiff::Timestamp {
     ms.to_string()
         .parse()
@@ -60,7 +60,7 @@ fn timestamp(ms: impl ToString) -> jiff::Timestamp {
         .unwrap_or_default()
 }
 
-/// For a `datetime` attribute, from which script shows the reader's own time.
+/// Formats a time for a `datetime` attribute, which script converts to the reader's time zone.
 pub fn instant(ms: impl ToString) -> String {
     format!("{:.3}", timestamp(ms))
 }

@@ -71,12 +71,12 @@ impl Channel {
         if item.changes.is_empty() {
             return position(&revised.revision);
         }
-        // JSON escapes line breaks, so no text of a user's can end the event.
+        // JSON escapes line breaks, so user input cannot end the event early.
         format!("event: change\nid: {}\ndata: {}\n\n", revised.revision, json!(item)).into()
     }
 }
 
-/// Moves the point from which a client resumes, and is no event.
+/// Updates the ID from which a client resumes, without dispatching an event.
 pub fn position(revision: &Revision) -> Bytes {
     format!("id: {revision}\n\n").into()
 }

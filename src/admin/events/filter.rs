@@ -1,4 +1,4 @@
-//! Whether a change or an alert could concern the calls that a subscriber's `match` takes.
+//! Decides whether a change or an alert could affect the calls that a subscriber's `match` selects.
 
 use crate::{
     config::{Change, Config, Item, Kind, Origin, Scope, Segment, Selector, Upstream},
@@ -11,7 +11,8 @@ pub struct EventFilter<'a> {
 }
 
 impl EventFilter<'_> {
-    /// Before or after: an item that moves away concerns those it leaves.
+    /// Checks both versions of the item, since a change also affects the calls that no longer
+    /// match.
     pub fn has_change(&self, change: &Change) -> bool {
         change.before.iter().chain(&change.after).any(|item| self.has_item(item))
     }
@@ -53,7 +54,7 @@ impl EventFilter<'_> {
         }
     }
 
-    /// Whether some call could match both.
+    /// Whether some call could match both selectors.
     fn overlaps(&self, other: &Selector) -> bool {
         let through = |name: &str, selector| match self.config.get(Kind::Upstream, name) {
             Some(Item::Upstream(upstream)) => {
@@ -74,7 +75,7 @@ impl EventFilter<'_> {
     }
 }
 
-/// `None` if no selector can spell it. It is then taken to concern everyone.
+/// Returns `None` if no selector can express the URL. The event then goes to every subscriber.
 fn url_of(upstream: &Upstream) -> Option<Selector> {
     format!("{}{}", upstream.url.origin(), upstream.url.path()).parse().ok()
 }

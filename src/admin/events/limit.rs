@@ -1,5 +1,5 @@
-//! The bound on streams and held requests. It is below the port's own, so that subscribers can
-//! never keep an operator out.
+//! The limit on event streams and long polls. It is below the admin port's connection limit, so
+//! that subscribers cannot lock an operator out.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ pub enum Transport {
 }
 
 impl Transport {
-    /// The open event streams, and the long polls.
+    /// The numbers of open event streams and of long polls.
     pub fn counts(telemetry: &Telemetry) -> [u64; 2] {
         [Self::Sse, Self::LongPoll].map(|it| it.gauge(telemetry).get().unsigned_abs())
     }
@@ -34,7 +34,7 @@ pub struct SubscriberLimit {
     most: usize,
 }
 
-/// Counts a subscriber for as long as it lives.
+/// Counts one subscriber until it is dropped.
 pub struct SubscriberPermit {
     gauge: IntGauge,
     _permit: OwnedSemaphorePermit,

@@ -64,7 +64,7 @@ pub async fn events(
     });
     let headers = [
         (header::CONTENT_TYPE, "text/event-stream"),
-        // Or a proxy would hold events back, to buffer or to compress them.
+        // Without these, a proxy could delay events to buffer or compress them.
         (header::CACHE_CONTROL, "no-store, no-transform"),
         (HeaderName::from_static("x-accel-buffering"), "no"),
     ];

@@ -1,5 +1,5 @@
-//! One subscriber's stream. It has no queue, only its place in what all streams share, so nothing
-//! ever waits for it. One whose place is gone is dropped.
+//! One subscriber's event stream. It has no queue, only a cursor into state that all streams share,
+//! so a slow subscriber blocks nothing. A stream whose cursor has been evicted is closed.
 
 use std::{future::pending, sync::Arc, time::Duration};
 
@@ -22,7 +22,7 @@ use crate::{
     traffic::{Announced, Published},
 };
 
-/// Well under the minute after which proxies close a silent connection.
+/// The interval is well under the minute after which proxies close an idle connection.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 const COMMENT: Bytes = Bytes::from_static(b": keep-alive\n\n");
 
@@ -42,9 +42,9 @@ pub struct Stream {
     credential: Credential,
     channel: Arc<Channel>,
     opening: Option<Bytes>,
-    /// Watched whatever the topics, since it also tells of a deleted token.
+    /// Every stream watches snapshots, whatever its topics, to notice when its token is deleted.
     snapshots: watch::Receiver<Snapshot>,
-    /// The last revision sent, if it follows changes.
+    /// The last revision sent, if the stream subscribes to changes.
     sent: Option<Revision>,
     metrics: Option<watch::Receiver<Arc<Published>>>,
     alerts: Option<broadcast::Receiver<Arc<Announced>>>,
@@ -68,7 +68,7 @@ impl Stream {
         let snapshots = web.control.subscribe();
         let (sent, opening) =
             topics.changes.then(|| resume(&snapshots.borrow(), last_seen)).unzip();
-        // Something goes out at once, so that a proxy passes the headers on.
+        // A first frame is sent at once, so that a proxy forwards the headers.
         let opening = opening.or((!topics.metrics).then_some(COMMENT));
         Self {
             web,
@@ -104,7 +104,7 @@ impl Stream {
         }
     }
 
-    /// Waits for anything to happen, which may or may not give a frame. `None` ends the stream.
+    /// Waits for the next wake-up, which may or may not produce a frame. `None` ends the stream.
     async fn wait(&mut self, heartbeat: Instant) -> Option<Option<Bytes>> {
         let selector = self.channel.selector.as_ref();
         let metrics = async {
@@ -131,7 +131,7 @@ impl Stream {
     }
 }
 
-/// The revision after which a stream starts, and the frame that says so.
+/// Returns the revision after which a stream starts, and the frame that announces it.
 fn resume(snapshot: &Snapshot, last_seen: Option<&str>) -> (Revision, Bytes) {
     let present = &snapshot.revision;
     let can_resume = |seen: &Revision| seen == present || snapshot.history.after(seen).is_some();

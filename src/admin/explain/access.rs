@@ -97,7 +97,7 @@ impl Inquiry<'_> {
         (self.call.caller == Identity::Unnamed).then_some("if it has no registered caller")
     }
 
-    /// A vendor's URL does not say whether the call took an upstream's route, or the proxy.
+    /// A vendor's URL does not show whether the call used an upstream's route or the forward proxy.
     fn by_route(&self, upstream: &Upstream, other: Option<&str>) -> Option<String> {
         let route = (!self.call.is_routed).then(|| format!("if it comes by /{}", upstream.name));
         route

@@ -1,6 +1,7 @@
-//! "Why was this refused?": all that could govern a call, and what each would do with it now.
+//! Answers "Why was this refused?" by listing everything that could govern a call, and what each
+//! would do with it now.
 //!
-//! The call is resolved by the code that the gateway uses. Nothing is sent, taken or counted.
+//! The gateway's own code resolves the call. Nothing is sent, reserved or counted.
 
 mod access;
 mod pauses;
@@ -81,7 +82,7 @@ pub enum Effect {
     Passes,
 }
 
-/// The call that a question is about, and what it is judged under.
+/// The call to explain, and the state that it is evaluated against.
 struct Inquiry<'a> {
     web: &'a Web,
     config: &'a Config,
@@ -89,7 +90,7 @@ struct Inquiry<'a> {
     call: &'a Call,
     query: Option<&'a str>,
     has_method: bool,
-    /// Those whose routes could carry the call.
+    /// The upstreams whose routes could carry the call.
     upstreams: Vec<&'a Upstream>,
 }
 
@@ -149,7 +150,7 @@ fn identify(web: &Web, config: &Config, name: &str, notes: &mut Vec<String>) -> 
     Identity::Declared(name.into())
 }
 
-/// Up to a second, it is given in milliseconds.
+/// A wait of up to a second is given in milliseconds.
 fn wait_in_words(wait: crate::limiter::Duration) -> String {
     let ms = wait.as_nanos().div_ceil(1_000_000);
     let rounded = if ms < 1000 { ms } else { ms.next_multiple_of(1000) };

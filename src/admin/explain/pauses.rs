@@ -1,4 +1,4 @@
-//! The vendor's pauses and spent budgets that could hold a call.
+//! The vendor's pauses and exhausted budgets that could delay a call.
 
 use http::{HeaderMap, Method};
 

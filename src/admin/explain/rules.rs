@@ -15,7 +15,7 @@ use crate::{
     routing::Matched,
 };
 
-/// Any call may name any resource, so only so many rules are listed that need more than was given.
+/// Any call may name any resource, so the list of rules that might match is capped.
 const MOST_POSSIBLE: usize = 20;
 
 impl Inquiry<'_> {
@@ -40,7 +40,8 @@ impl Inquiry<'_> {
         checks
     }
 
-    /// The rules that match `call` and for which `conditions_of` gives any, even an empty list.
+    /// Evaluates the rules that match `call` and for which `conditions_of` returns a list, even an
+    /// empty one.
     fn evaluate(
         &self,
         call: &Call,
@@ -58,7 +59,7 @@ impl Inquiry<'_> {
         peeked.into_iter().map(check).collect()
     }
 
-    /// The name that a call must send in `Outweir-Resource` to meet the rule.
+    /// The name that a call must send in `Outweir-Resource` to match the rule.
     fn resource_of(&self, rule: &FlowRule) -> Option<Name> {
         match &rule.selector.scope {
             Scope::Named(name) if self.config.upstream(name).is_some() => None,
@@ -114,7 +115,7 @@ impl Inquiry<'_> {
         (Effect::Refuses, "it does not let that caller make this call".into())
     }
 
-    /// For a key whose value the question does not give.
+    /// Uses the fullest key, for when the question does not give the key's value.
     fn by_fullest_key(
         &self,
         rule: &FlowRule,
@@ -144,7 +145,7 @@ impl Inquiry<'_> {
         by_availability(rule, if is_shut { Forecast::Never } else { Forecast::Later })
     }
 
-    /// Only a rule without a key is added up over the nodes.
+    /// Usage is only summed over the nodes for a rule without a key.
     fn on_all_nodes(&self, rule: &FlowRule, own: Forecast) -> Forecast {
         if own != Forecast::Now || rule.key.is_some() || self.web.peers.current().is_empty() {
             return own;

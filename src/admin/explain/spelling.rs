@@ -1,4 +1,4 @@
-//! From a call as people copy it, out of a log, a page or their code, to the call that rules see.
+//! Parses a call that was pasted from a log, a page or source code into the call that rules see.
 
 use http::Method;
 use url::Url;
@@ -14,9 +14,9 @@ use crate::{
 pub struct Spelled<'a> {
     pub call: Call,
     pub query: Option<&'a str>,
-    /// Whether it is known only by a name in `Outweir-Resource`, and so has no URL.
+    /// Whether the call is known only by a name in `Outweir-Resource`, and so has no URL.
     pub is_name: bool,
-    /// Without one it is taken for a GET, but may be any.
+    /// A call without a method is treated as a GET, but may have any method.
     pub has_method: bool,
     pub notes: Vec<String>,
 }
@@ -102,7 +102,7 @@ fn find_call(pasted: &str) -> (Option<&str>, &str) {
     }
 }
 
-/// `GET:https://…`, as the console writes a resource.
+/// Splits `GET:https://…`, which is how the console writes a resource.
 fn split_method(text: &str) -> (Option<&str>, &str) {
     let is_target =
         |rest: &str| !rest.starts_with("//") && (rest.starts_with('/') || rest.contains("://"));
@@ -116,14 +116,14 @@ fn split_method(text: &str) -> (Option<&str>, &str) {
     }
 }
 
-/// A bare name is one only if a rule names it and no upstream does.
+/// A bare name is a resource name only if a rule uses it and no upstream has it.
 fn is_resource_name(target: &str, config: &Config) -> bool {
     let names_it = |selector: &Selector| matches!(&selector.scope, Scope::Named(name) | Scope::Resource(name) if **name == *target);
     let is_in_rule = || config.flow_rules().any(|rule| names_it(&rule.selector));
     target.starts_with("resource:") || (config.upstream(target).is_none() && is_in_rule())
 }
 
-/// For a host that was given without one, by the gateway's own rule for tunnels.
+/// Chooses the scheme for a host given without one, as the gateway does for tunnels.
 fn scheme_of(authority: &str, rules: &Rules) -> &'static str {
     let [https, http] = [Scheme::Https, Scheme::Http].map(|it| Origin::of_authority(it, authority));
     match (https, http) {
@@ -144,7 +144,7 @@ fn route_or_url(
     let Some(origin) = origin.filter(|origin| rules.upstreams_on(origin).is_empty()) else {
         return url;
     };
-    // The parser would resolve dot segments, which the gateway judges as they are written.
+    // The URL parser would resolve dot segments, but the gateway evaluates them as written.
     let path = url.match_indices('/').nth(2).map_or("/", |(start, _)| &url[start..]);
     if let Some(route) = web.control.gateway.route_of(&origin, path, config) {
         return format!("/{}", route.trim_start_matches('/'));
@@ -152,7 +152,7 @@ fn route_or_url(
     if rules.mentions(&origin) || rules.route(path).is_err() {
         return url;
     }
-    // A mapped port, or a service's name, may lead to the gateway without its knowing.
+    // A mapped port or a service name may lead to the gateway without the gateway knowing it.
     let is_public = origin.ip().map_or_else(|| origin.host().contains('.'), is_public);
     if is_public {
         notes

@@ -1,4 +1,5 @@
-//! The calls that a question may also mean: it can leave out the method, and have `{id}` in its path.
+//! The other calls that a question may mean, since it can omit the method or have `{id}` in its
+//! path.
 
 use percent_encoding::percent_decode_str;
 
@@ -6,8 +7,8 @@ use super::Inquiry;
 use crate::config::{Call, FlowRule, Key, Scope, Segment, path};
 
 impl Inquiry<'_> {
-    /// The call as it would have to be for this rule to match, and what that takes. `None` if
-    /// the rule asks for nothing that the question leaves open.
+    /// Returns a variant of the call that matches this rule, and the conditions for it. Returns
+    /// `None` if the rule depends on nothing that the question leaves open.
     pub(super) fn variant_for(&self, rule: &FlowRule) -> Option<(Call, Vec<String>)> {
         let call = self.call;
         let selector = &rule.selector;

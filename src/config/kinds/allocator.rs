@@ -59,7 +59,7 @@ pub enum Strategy {
     Hilo,
 }
 
-/// The greatest whole number that every JSON reader holds exactly.
+/// The largest integer that every JSON parser represents exactly.
 const DEFAULT_MAX: u64 = (1 << 53) - 1;
 
 impl Allocator {
@@ -75,7 +75,7 @@ impl Allocator {
         let (min, max) = read_range(&mut fields, width);
         let start = fields.optional("start", whole(min..=max)).unwrap_or(min);
         let block_size = fields.optional("block_size", whole(1..=Self::LARGEST_BLOCK));
-        let block_size = block_size.unwrap_or(affordable_block(max - min + 1).clamp(1, 1000));
+        let block_size = block_size.unwrap_or(max_safe_block(max - min + 1).clamp(1, 1000));
         let cycle = fields.optional("cycle", flag).unwrap_or(false);
         let most = ((max - min + 1) / 3).max(1);
         if cycle && block_size > most {
@@ -109,14 +109,14 @@ impl Allocator {
         })
     }
 
-    /// How many numbers it has in all.
+    /// How many numbers the allocator has in total.
     pub fn range(&self) -> u64 {
         self.max - self.min + 1
     }
 
-    /// How far blocks may grow under load.
+    /// The size that blocks may grow to under load.
     pub fn grown_block(&self) -> u64 {
-        affordable_block(self.range()).clamp(self.block_size, Self::LARGEST_BLOCK)
+        max_safe_block(self.range()).clamp(self.block_size, Self::LARGEST_BLOCK)
     }
 
     /// The most numbers that a caller may take at once.
@@ -124,17 +124,17 @@ impl Allocator {
         (self.range() / 10).clamp(1, Self::LARGEST_BLOCK)
     }
 
-    /// Whether it ever returns to `min`.
+    /// Whether the allocator ever restarts at `min`.
     pub fn starts_over(&self) -> bool {
         self.cycle || self.reset.is_some()
     }
 
-    /// A daily reset is the only return to `min` within a day, so it overrules `cycle`.
+    /// With a daily reset, only the reset may restart at `min`, so it overrides `cycle`.
     pub fn wraps(&self) -> bool {
         self.cycle && self.reset.is_none()
     }
 
-    /// Whether a block reserved under `other` suits this one too.
+    /// Whether a block reserved under `other` is valid for this allocator too.
     pub fn numbers_like(&self, other: &Self) -> bool {
         let numbering = |a: &Self| (a.strategy, a.min, a.start, a.max, a.block_size, a.cycle);
         numbering(self) == numbering(other) && self.reset == other.reset
@@ -145,7 +145,7 @@ impl Allocator {
             || matches!(caller, Identity::Known(name) if self.callers.contains(name))
     }
 
-    /// It needs no escaping in JSON or in a header.
+    /// Formats an ID. The result needs no escaping in JSON or in a header.
     pub fn text(&self, value: u64) -> String {
         let mut digits = itoa::Buffer::new();
         let digits = digits.format(value);
@@ -154,8 +154,8 @@ impl Allocator {
     }
 }
 
-/// A crash loses two blocks, which together must stay within a hundredth of the range.
-fn affordable_block(range: u64) -> u64 {
+/// A crash loses two blocks, which together must stay within 1% of the range.
+fn max_safe_block(range: u64) -> u64 {
     range / 200
 }
 

@@ -5,7 +5,7 @@ use url::Url;
 
 use crate::config::{Call, Origin, path};
 
-/// Where an upstream's calls go: an origin and, if you like, a path.
+/// Where an upstream's calls go: an origin and an optional path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BaseUrl {
     origin: Origin,
@@ -18,12 +18,12 @@ impl BaseUrl {
         &self.origin
     }
 
-    /// Without a closing slash, so that a call's path can follow it.
+    /// The prefix has no trailing slash, so that a call's path can be appended.
     pub fn prefix(&self) -> &str {
         self.path.trim_end_matches('/')
     }
 
-    /// The path of a call that adds none.
+    /// The path for a call that appends no path of its own.
     pub fn path(&self) -> &str {
         &self.path
     }
@@ -32,7 +32,7 @@ impl BaseUrl {
         &self.canonical_path
     }
 
-    /// What follows this URL's path in `path`, if that lies under it. Escapes make no difference.
+    /// Strips this URL's path from `path`, if it is a prefix. Percent-encoding makes no difference.
     pub fn strip<'a>(&self, path: &'a str) -> Option<&'a str> {
         let mut rest = path;
         for own in self.prefix().split('/').skip(1) {
@@ -46,7 +46,7 @@ impl BaseUrl {
         (rest.is_empty() || rest.starts_with('/')).then_some(rest)
     }
 
-    /// Whether a call lies under this URL in some reading. A tunnel does if the URL has no path.
+    /// Whether any reading of a call's path is under this URL. A tunnel is if the URL has no path.
     pub fn covers(&self, call: &Call) -> bool {
         call.origin == self.origin
             && (self.canonical_path.is_empty() || call.paths().any(|path| self.is_above(path)))

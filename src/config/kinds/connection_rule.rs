@@ -33,7 +33,7 @@ pub struct ConnectionRule {
     pub max_lifetime: Option<ConfigDuration>,
 }
 
-/// How long a socket may take to open, lie idle and live.
+/// A socket's connect timeout, idle timeout and maximum lifetime.
 #[derive(Clone, Copy, Debug)]
 pub struct SocketTimes {
     pub connect: Duration,
@@ -85,7 +85,7 @@ impl ConnectionRule {
         })
     }
 
-    /// `times`, with those that this rule sets in their place.
+    /// Returns `times`, overridden by the values that this rule sets.
     pub fn over(&self, times: SocketTimes) -> SocketTimes {
         SocketTimes {
             connect: self.connect_timeout.map_or(times.connect, ConfigDuration::duration),

@@ -38,8 +38,9 @@ impl DailyReset {
         fields.finish(|| Some(Self { at, zone, time, rules }))
     }
 
-    /// The first reset at or after an instant, both in Unix seconds. Each date has exactly one: a
-    /// time that daylight saving repeats counts the first time, and one that it skips comes late.
+    /// The first reset at or after an instant, both in Unix seconds. Each date has exactly one
+    /// reset. If daylight saving repeats the time, the first counts; if it skips the time, the
+    /// reset is late.
     pub fn first_from(&self, instant: i64) -> i64 {
         let search = || {
             let today = self.rules.to_datetime(Timestamp::from_second(instant).ok()?).date();

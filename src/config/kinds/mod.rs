@@ -1,4 +1,4 @@
-//! The things that users configure, a file for each.
+//! The kinds of item that users configure, one per file.
 
 mod allocator;
 mod base_url;
@@ -38,12 +38,12 @@ impl Kind {
     pub const ALL: [Self; 5] =
         [Self::Upstream, Self::ConnectionRule, Self::FlowRule, Self::Allocator, Self::Caller];
 
-    /// Its name in routes and in the database.
+    /// The kind's name in routes and in the database.
     pub fn slug(self) -> &'static str {
         self.words().0
     }
 
-    /// Its list in a document.
+    /// The key of the kind's list in a document.
     pub fn list_key(self) -> &'static str {
         self.words().1
     }
@@ -77,7 +77,7 @@ impl Kind {
     }
 }
 
-/// One valid item. Its defaults are filled in, but for those that depend on another field.
+/// One valid item. Its defaults are filled in, except those that depend on another field.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Item {

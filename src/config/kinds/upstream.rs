@@ -107,7 +107,7 @@ pub struct Tls {
     pub key: Option<Name>,
 }
 
-/// Why a call may not go by an upstream's route.
+/// Why a call may not use an upstream's route.
 #[derive(Debug, thiserror::Error)]
 pub enum Unusable {
     #[error(

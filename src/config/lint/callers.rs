@@ -1,4 +1,4 @@
-//! Lists of callers that leave out someone whom their author meant.
+//! Finds caller lists that miss a caller whom their author meant to include.
 
 use std::ops::Deref;
 

@@ -2,11 +2,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use crate::config::{BaseUrl, Config, Kind, Origin};
 
-/// Where services reach the gateway, to tell its own URLs from vendors'.
+/// The addresses at which services reach the gateway, to distinguish its URLs from vendors'.
 #[derive(Clone, Debug)]
 pub struct GatewayAddress {
     pub listener: SocketAddr,
-    /// Its URL behind a load balancer.
+    /// The gateway's URL behind a load balancer.
     pub public: Option<BaseUrl>,
 }
 
@@ -18,14 +18,15 @@ impl GatewayAddress {
 
     /// The route, such as `/UPSTREAM/items`, if the URL is the gateway's under any of its names.
     pub fn route_of<'a>(&self, origin: &Origin, path: &'a str, config: &Config) -> Option<&'a str> {
-        // Any name may lead to this host. An unusual port and an upstream's name give it away.
+        // Any name may resolve to this host, so a URL counts as the gateway's if it has the
+        // listener's non-default port and its path starts with an upstream's name.
         let has_own_port = origin.port() == self.listener.port()
             && origin.port() != origin.scheme().default_port();
         let is_routed = has_own_port && starts_with_upstream(path, config);
         self.own_route(origin, path).or(is_routed.then_some(path))
     }
 
-    /// The same for the names that are known to be its own.
+    /// Like [`Self::route_of`], but only for names that are known to be the gateway's.
     pub(super) fn own_route<'a>(&self, origin: &Origin, path: &'a str) -> Option<&'a str> {
         if let Some(public) = self.public.as_ref().filter(|public| public.origin() == origin) {
             return public.strip(path);

@@ -1,5 +1,5 @@
-//! What checks look up. Each index is built when first needed, and serves every later version of
-//! the configuration until its kind of item changes.
+//! Indexes for the lint checks. Each is built on first use, and is reused for later versions of the
+//! configuration until an item of its kind changes.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -58,11 +58,11 @@ impl Config {
     }
 }
 
-/// Where several upstreams share a key, the first by name stands for them.
+/// Where several upstreams share a key, the index holds the first by name.
 #[derive(Debug, Default)]
 pub(super) struct UpstreamUrls {
     by_host: HashMap<String, Arc<Upstream>>,
-    /// Then by path, with a closing slash.
+    /// Upstreams by origin and then by path, with a trailing slash.
     by_origin: HashMap<Origin, BTreeMap<String, Arc<Upstream>>>,
 }
 
@@ -75,7 +75,7 @@ impl UpstreamUrls {
         self.by_origin.get(origin)?.values().next().map(AsRef::as_ref)
     }
 
-    /// Whether a call to some upstream could lie under this path, judged up to its first `{name}`.
+    /// Whether a call to some upstream could be under this path, compared up to its first `{name}`.
     pub fn may_reach(&self, origin: &Origin, path: &Template) -> bool {
         let Some(bases) = self.by_origin.get(origin) else { return false };
         let mut prefix = String::from("/");

@@ -1,6 +1,7 @@
-//! Validation that knows the configuration: what makes a well-formed item do less than it seems to.
+//! Checks an item against the rest of the configuration, to find well-formed items that do less
+//! than they seem to.
 //!
-//! None of this is part of reading an item, so whatever is stored still loads and acts as it did.
+//! These checks are separate from parsing, so stored items still load and behave as before.
 
 mod callers;
 mod gateway_address;
@@ -23,9 +24,9 @@ use super::{
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
-    /// A near miss. A change that brings one in is refused.
+    /// A near miss. A change that introduces one is refused.
     Error,
-    /// It may be meant.
+    /// The value may be intended.
     Warning,
 }
 
@@ -35,7 +36,7 @@ pub struct Finding {
     pub severity: Severity,
     pub kind: Kind,
     pub name: Name,
-    /// Its path starts at the item.
+    /// The error's path is relative to the item.
     pub error: FieldError,
     /// The text at fault. It is never shown, since it may be a secret.
     value: String,
@@ -53,7 +54,7 @@ impl Finding {
         }
     }
 
-    /// Whether both are about one text in one field, wherever it stands in a list.
+    /// Whether both findings concern the same text in the same field, at any position in a list.
     pub fn is_same_fault(&self, other: &Self) -> bool {
         self.error.path.first() == other.error.path.first() && self.value == other.value
     }
@@ -71,7 +72,7 @@ pub struct Lint<'a> {
 }
 
 impl<'a> Lint<'a> {
-    /// For all that a server has.
+    /// Checks against a server's complete configuration.
     pub fn of_server(config: &'a Config, gateway: &'a GatewayAddress) -> Self {
         Self { gateway: Some(gateway), ..Self::of_file(config) }
     }
@@ -125,7 +126,7 @@ impl<'a> Lint<'a> {
         self.config.caller_names().nearest(name)
     }
 
-    /// Only where there is no doubt, since an upstream may well be another Outweir.
+    /// Matches only known addresses of this gateway, since an upstream may be another Outweir.
     fn is_gateway(&self, origin: &Origin, path: &str) -> bool {
         self.gateway.is_some_and(|gateway| gateway.own_route(origin, path).is_some())
     }
@@ -141,7 +142,7 @@ struct Report<'a> {
     findings: Vec<Finding>,
 }
 
-/// A field's fault and its fix, before it is known which field it is in.
+/// A fault and its fix, not yet tied to a field.
 struct Fault(Severity, String);
 
 impl Report<'_> {

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::config::{HeaderSource, Upstream};
 
-/// How well-known vendors' keys begin, and Outweir's own tokens.
+/// The prefixes of well-known vendors' API keys, and of Outweir's own tokens.
 const KEY_PREFIXES: [&str; 22] = [
     "sk-",
     "sk_",
@@ -32,9 +32,9 @@ const KEY_PREFIXES: [&str; 22] = [
     "AIza",
     "ow_",
 ];
-/// Nobody begins a secret's name like this, so what follows need not look random.
+/// No secret's name starts with these prefixes, so what follows need not look random.
 const SURE_PREFIXES: [&str; 3] = ["sk-", "sk_live_", "sk_test_"];
-/// A name that ends in one of these words says what a secret is.
+/// A text that ends in one of these words is a secret's name.
 const NAME_ENDINGS: [&str; 7] = ["key", "token", "secret", "password", "ca", "cert", "pem"];
 
 pub(super) fn check(upstream: &Upstream, report: &mut Report) {
@@ -58,7 +58,7 @@ pub(super) fn check(upstream: &Upstream, report: &mut Report) {
     }
 }
 
-/// As a shell would write one: `$NAME` or `${NAME}`.
+/// Whether the text ends in a shell variable: `$NAME` or `${NAME}`.
 fn ends_in_variable(text: &str) -> bool {
     let name = text.rsplit_once('$').map_or("", |(_, name)| name.trim_matches(['{', '}']));
     name.len() > 3 && name.chars().all(|c| c.is_ascii_uppercase() || c == '_')
@@ -68,7 +68,7 @@ fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
     text.split(['-', '_', '.'])
 }
 
-/// A well-known prefix, and after it a run of letters and digits that is longer than words are.
+/// Whether the text is a well-known prefix and then an alphanumeric run too long to be a word.
 fn is_known_key(text: &str) -> bool {
     let is_no_word = |word: &str| word.len() >= 16 || word.matches(char::is_numeric).count() >= 8;
     let mut tails = KEY_PREFIXES.iter().filter_map(|prefix| text.strip_prefix(prefix));
@@ -85,7 +85,7 @@ fn is_key_for_name(name: &str) -> bool {
         || words(name).any(is_random)
 }
 
-/// Words that people choose seldom change between digits and letters, and have few capitals in a row.
+/// Names that people choose rarely alternate digits and letters, and have few capitals in a row.
 fn is_random(word: &str) -> bool {
     let pairs = || word.as_bytes().windows(2);
     let digit_changes =

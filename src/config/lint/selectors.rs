@@ -13,7 +13,7 @@ use crate::config::{Kind, Name, Origin, Scheme, Scope, Segment, Selector, Templa
 
 const USUAL_METHODS: [&str; 9] =
     ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "CONNECT", "TRACE"];
-/// Real methods that are one letter away from a usual one.
+/// Real HTTP methods that are one letter away from a common one.
 const RARE_METHODS: [&str; 1] = ["TRACK"];
 
 impl Lint<'_> {
@@ -95,7 +95,7 @@ impl Lint<'_> {
         Some(Fault(Warning, format!("{why}; upstream {name} is at {url}")))
     }
 
-    /// What to write in place of a route, such as `POST /payments/charges`, which is no selector.
+    /// Suggests a selector to replace a route such as `POST /payments/charges`, which is not one.
     pub fn url_for_route(&self, text: &str, takes_names: bool) -> Option<String> {
         let text = text.trim();
         let (method, route) = match text.split_once([' ', ':']) {

@@ -12,7 +12,7 @@ const SHORTEST_WITH_TWO_TYPOS: usize = 8;
 #[derive(Debug)]
 pub struct SimilarNames {
     names: Vec<Name>,
-    /// Sorted. Each name's place, under the hashes of its [`variants`].
+    /// Sorted pairs of a hash from [`variants`] and the index of its name.
     by_variant: Vec<(u64, u32)>,
 }
 
@@ -25,7 +25,7 @@ impl SimilarNames {
         Self { names, by_variant }
     }
 
-    /// A name that differs only by letter case comes first.
+    /// A name that differs only by letter case is preferred.
     pub fn nearest(&self, text: &str) -> Option<&Name> {
         if text.len() > Name::MAX_LEN {
             return None;
@@ -40,7 +40,8 @@ impl SimilarNames {
     }
 }
 
-/// `None` if there are too many for a slip. Names that are numbered differently are meant to differ.
+/// Returns `None` if the texts differ by more than a typo. Different numbers in names are taken to
+/// be intended.
 fn typos_between(text: &str, name: &str) -> Option<usize> {
     if text.eq_ignore_ascii_case(name) {
         return Some(0);
@@ -61,11 +62,11 @@ fn letters(text: &str) -> impl Iterator<Item = u8> {
     text.bytes().filter(|byte| !byte.is_ascii_digit()).map(|byte| byte.to_ascii_lowercase())
 }
 
-/// The hashes of a text in lower case, whole and less any one letter.
+/// Hashes the lower-case text, and each version of it with one letter removed.
 fn variants(text: &str) -> impl Iterator<Item = u64> + use<> {
     let lower = text.to_ascii_lowercase().into_bytes();
     let mut variant = Vec::new();
-    // Leaving out the place after the last letter gives the whole text.
+    // The last index removes no letter, which gives the whole text.
     (0..=lower.len()).map(move |left_out| {
         variant.clear();
         variant.extend_from_slice(&lower[..left_out]);

@@ -1,10 +1,10 @@
-//! Rules on a URL that an upstream no longer goes to. Seen alone, they look like rules for the
-//! forward proxy, so only the change itself can show them.
+//! Finds rules on a URL that an upstream no longer uses. On their own they look like forward-proxy
+//! rules, so they can only be detected when the upstream changes.
 
 use super::Finding;
 use crate::config::{Config, Item, Scope, Selector};
 
-/// The rules that calls to some upstream could match `before`, and none can `after`.
+/// The rules that could match an upstream's calls in `before`, but not in `after`.
 pub fn stranded_rules(before: &Config, after: &Config) -> Vec<Finding> {
     let finding = |item: &Item| {
         let selector = match item {
@@ -24,7 +24,7 @@ fn is_reached(config: &Config, selector: &Selector) -> bool {
     matches!(&selector.scope, Scope::Origin(origin) if config.upstream_urls().may_reach(origin, &selector.path))
 }
 
-/// The same as one warning on an upstream, whose `url` is other than in the version that it replaces.
+/// Reports the stranded rules as one warning on an upstream whose `url` has changed.
 pub fn moved_upstream(config: &Config, [old, new]: [&Item; 2]) -> Option<Finding> {
     const MOST_NAMED: usize = 10;
     if !matches!((old, new), (Item::Upstream(old), Item::Upstream(new)) if old.url != new.url) {

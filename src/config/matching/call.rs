@@ -10,30 +10,30 @@ use crate::config::{Key, Name, Upstream, VendorCall};
 pub struct Call {
     pub method: Method,
     pub origin: Origin,
-    /// In [`path::canonical`] form. A tunnel has none.
+    /// The path in [`path::canonical`] form. A tunnel has none.
     pub path: Option<String>,
     /// The [`path::other_readings`] of the path as it was written. Most calls have none.
     pub other_paths: Vec<String>,
     pub upstream: Option<Name>,
-    /// Whether it came by the route of `upstream`, and so is a call to no other upstream.
+    /// Whether the call came by the route of `upstream`, and so belongs to no other upstream.
     pub is_routed: bool,
     pub caller: Identity,
-    /// What it calls itself in `Outweir-Resource`.
+    /// The names that the call sent in `Outweir-Resource`.
     pub names: Vec<Name>,
     /// Fingerprints of the values that its rules' keys read, which may be secrets.
     pub keys: Vec<(Key, u64)>,
-    /// What it says it costs, by the header that a rule reads.
+    /// The costs that the call declares, by the header that a rule reads.
     pub costs: Vec<(Key, u64)>,
-    /// After this long its caller has said it will give up.
+    /// The timeout that the caller declared.
     pub timeout: Option<Duration>,
-    /// Its `Outweir-Max-Wait`.
+    /// The value of `Outweir-Max-Wait`.
     pub max_wait: Option<Duration>,
-    /// `None` if it is held to no vendor's budget.
+    /// `None` if no vendor budget applies to the call.
     pub vendor: Option<Arc<VendorCall>>,
 }
 
 impl Call {
-    /// A tunnel for nobody in particular, which is also the least that any call to `origin` is.
+    /// An anonymous tunnel. It has only the properties that all calls to `origin` share.
     pub fn tunnel(origin: Origin) -> Self {
         Self {
             method: Method::CONNECT,
@@ -52,8 +52,8 @@ impl Call {
         }
     }
 
-    /// A GET for nobody in particular, by the route of `upstream` if there is one. `path` is the
-    /// one that the vendor gets.
+    /// An anonymous GET, by the route of `upstream` if there is one. `path` is the path that the
+    /// vendor receives.
     #[inline]
     pub fn of_path(origin: Origin, path: &str, upstream: Option<&Upstream>) -> Self {
         Self {
@@ -79,7 +79,7 @@ pub enum Identity {
     Unnamed,
     /// A name that the caller gave itself and that no registered caller has.
     Declared(Arc<str>),
-    /// A registered caller, by its token or its network.
+    /// A registered caller, identified by its token or its network.
     Known(Name),
 }
 
@@ -96,7 +96,7 @@ impl Identity {
         self.name().is_some_and(|name| names.iter().any(|listed| listed == name))
     }
 
-    /// Its name in metrics and on pages.
+    /// The caller's name in metrics and on pages.
     pub fn label(&self) -> &str {
         self.name().unwrap_or("anonymous")
     }

@@ -31,7 +31,7 @@ fn a_selector_reads_back_as_itself_from_its_text_and_from_its_parts() {
         let scheme = origin.scheme().as_str();
         let authority = origin.authority();
         let plain = format!("{method}{scheme}://{star}{authority}{}", selector.path);
-        // Escapes can take it past the limit on length.
+        // Percent-encoding can push a path over the length limit.
         if plain.len() <= 4096 {
             let again: Selector = plain.parse().unwrap();
             assert!(again.meaning() == selector.meaning(), "{plain}");
@@ -66,12 +66,12 @@ fn a_path_has_one_canonical_form_and_climbs_out_or_stays_under_its_base() {
         for segment in segments(&plain) {
             looks_like_id(segment);
         }
-        // A request's line cannot carry these in its path.
+        // The path in a request line cannot contain these characters.
         let is_foreign = |c: char| c.is_ascii_control() || " ?#".contains(c);
         if climbs_out(&path) || path.contains(is_foreign) {
             return false;
         }
-        // As servers would read it: by the URL standard, unescaped first, and without parameters.
+        // Servers may read the path by the URL standard, unescape it first, or drop its parameters.
         let unescaped = ["%2f", "%2F", "%5c", "%5C"]
             .iter()
             .fold(path.clone(), |path, slash| path.replace(slash, "/"));

@@ -4,17 +4,17 @@ use http::Method;
 use super::{Call, Origin, Scheme, Scope, Segment, Selector, path};
 use crate::config::Name;
 
-/// Finds the selectors that match a call, in time that does not grow with those that do not.
+/// Finds the selectors that match a call. Selectors that do not match add nothing to the time.
 pub struct SelectorIndex<T> {
     everything: Vec<T>,
     named: HashMap<Name, Vec<T>>,
     resources: HashMap<Name, Vec<T>>,
     origins: HashMap<Origin, Node<T>>,
-    /// By the authority that follows `*.`, for each scheme.
+    /// Wildcard selectors, by scheme and then by the authority that follows `*.`.
     subdomains: HashMap<Scheme, HashMap<String, Node<T>>>,
 }
 
-/// One segment of a tree of paths.
+/// A node of the path trie, for one segment.
 struct Node<T> {
     entries: Vec<Entry<T>>,
     literals: HashMap<String, Node<T>>,
@@ -28,8 +28,8 @@ struct Entry<T> {
 }
 
 impl<T> SelectorIndex<T> {
-    /// With `exact`, the selector takes its whole path and nothing below it. A bare name is taken
-    /// for an upstream's.
+    /// With `exact`, the selector matches its whole path and no subpaths. A bare name is treated as
+    /// an upstream's.
     pub fn insert(&mut self, selector: &Selector, exact: bool, value: T) {
         let mut node = match &selector.scope {
             Scope::Everything => return self.everything.push(value),
@@ -74,7 +74,7 @@ impl<T> SelectorIndex<T> {
         self.named.get(name).map_or(&[], Vec::as_slice)
     }
 
-    /// Whether some selector is about this origin's host, by name or by `*.`.
+    /// Whether any selector covers this origin's host, by name or by `*.`.
     pub fn mentions(&self, origin: &Origin) -> bool {
         self.roots(origin).next().is_some()
     }

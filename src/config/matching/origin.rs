@@ -34,7 +34,7 @@ impl Scheme {
     }
 }
 
-/// A scheme, host and port in one spelling, so that no other spelling gets a cap of its own.
+/// A normalised scheme, host and port, so that another spelling cannot get a separate cap.
 #[derive(Clone, Debug)]
 pub struct Origin(Arc<Parts>);
 
@@ -86,7 +86,7 @@ impl Origin {
         Self::new(scheme, url.host_str().unwrap_or_default(), url.port())
     }
 
-    /// From `host[:port]`.
+    /// Parses `host[:port]`.
     pub fn of_authority(scheme: Scheme, authority: &str) -> Result<Self, String> {
         let url = Url::parse(&format!("{}://{authority}", scheme.as_str()));
         Self::of_url(&url.map_err(|error| format!("the host or port is wrong: {error}"))?)
@@ -104,7 +104,7 @@ impl Origin {
         &self.0.host
     }
 
-    /// The host, where it is written as an address.
+    /// The host, if it is an IP address.
     pub fn ip(&self) -> Option<IpAddr> {
         self.0.ip
     }

@@ -4,11 +4,11 @@ use std::{borrow::Cow, fmt, str::FromStr};
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
-/// What stays escaped in a canonical segment, besides all that is not ASCII.
+/// The ASCII characters that stay escaped in a canonical segment. Non-ASCII bytes always do.
 const ESCAPED: &AsciiSet =
     &CONTROLS.add(b' ').add(b'/').add(b'%').add(b'?').add(b'#').add(b'{').add(b'}');
 
-/// The one spelling used for matching: `/a/b`, or empty for the root.
+/// The normalised form used for matching: `/a/b`, or empty for the root.
 pub fn canonical(path: &str) -> String {
     if is_plain(path) && path.starts_with('/') && !path.ends_with('/') {
         return path.to_owned();
@@ -26,7 +26,7 @@ fn respell(path: &str) -> String {
     out
 }
 
-/// What a server may take a path with dot segments for, besides its [`canonical`] form.
+/// The ways a server may read a path with dot segments, besides its [`canonical`] form.
 ///
 /// An object store takes the dots literally, many servers merge slashes before they resolve dots,
 /// and some read the path as [`climbs_out`] describes. A rule must hold for all of them.
@@ -63,7 +63,7 @@ fn without_parameters(piece: &[u8]) -> &[u8] {
     piece.split(|byte| *byte == b';').next().unwrap_or_default()
 }
 
-/// Whether it has nothing that a server could read in a second way. Most paths have not.
+/// Whether every server reads the path the same way, which is true of most paths.
 fn is_plain(path: &str) -> bool {
     let mut before = 0;
     path.bytes().all(|byte| match (std::mem::replace(&mut before, byte), byte) {
@@ -82,7 +82,7 @@ pub fn segments(canonical: &str) -> impl Iterator<Item = &str> + Clone {
     canonical.split('/').skip(1)
 }
 
-/// 1 for `.`, 2 for `..`, escaped or not.
+/// Returns 1 for `.` and 2 for `..`, escaped or not.
 fn dots(segment: &str) -> Option<usize> {
     let only_dots = percent_decode_str(segment).all(|byte| byte == b'.');
     only_dots.then(|| percent_decode_str(segment).count()).filter(|count| (1..=2).contains(count))
@@ -107,8 +107,8 @@ pub fn without_dots(path: &str) -> Cow<'_, str> {
     format!("/{}", kept.join("/")).into()
 }
 
-/// Whether any server could read the path as leaving its root. Some take `\` or `%2F` for a
-/// slash, and some ignore what follows `;` in a segment.
+/// Detects path traversal: whether any server could read the path as leaving its root. Some treat
+/// `\` or `%2F` as a slash, and some ignore what follows `;` in a segment.
 pub fn climbs_out(path: &str) -> bool {
     if is_plain(path) {
         return false;
@@ -116,7 +116,7 @@ pub fn climbs_out(path: &str) -> bool {
     let mut depth = 0usize;
     for segment in path.split('/') {
         let bytes: Cow<'_, [u8]> = percent_decode_str(segment).into();
-        // The strictest reader goes down at most once in a segment, and never after a `;`.
+        // In the worst case, a server descends at most once per segment, and never after a `;`.
         let mut may_descend = true;
         for piece in pieces(&bytes) {
             match without_parameters(piece) {
@@ -159,7 +159,7 @@ impl Template {
         self.0.iter().position(|segment| matches!(segment, Segment::Any(any) if any == name))
     }
 
-    /// Whether it matches the whole of a canonical path.
+    /// Whether the template matches the whole of a canonical path.
     pub fn matches(&self, path: &str) -> bool {
         let mut actual = segments(path);
         let each_matches = self.0.iter().all(|segment| match (segment, actual.next()) {
@@ -219,7 +219,7 @@ impl fmt::Display for Template {
             return f.write_str("/");
         }
         self.0.iter().try_for_each(|segment| match segment {
-            // Escaped again, so that the text reads back as the same template.
+            // `*` is escaped again, so that the text parses as the same template.
             Segment::Literal(text) => write!(f, "/{}", text.replace('*', "%2A")),
             Segment::Any(name) => write!(f, "/{{{name}}}"),
         })

@@ -59,7 +59,7 @@ fn write_masked(out: &mut String, path: &str, hidden: u64) {
     }
 }
 
-/// Errs towards hiding: a template can name a segment that this takes for an ID.
+/// Prefers false positives, since a template can name a segment that is mistaken for an ID.
 pub fn looks_like_id(segment: &str) -> bool {
     let bytes = segment.as_bytes();
     // The digits of a percent-escape say nothing about the text.

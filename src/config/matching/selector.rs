@@ -18,7 +18,7 @@ pub struct Selector {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Scope {
     Everything,
-    /// The upstream of this name or, while there is none, the resource.
+    /// The upstream with this name or, if there is none, the resource.
     Named(Name),
     /// A name that calls send in `Outweir-Resource`.
     Resource(Name),
@@ -37,7 +37,7 @@ impl Selector {
         !self.path.segments().is_empty()
     }
 
-    /// Equal for two selectors that take the same calls, however they are spelled.
+    /// The result is equal for two selectors that match the same calls, however they are written.
     pub fn meaning(&self) -> impl std::hash::Hash + Eq + '_ {
         let path = self.path.segments().iter().map(|segment| match segment {
             Segment::Literal(text) => Some(text),
@@ -46,8 +46,8 @@ impl Selector {
         (&self.method, &self.scope, path.collect::<Vec<_>>())
     }
 
-    /// Greater for the selector that wins: the longer path, then the narrower host, then the
-    /// path whose first difference is a literal.
+    /// The selector with the greater value wins: the longer path, then the narrower host, then the
+    /// path whose first differing segment is a literal.
     pub fn specificity(&self) -> (usize, usize, u64) {
         let host = match &self.scope {
             Scope::Everything | Scope::Named(_) | Scope::Resource(_) => 0,

@@ -1,6 +1,6 @@
 use std::fmt;
 
-/// One step of the way from a document's root to a value.
+/// One step of the path from a document's root to a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     Key(String),
@@ -15,7 +15,7 @@ pub struct FieldError {
 }
 
 impl FieldError {
-    /// From what [`Self::field`] gives. A key with a dot in it is read as two.
+    /// Parses a path as [`Self::field`] writes it. A key that contains a dot is read as two keys.
     pub fn of_field(field: &str, message: String) -> Self {
         let step = |part: &str| match part.strip_suffix(']').and_then(|index| index.parse().ok()) {
             Some(index) => Step::Index(index),
@@ -84,7 +84,7 @@ impl Invalid {
         self.0.len() >= Self::MAX_ERRORS
     }
 
-    /// `value` if no error was found.
+    /// Returns `value` if no error was found.
     pub fn or_ok<T>(self, value: T) -> Result<T, Self> {
         if self.0.is_empty() { Ok(value) } else { Err(self) }
     }

@@ -2,7 +2,7 @@ use serde_json::{Map, Value};
 
 use super::Invalid;
 
-/// Reads an object field by field, collecting errors. A field that nobody asked for is an error.
+/// Reads an object field by field, collecting errors. A field that is never read is an error.
 pub struct Fields<'a> {
     object: &'a Map<String, Value>,
     known: Vec<&'static str>,
@@ -31,7 +31,7 @@ impl<'a> Fields<'a> {
         read(value).map_err(|invalid| self.invalid.add(invalid.under(key))).ok()
     }
 
-    /// `None` only after an error was recorded.
+    /// Returns `None` only after recording an error.
     pub fn required<T>(
         &mut self,
         key: &'static str,
@@ -48,7 +48,7 @@ impl<'a> Fields<'a> {
         self.invalid.add(Invalid::field(key, message));
     }
 
-    /// Accepts a field unread.
+    /// Accepts a field without reading it.
     pub fn skip(&mut self, key: &'static str) {
         self.known.push(key);
     }

@@ -1,4 +1,4 @@
-//! How large a document is, measured before it is parsed.
+//! Measures a document before it is parsed.
 //!
 //! A parsed value takes a hundred times the memory of its text, and a table several times that, so
 //! a limit on bytes alone would let one document take gigabytes.
@@ -11,7 +11,7 @@ pub struct Size {
     pub bytes: usize,
     /// Fields, and entries of lists.
     pub values: usize,
-    /// Objects in JSON. In TOML, all that may begin a table or a list.
+    /// The number of JSON objects. In TOML, every token that may begin a table or a list counts.
     pub tables: usize,
 }
 
@@ -20,7 +20,7 @@ impl Size {
     pub const JSON_REQUEST: Self = Self { bytes: 16 << 20, values: 1_000_000, tables: 200_000 };
     /// TOML takes about four times as much memory to parse.
     pub const TOML_REQUEST: Self = Self { bytes: 16 << 20, values: 300_000, tables: 100_000 };
-    /// These two have room for the largest configuration, as `export` lays it out.
+    /// The two file limits fit the largest configuration, as `export` formats it.
     pub const JSON_FILE: Self = Self { bytes: 64 << 20, ..Self::JSON_REQUEST };
     pub const TOML_FILE: Self = Self { tables: 1_000_000, ..Self::JSON_FILE };
 
@@ -62,7 +62,7 @@ impl Size {
         Self { values: size.values.max(tokens / TOKENS_PER_VALUE), ..size }
     }
 
-    /// The part of the limit that it is over, in words.
+    /// Describes the part of `limit` that this size exceeds, if any.
     pub fn excess(self, limit: Self) -> Option<String> {
         if self.bytes > limit.bytes {
             Some(format!("{} MiB", limit.bytes >> 20))

@@ -20,7 +20,7 @@ impl Format {
     }
 }
 
-/// Bytes that are not a well-formed document. It never quotes the text, which may hold a secret.
+/// The error for a malformed document. It never quotes the text, which may hold a secret.
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: {message}")]
 pub struct Unreadable {
@@ -35,7 +35,7 @@ impl Unreadable {
     }
 }
 
-/// A parsed TOML or JSON text that can say on which line a field stands.
+/// A parsed TOML or JSON text that can report the line of a field.
 pub struct Source<'a> {
     text: Cow<'a, str>,
     format: Format,
@@ -46,7 +46,7 @@ impl<'a> Source<'a> {
     /// The most bytes that an admin request or a file to import may have.
     pub const MAX_BYTES: usize = Size::JSON_REQUEST.bytes;
 
-    /// Parses a document that is no larger than a file may be.
+    /// Parses a document within the size limit for files.
     pub fn parse(bytes: &'a [u8], format: Format) -> Result<Self, Unreadable> {
         let limit = if format == Format::Json { Size::JSON_FILE } else { Size::TOML_FILE };
         Self::parse_within(bytes, format, limit)
@@ -81,7 +81,7 @@ impl<'a> Source<'a> {
         Source { text: self.text.into_owned().into(), format: self.format, value: self.value }
     }
 
-    /// The line of each error's field or, where that is missing, of what should hold it.
+    /// The line of each error's field or, if the field is missing, of its parent.
     pub fn lines_of(&self, errors: &[FieldError]) -> Vec<usize> {
         let paths = errors.iter().map(|error| error.path.as_slice());
         let offsets: Vec<_> = match self.format {
@@ -95,7 +95,7 @@ impl<'a> Source<'a> {
     }
 }
 
-/// Names what came with a line from a word processor, a chat or a web page.
+/// Names the stray characters in a line pasted from a word processor, a chat or a web page.
 fn pasted_cause(text: &str, line: usize) -> String {
     let line = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
     if line.trim_start().starts_with("```") {

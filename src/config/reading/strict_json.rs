@@ -1,4 +1,5 @@
-//! `serde_json` keeps the last of two equal keys. A limit written twice is a mistake to report.
+//! Detects duplicate JSON keys. `serde_json` keeps the last, but a limit written twice is a mistake
+//! to report.
 
 use std::{borrow::Cow, collections::HashSet, fmt};
 

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::config::{ConnectionRule, Kind, Origin, Scope, Selector};
 
-/// The end of each rule's name.
+/// The suffix of each rule's name.
 const ROLE: &str = "sockets";
 
 struct Entry {
@@ -80,12 +80,12 @@ pub fn dotnet(file: &File, options: Options) -> Result<Imported, Broken> {
     draft.finish(options.interface)
 }
 
-/// Whether its name is one that an import gives to a rule with its match.
+/// Whether an import would give this name to a rule with this match.
 pub fn could_have_named(rule: &ConnectionRule) -> bool {
     topic(&rule.selector.to_string()).is_ok_and(|it| names::could_be(&rule.name, &it, ROLE))
 }
 
-/// What stands after each `add`, `remove` and `clear`.
+/// The entries that remain after applying each `add`, `remove` and `clear`.
 fn final_entries(file: &str, steps: Vec<(usize, Step)>) -> Result<Vec<(String, Entry)>, Broken> {
     let mut table: HashMap<String, Entry> = HashMap::new();
     for (position, (line, step)) in steps.into_iter().enumerate() {
@@ -115,8 +115,8 @@ fn final_entries(file: &str, steps: Vec<(usize, Step)>) -> Result<Vec<(String, E
     Ok(entries)
 }
 
-/// What to name the rule after, or why .NET never used the entry: it compares the address, as
-/// written, with the call's origin in its one spelling.
+/// Returns the stem of the rule's name, or why .NET never used the entry. .NET compares the address
+/// as written with the call's normalised origin.
 fn topic(address: &str) -> Result<String, String> {
     let written = address.trim();
     let has_scheme = written.contains("://") || written == "*";

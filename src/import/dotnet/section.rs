@@ -18,7 +18,7 @@ const TRANSFORM: &str = "this is an XDT transform, such as Web.Release.config, w
 
 #[derive(Default)]
 pub struct Section {
-    /// In the order of the file, each with its line.
+    /// The steps in file order, each with its line.
     pub steps: Vec<(usize, Step)>,
     /// The lines of sections that are not the application's own.
     pub elsewhere: Vec<usize>,
@@ -31,7 +31,7 @@ pub enum Step {
     Clear,
 }
 
-/// What an element is to the importer.
+/// An element's role in the import.
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
     Configuration,
@@ -83,7 +83,7 @@ pub fn read(file: &File) -> Result<Section, Broken> {
     }
 }
 
-/// A file may bind XDT's namespace to any prefix, so only the local names tell.
+/// A file may bind XDT's namespace to any prefix, so only local names are compared.
 fn is_transform(element: &BytesStart<'_>) -> bool {
     let mut attributes = element.attributes();
     attributes.with_checks(false).map_while(Result::ok).any(|attribute| {
@@ -125,7 +125,7 @@ impl Section {
                 }
             }
             (None | Some(Place::Configuration), "system.net") => Place::SystemNet,
-            // It is the root of a file that `configSource` names.
+            // The section is the root element in a file that `configSource` names.
             (None | Some(Place::SystemNet), SECTION) => {
                 if let Some(source) = Attributes::of(element)?.take("configSource") {
                     return Err(format!("the entries are in {}; import that", quoted(&source)));
@@ -163,7 +163,7 @@ fn read_step(name: &str, mut attributes: Attributes) -> Result<Step, String> {
         "clear" => Step::Clear,
         _ => return Err(format!("{} is not add, remove or clear", quoted(name))),
     };
-    // Any element may say what files further down cannot override.
+    // Any element may have `lock` attributes, which limit what child files can override.
     match attributes.0.iter().find(|(key, _)| !key.starts_with("lock")) {
         Some((key, _)) => Err(format!(
             "{name} has no attribute {}, so .NET refuses this file too; \

@@ -16,7 +16,7 @@ const CALLERS: &str = "an origin is now a caller: a service proves its name with
 
 /// A flow rule that Sentinel loads.
 pub struct Flow {
-    /// `None` for concurrency.
+    /// `None` for a concurrency limit.
     shaping: Option<Shaping>,
     strategy: i64,
     reference: Option<String>,
@@ -109,7 +109,7 @@ pub fn set_concurrency(rule: &mut Rule, count: f64, scale: u64) {
     rule.note_once("a call is in flight until its body ends, not only until its headers");
 }
 
-/// Has another resource's calls spend the rule's budget.
+/// Makes another resource's calls count against the rule's budget.
 pub fn set_counted(rule: &mut Rule, resource: &str) -> Result<(), Skip> {
     let counted = Resource::read(resource)?;
     rule.set("counts", counted.selector.clone());
@@ -158,7 +158,7 @@ fn set_rate(rule: &mut Rule, shaping: &Shaping, count: f64, scale: u64) {
     }
 }
 
-/// A whole number of calls, and of milliseconds, that keeps Sentinel's gap to the nanosecond.
+/// Returns whole calls and milliseconds that match Sentinel's interval to the nanosecond.
 fn spacing(count: f64) -> (u64, u64) {
     const MS: u64 = 1_000_000;
     if count.fract() == 0.0 {
@@ -168,7 +168,7 @@ fn spacing(count: f64) -> (u64, u64) {
         return (1, (1000.0 / count).round() as u64);
     }
     let gap = ((1e9 / count).round() as u64).max(1);
-    // The shortest span that gives the gap reads best: 3.3 is 33 per 10s.
+    // The shortest period that gives the interval is the most readable: 3.3 is 33 per 10s.
     let over = |ms: u64| ((count * ms as f64 / 1000.0).round() as u64, ms);
     let keeps_gap =
         |&(calls, ms): &(u64, u64)| ((ms * MS) as f64 / calls as f64).round() as u64 == gap;
@@ -190,7 +190,8 @@ fn set_callers(
             let is_named = |name: &&String| {
                 name.parse::<Name>().is_ok() && !matches!(name.as_str(), "default" | "other")
             };
-            // One more than a rule may list, for validation to report.
+            // The list keeps one name more than a rule may have, so that validation reports the
+            // excess.
             let named: Vec<_> = named.iter().filter(is_named).take(1001).cloned().collect();
             if !named.is_empty() {
                 rule.set("except_callers", named);

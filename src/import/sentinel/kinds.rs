@@ -1,4 +1,4 @@
-//! Telling rules' kinds, and Java's from Go's, by their fields: nothing in a rule names them.
+//! Infers a rule's kind and dialect (Java or Go) from its fields, since a rule states neither.
 
 use super::saved::{Saved, loose};
 use crate::import::Broken;
@@ -19,14 +19,14 @@ pub enum Kind {
 
 pub struct Guess {
     pub kind: Kind,
-    /// Whether nothing spoke for this kind, and it is only the most common one.
+    /// Whether no field identified the kind, so that the most common kind was assumed.
     pub is_guessed: bool,
 }
 
-type Signs = &'static [(Kind, &'static [&'static str])];
+type FieldsByKind = &'static [(Kind, &'static [&'static str])];
 
-/// The fields that give each kind away. Later kinds share some with earlier ones.
-const JAVA_SIGNS: Signs = &[
+/// The fields that identify each kind. Later kinds share some with earlier ones.
+const JAVA_KIND_FIELDS: FieldsByKind = &[
     (Kind::System, &["highestSystemLoad", "highestCpuUsage", "qps", "avgRt", "maxThread"]),
     (
         Kind::Gateway,
@@ -62,11 +62,11 @@ const JAVA_COMMON: &[&str] = &[
     "gmtCreate",
     "gmtModified",
 ];
-/// What a flow rule has and a gateway rule has not.
+/// The fields that a flow rule has and a gateway rule does not.
 const FLOW_ONLY: &[&str] =
     &["limitApp", "strategy", "refResource", "warmUpPeriodSec", "maxQueueingTimeMs", "clusterMode"];
 
-const GO_SIGNS: Signs = &[
+const GO_KIND_FIELDS: FieldsByKind = &[
     (Kind::System, &["triggerCount", "adaptiveStrategy"]),
     (
         Kind::GoHotspot,
@@ -151,9 +151,12 @@ impl Kind {
 
     /// Whether a rule of this kind's dialect can have the field.
     pub fn knows(self, field: &str) -> bool {
-        let (signs, common) =
-            if self.is_go() { (GO_SIGNS, GO_COMMON) } else { (JAVA_SIGNS, JAVA_COMMON) };
-        is_among(field, signs, common)
+        let (kind_fields, common) = if self.is_go() {
+            (GO_KIND_FIELDS, GO_COMMON)
+        } else {
+            (JAVA_KIND_FIELDS, JAVA_COMMON)
+        };
+        is_among(field, kind_fields, common)
     }
 
     fn in_go(self) -> Self {
@@ -166,18 +169,18 @@ impl Kind {
     }
 }
 
-fn is_among(field: &str, signs: Signs, common: &[&str]) -> bool {
+fn is_among(field: &str, kind_fields: FieldsByKind, common: &[&str]) -> bool {
     // This runs for every field of every rule, so it compares without allocating.
     let letters = || field.bytes().filter(|byte| !matches!(byte, b'-' | b'_'));
     let lower = |byte: u8| byte.to_ascii_lowercase();
-    let mut known = signs.iter().flat_map(|(_, fields)| *fields).chain(common);
+    let mut known = kind_fields.iter().flat_map(|(_, fields)| *fields).chain(common);
     known.any(|known| letters().map(lower).eq(known.bytes().map(lower)))
 }
 
 /// Go's rules have a `threshold` where Java's have a `count`.
 fn is_go(rule: &Saved) -> bool {
     let is_go_only = |field| Kind::GoFlow.knows(field) && !Kind::Flow.knows(field);
-    // Its first releases had a count too, beside these two.
+    // Go's first releases also had a `count`, together with these two fields.
     let has_count = rule.has_any(&["count"]) && !rule.has_any(&["metricType", "relationStrategy"]);
     !has_count && rule.names().any(is_go_only)
 }
@@ -187,8 +190,8 @@ fn has_limit(rule: &Saved) -> bool {
 }
 
 fn shown_by(rule: &Saved, is_go: bool) -> Option<Kind> {
-    let signs = if is_go { GO_SIGNS } else { JAVA_SIGNS };
-    let sign = signs.iter().find(|(_, fields)| rule.has_any(fields)).map(|(kind, _)| *kind);
+    let kind_fields = if is_go { GO_KIND_FIELDS } else { JAVA_KIND_FIELDS };
+    let sign = kind_fields.iter().find(|(_, fields)| rule.has_any(fields)).map(|(kind, _)| *kind);
     let by_strategy = if has_limit(rule) { Kind::Flow } else { Kind::Authority };
     sign.or(rule.has_any(&["strategy"]).then_some(by_strategy))
 }
@@ -197,7 +200,7 @@ fn shown_by(rule: &Saved, is_go: bool) -> Option<Kind> {
 pub fn of_list(rules: &[Saved], named: Option<Kind>) -> Result<Vec<Guess>, Broken> {
     let dialects: Vec<_> = rules.iter().map(is_go).collect();
     let shown: Vec<_> = rules.iter().zip(&dialects).map(|(it, go)| shown_by(it, *go)).collect();
-    // Sentinel keeps one kind in a list, so a rule with no telling field is of its neighbours' kind.
+    // A Sentinel list holds one kind, so an ambiguous rule takes the kind of the other rules.
     let mut kinds = shown.iter().flatten().copied();
     let common = kinds.next().filter(|first| kinds.all(|kind| kind == *first));
     let has_gateway_rules = shown.contains(&Some(Kind::Gateway));

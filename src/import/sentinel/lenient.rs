@@ -1,6 +1,6 @@
 //! Sentinel's usual parser takes comments and trailing commas, so people's files have them.
 
-/// The text with those turned to spaces, so that lines stay where they were.
+/// Replaces comments and trailing commas with spaces, so that line numbers do not change.
 pub fn as_strict_json(text: &str) -> String {
     let mut json = String::with_capacity(text.len());
     let mut rest = text;

@@ -77,7 +77,7 @@ fn describe(Found { kind, number, rule, .. }: &Found) -> Result<String, Broken> 
     ))
 }
 
-/// What a rule's meaning takes from the other rules of its resource.
+/// The context that a rule needs from the other rules of its resource.
 struct Context {
     options: Options,
     named_origins: HashMap<String, BTreeSet<String>>,
@@ -152,8 +152,8 @@ impl Context {
     }
 }
 
-/// Sentinel reads a missing limit as 0, which refuses every call. Beside a field that it does not
-/// know, the limit is more likely in that field: misspelt, or in another product's format.
+/// Sentinel reads a missing limit as 0, which refuses every call. If the rule has an unknown field,
+/// the limit is more likely in that field, misspelt or in another product's format.
 fn unread_limit(Found { kind, rule, .. }: &Found, unknown: &[&str]) -> Option<String> {
     let field = if kind.is_go() { "threshold" } else { "count" };
     if *kind == Kind::Authority || rule.has_any(&[field]) {

@@ -57,7 +57,7 @@ impl Output {
     pub fn add(&mut self, about: &str, resource: Resource, mut rule: Rule) -> Result<(), Skip> {
         let resources: Vec<_> = [&resource].into_iter().chain(&rule.counted).collect();
         let mut fields = Map::new();
-        // Only a rule that is kept takes a name.
+        // This name is a placeholder, because only rules that are kept get a real one.
         fields.insert("name".into(), "unnamed".into());
         fields.insert("match".into(), resource.selector.clone().into());
         let has_whole_origin = resources.iter().any(|it| it.is_whole_origin);

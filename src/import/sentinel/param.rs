@@ -32,7 +32,7 @@ pub fn convert(saved: &Saved, options: Options) -> Result<Rule, Skip> {
     Ok(rule)
 }
 
-/// What a rule of either dialect reads its value from, in words.
+/// Describes where a rule of either dialect reads its value from.
 pub fn argument(saved: &Saved) -> Result<String, Skip> {
     let index = saved.whole("paramIdx")?.or(saved.whole("paramIndex")?).unwrap_or(0);
     Ok(match saved.text("paramKey")? {
@@ -44,12 +44,12 @@ pub fn argument(saved: &Saved) -> Result<String, Skip> {
 /// A limit for each value, of either dialect.
 pub struct Keyed {
     pub count: f64,
-    /// `None` for concurrency.
+    /// `None` for a concurrency limit.
     pub rate: Option<KeyedRate>,
     pub items: Vec<Override>,
 }
 
-/// A value, and the count of its own. A saved item may lack either.
+/// A value and its own limit. A saved item may lack either.
 pub type Override = (Option<String>, Option<i64>);
 
 pub struct KeyedRate {
@@ -75,13 +75,14 @@ impl KeyedRate {
         rule.set_span("per", self.seconds.saturating_mul(1000));
         if let Some(wait) = self.queue_ms {
             rule.set("algorithm", "pace");
-            // Here Sentinel refuses a wait of just the limit, and its waits are whole milliseconds.
+            // Sentinel refuses a wait equal to the limit here, and its waits are whole
+            // milliseconds.
             rule.set_span("max_wait", wait.saturating_sub(1));
             rule.note_once("a key's gaps are not rounded to milliseconds as Sentinel's are");
             return;
         }
         rule.set("algorithm", "bucket");
-        // Left unset, the burst follows later edits of the limit.
+        // An unset burst follows later edits of the limit.
         if self.burst_count > 0 {
             rule.set("burst", limit.saturating_add(self.burst_count).saturating_mul(scale));
         }

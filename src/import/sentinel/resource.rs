@@ -8,17 +8,17 @@ use crate::{
 
 pub struct Resource {
     pub selector: String,
-    /// For a URL.
+    /// The origin, if the resource is a URL.
     pub origin: Option<Origin>,
     pub adapter: Adapter,
     /// Whether it is a URL that stands for every path on its origin.
     pub is_whole_origin: bool,
-    /// What to name its rules after.
+    /// The stem of the names of the resource's rules.
     pub topic: String,
     pub is_respelled: bool,
 }
 
-/// What made the resource's name, as far as the name shows.
+/// The Sentinel adapter that generated a resource's name, as far as the name shows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Adapter {
     /// RestTemplate, RestClient or Feign, which put nothing before the method.
@@ -95,7 +95,7 @@ impl Resource {
     }
 }
 
-/// What the rules on a selector are named after.
+/// The stem of the names of a selector's rules.
 pub fn topic_of(selector: &Selector) -> String {
     let origin = match &selector.scope {
         Scope::Origin(origin) => origin,
@@ -106,8 +106,8 @@ pub fn topic_of(selector: &Selector) -> String {
     format!("{} {method} {}", names::of_origin(origin), selector.path)
 }
 
-/// Feign names a resource by its method's template. A query of placeholders there, as in
-/// `?q={q}`, and a pattern, as in `{id:\d+}`, stand for any value, so both can go.
+/// Feign names a resource by its method's template. A query of placeholders, as in `?q={q}`, and a
+/// pattern, as in `{id:\d+}`, stand for any value, so both are removed.
 fn without_template_syntax(url: &str) -> String {
     fn placeholder(text: &str) -> Option<&str> {
         text.strip_prefix('{')?.strip_suffix('}')
@@ -127,7 +127,7 @@ fn without_template_syntax(url: &str) -> String {
     segments.collect::<Vec<_>>().join("/")
 }
 
-/// `[METHOD:]URL`, from `[prefix:][METHOD:]URL`. An application may choose its own prefix.
+/// Reduces `[prefix:][METHOD:]URL` to `[METHOD:]URL`. An application may choose its own prefix.
 fn without_prefix(name: &str) -> Option<String> {
     let (before, rest) = name.split_once("://").filter(|(before, _)| !before.contains('/'))?;
     let mut words = before.rsplit(':');

@@ -6,7 +6,7 @@ use crate::{
     import::names,
 };
 
-/// Whether its name is one that an import gives to a rule with its match and type.
+/// Whether an import would give this name to a rule with this match and type.
 pub fn could_have_named(rule: &FlowRule) -> bool {
     let roles: &[&str] = match rule.policy {
         Policy::Rate(_) => &["rate", "related-rate", "key-rate"],

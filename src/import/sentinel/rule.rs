@@ -1,4 +1,4 @@
-//! A flow rule in the making, and the arithmetic that several kinds share.
+//! A builder for flow rules, and the arithmetic that several kinds share.
 
 use serde_json::{Map, Value};
 
@@ -10,15 +10,15 @@ use crate::{config::ConfigDuration, import::Options};
 
 #[derive(Default)]
 pub struct Rule {
-    /// The end of its name.
+    /// The suffix of the rule's name.
     pub role: String,
     pub fields: Map<String, Value>,
-    /// The resource whose calls spend its budget, if not its own.
+    /// The resource whose calls count against the rule's budget, if not its own.
     pub counted: Option<Resource>,
-    /// Callers that must be registered for it to work.
+    /// The callers that must be registered for the rule to work.
     pub callers: Vec<String>,
     pub notes: Vec<String>,
-    /// What holds for every rule like it.
+    /// The notes that apply to every rule like this one.
     pub general: Vec<String>,
 }
 
@@ -34,7 +34,7 @@ impl Rule {
 
     pub fn set_span(&mut self, field: &str, ms: u64) {
         let text = format!("{ms}ms");
-        // One that is too long stays as it is, for validation to report.
+        // A duration that is too long is kept as it is, so that validation reports it.
         self.set(field, text.parse::<ConfigDuration>().map_or(text, |span| span.to_string()));
     }
 
@@ -46,7 +46,7 @@ impl Rule {
         self.general.push(text.into());
     }
 
-    /// Sentinel admits while one more call fits under the count.
+    /// Sentinel admits a call only if it fits within the count, so a fraction is rounded down.
     pub fn rounded_down(&mut self, count: f64) -> u64 {
         if count.fract() != 0.0 {
             self.note(format!("a count of {count} acts as {}, in Sentinel too", count.floor()));
@@ -54,7 +54,7 @@ impl Rule {
         count as u64
     }
 
-    /// Its `count`, or in Go its `threshold`.
+    /// Reads the rule's `count`, or in Go its `threshold`.
     pub fn amount(&mut self, saved: &Saved, field: &str) -> Result<f64, Skip> {
         let amount = saved.number(field)?;
         require(amount.is_none_or(|it| it >= 0.0), &format!("{field} must be 0 or more"))?;
@@ -64,7 +64,7 @@ impl Rule {
         Ok(amount.unwrap_or(0.0))
     }
 
-    /// What its limits are multiplied by.
+    /// The factor by which the rule's limits are multiplied.
     pub fn scale(&mut self, saved: &Saved, options: Options) -> Result<u64, Skip> {
         let instances = options.instances.get().into();
         let label = options.instances_label();
@@ -90,7 +90,7 @@ impl Rule {
         Ok(instances)
     }
 
-    /// For the kinds in which Sentinel pays `limitApp` no heed.
+    /// Handles `limitApp` for the kinds in which Sentinel ignores it.
     pub fn ignore_limit_app(&mut self, saved: &Saved) -> Result<(), Skip> {
         if saved.text("limitApp")?.is_some_and(|origin| origin != "default") {
             self.note(

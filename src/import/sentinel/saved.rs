@@ -1,4 +1,4 @@
-//! One rule as it was saved, read as loosely as Sentinel's usual parser reads it.
+//! One saved rule, parsed as leniently as Sentinel's usual parser does.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,9 @@ use serde_json::{Map, Value};
 
 use crate::import::{Broken, text::quoted};
 
-/// Why a rule gives nothing.
+/// Why a rule is not imported.
 pub enum Skip {
-    /// With what to write instead.
+    /// Holds advice on what to write instead.
     LeftOut(String),
     Broken(Broken),
 }
@@ -31,11 +31,11 @@ pub fn require(is_valid: bool, demand: &str) -> Result<(), Skip> {
 pub struct Saved {
     pub file: String,
     pub line: usize,
-    /// By [`loose`] name: the name as written, the value and its line.
+    /// Each field's name as written, its value and its line, keyed by [`loose`] name.
     fields: BTreeMap<String, (String, Value, usize)>,
 }
 
-/// The parser matches names whatever their case, dashes and underscores.
+/// Sentinel's parser ignores case, dashes and underscores in names.
 pub fn loose(name: &str) -> String {
     name.replace(['-', '_'], "").to_ascii_lowercase()
 }
@@ -59,7 +59,7 @@ impl Saved {
         self.fields.values().map(|(name, ..)| name.as_str())
     }
 
-    /// `None` for blank text too.
+    /// Also returns `None` for blank text.
     pub fn text(&self, name: &str) -> Result<Option<String>, Broken> {
         self.read(name, "text", |value| match value {
             Value::String(text) => Some(text.clone()),

@@ -22,14 +22,14 @@ use crate::{
     },
 };
 
-/// How many objects may stand around a list of rules.
+/// How many objects may enclose a list of rules.
 const MAX_WRAPPERS: usize = 3;
 
 pub struct Found {
     pub kind: Kind,
-    /// Whether it could as well be of another kind.
+    /// Whether the rule could equally be of another kind.
     pub is_guessed: bool,
-    /// From 1, in its list: a dashboard writes all rules on one line.
+    /// The rule's position in its list, from 1. A dashboard writes all rules on one line.
     pub number: usize,
     pub app: Option<String>,
     pub rule: Saved,
@@ -57,7 +57,7 @@ fn unreadable_part(json: &str) -> Option<&str> {
     rest.split([' ', ',', ':', '}', ']']).next().filter(|word| !word.is_empty())
 }
 
-/// Outweir's own rules and Nacos's items are lists of objects too.
+/// Detects Outweir's own rules and Nacos's items, which are also lists of objects.
 fn is_other_data(rule: &Saved) -> bool {
     !rule.has_any(&["resource"]) && rule.has_any(&["match", "dataId"])
 }
@@ -70,7 +70,7 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    /// A list of rules, one rule, or an object that holds such lists.
+    /// Searches a list of rules, a single rule, or an object that holds such lists.
     fn look_in(
         &mut self,
         raw: &'a RawValue,

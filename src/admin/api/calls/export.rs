@@ -1,4 +1,4 @@
-//! Calls as files: for a spreadsheet, and for `outweir replay`.
+//! Exports calls as files, for a spreadsheet or for `outweir replay`.
 
 use serde_json::json;
 
@@ -7,7 +7,7 @@ use crate::traffic::RecentCall;
 
 const CSV_HEADER: &str = "at,id,outcome,status,caller,upstream,resource,rule,wait_ms,duration_ms";
 
-/// RFC 4180.
+/// Writes the calls as CSV (RFC 4180).
 pub fn csv(calls: &[RecentCall]) -> String {
     let mut text = format!("{CSV_HEADER}\r\n");
     for call in calls.iter().map(listed) {
@@ -29,7 +29,8 @@ pub fn csv(calls: &[RecentCall]) -> String {
     text
 }
 
-/// Callers choose their own names and IDs, and a spreadsheet would run one that looks like a formula.
+/// Prevents CSV injection. Callers choose their own names and IDs, and a spreadsheet would run one
+/// that looks like a formula.
 fn csv_text(text: &str) -> String {
     let guard = if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" };
     if text.contains([',', ';', '"', '\t', '\r', '\n']) {
@@ -39,7 +40,7 @@ fn csv_text(text: &str) -> String {
     }
 }
 
-/// One JSON object a line, oldest first.
+/// Writes one JSON object per line, oldest call first.
 pub fn for_replay(mut calls: Vec<RecentCall>) -> String {
     calls.sort_by_key(RecentCall::position);
     calls.iter().filter_map(replay_line).collect()

@@ -1,4 +1,4 @@
-//! Which calls a search takes, in which order, and a page at a time.
+//! Filtering, sorting and pagination of recent calls.
 
 use std::{cmp::Reverse, ops::Range, sync::Arc};
 
@@ -12,9 +12,10 @@ use crate::{
     traffic::{Filter, MAX_RECENT, Position, RecentCall, RecentCalls, SeriesKey, resource_name},
 };
 
-/// The `outcome` that takes unknown outcomes, and stamped calls whose caller left before the reply.
+/// The `outcome` filter that matches unknown outcomes, and stamped calls whose caller disconnected
+/// before the reply.
 pub const TO_RECONCILE: &str = "to-reconcile";
-/// More than are ever remembered.
+/// This limit is above the number of calls that are ever kept.
 const MAX_LIMIT: usize = 2 * MAX_RECENT;
 
 /// Every filter that is given must fit. Names may be in any letter case.
@@ -50,18 +51,18 @@ pub struct Search {
     pub format: String,
 }
 
-/// One page of the calls that fit.
+/// One page of matching calls.
 #[derive(Default)]
 pub struct Found {
     pub calls: Vec<RecentCall>,
-    /// How many fit on all pages, and how many of those are on earlier ones.
+    /// The number of matches on all pages, and how many of those are on earlier pages.
     pub total: usize,
     pub skipped: usize,
     pub next_cursor: Option<String>,
 }
 
-/// Lists descend by it. A cursor is that of a page's last call, so calls that come or go between
-/// two pages move no other call from one to the other.
+/// Results are sorted by this key, descending. A cursor is the key of a page's last call, so calls
+/// added or evicted between two requests do not move other calls across pages.
 type SortKey = (u8, Position);
 
 impl Search {
@@ -87,7 +88,7 @@ impl Search {
             (&self.rule, |call| call.rule.as_deref()),
             (&self.id, |call| call.id.as_deref()),
         ];
-        // Later pages read each name as the first one did, or they would be of another list.
+        // Later pages must match each name as the first page did, or the result set would change.
         let exact = was_exact.unwrap_or_else(|| exact_names(&names, &calls));
         let [upstream, caller, rule, id] =
             std::array::from_fn(|at| Spelling::of(names[at].0, exact >> at & 1 == 1));
@@ -141,7 +142,7 @@ impl Search {
 }
 
 impl Found {
-    /// The newest of the very calls that a query with this filter counts over this span.
+    /// Returns the newest of exactly those calls that a query with this filter counts in `span_ms`.
     pub fn counted_by(web: &Web, filter: &Filter, span_ms: &Range<u64>, limit: usize) -> Self {
         let calls = web.telemetry.recent.calls();
         let found = calls
@@ -177,13 +178,13 @@ fn given(text: &str) -> Option<&str> {
     Some(text.trim()).filter(|text| !text.is_empty())
 }
 
-/// A selector and, if it was written as a route, that route's upstream.
+/// Parses a selector. If it was written as a route, also returns that route's upstream.
 fn read_match(text: &str, config: &Config) -> Result<(Selector, Option<Name>), Invalid> {
     let (method, target) = match text.split_once(' ') {
         Some((method, target)) if target.contains('/') => (format!("{method}:"), target.trim()),
         _ => (String::new(), text),
     };
-    // Pages end a long path so, and a selector takes what lies below it anyway.
+    // Pages truncate a long path with this suffix. A selector matches subpaths anyway.
     let target = target.trim_end_matches("/…");
     let Some(route) = target.strip_prefix('/') else {
         return Ok((parameter("match", &format!("{method}{target}"))?, None));
@@ -199,7 +200,7 @@ fn read_match(text: &str, config: &Config) -> Result<(Selector, Option<Name>), I
     Ok((parameter("match", &url)?, Some(upstream.name.clone())))
 }
 
-/// `exact` is what [`exact_names`] gave for the first page.
+/// `exact` is the result of [`exact_names`] for the first page.
 fn write_cursor((rank, (at_us, serial)): SortKey, exact: u64) -> String {
     format!("{rank:x}-{at_us:x}-{serial:x}-{exact:x}")
 }
@@ -215,18 +216,18 @@ fn read_cursor(text: &str) -> Result<(SortKey, u64), Invalid> {
     })
 }
 
-/// What a filter on a name takes.
+/// How a filter matches a name.
 enum Spelling<'a> {
     Any,
     Exact(&'a str),
-    /// In lower case.
+    /// A case-insensitive match. The text is in lower case.
     AnyCase(String),
 }
 
 type NameOf = fn(&RecentCall) -> Option<&str>;
 
-/// A bit for each name that some call has just as it was typed. Names that differ only by case are
-/// different names, so the one that is typed wins if it exists.
+/// Returns a bit for each name that some call has exactly as typed. Names that differ only by case
+/// are different names, so an exact match wins if there is one.
 fn exact_names(names: &[(&str, NameOf)], calls: &RecentCalls) -> u64 {
     let exists = |(typed, name_of): &(&str, NameOf)| {
         given(typed).is_some_and(|typed| calls.iter().any(|call| name_of(call) == Some(typed)))
@@ -252,7 +253,7 @@ impl<'a> Spelling<'a> {
     }
 }
 
-/// `part` is in lower case.
+/// `part` must be in lower case.
 fn holds(text: &str, part: &str) -> bool {
     text.to_lowercase().contains(part)
 }
@@ -269,7 +270,7 @@ fn call_shows(call: &RecentCall, text: &str) -> bool {
         || call.id.as_deref().into_iter().chain(call.rule.as_deref()).any(|it| holds(it, text))
 }
 
-/// 2 if the text is the call's ID, 1 if it is the ID's number, as `42` is of `T0042`, and else 0.
+/// Returns 2 if the text is the call's ID, 1 if it is the ID's number (`42` for `T0042`), else 0.
 fn id_rank(call: &RecentCall, text: &str) -> u8 {
     let Some(id) = call.id.as_deref().filter(|_| !text.is_empty()) else { return 0 };
     if id.to_lowercase() == text {

@@ -1,4 +1,4 @@
-//! The kinds of field, each with its way from a value to text and back.
+//! The kinds of form field, and how each converts between a value and text.
 
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
@@ -12,14 +12,14 @@ pub enum Input {
     Flag,
     /// Values and their labels.
     Choice(&'static [(&'static str, &'static str)]),
-    /// A list, one on each line.
+    /// A list with one entry per line.
     Lines,
-    /// The same for words, which commas may also part.
+    /// A list of words, separated by line breaks or commas.
     Words,
     Headers,
     /// `value = number` on each line.
     Limits,
-    /// A list with commas, or `none`.
+    /// A comma-separated list, or `none`.
     Statuses,
     /// A time, or a duration from now.
     Expiry,
@@ -50,7 +50,7 @@ impl Input {
         self.read_over(typed, &Value::Null)
     }
 
-    /// `stored` is the field's present value. An entry of it that has a comma stays one entry.
+    /// `stored` is the field's current value. A stored entry that contains a comma is not split.
     pub fn read_over(&self, typed: &str, stored: &Value) -> Result<Value, String> {
         let text = typed.trim();
         let lines = || text.lines().map(str::trim).filter(|line| !line.is_empty());

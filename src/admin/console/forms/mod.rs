@@ -1,4 +1,4 @@
-//! Forms as lists of fields. What is typed becomes the API's JSON, so both are validated alike.
+//! Forms as lists of fields. Input is converted to the API's JSON, so both share one validation.
 
 mod flow_rule;
 mod header_lines;
@@ -16,7 +16,7 @@ pub use view::{FieldView, finding_in_words};
 
 use crate::config::{Invalid, Selector};
 
-/// What a connection rule with a path takes from its origin's rule.
+/// The fields that a connection rule with a path inherits from its origin's rule.
 const INHERITED: [&str; 3] = ["connect_timeout", "idle_timeout", "max_lifetime"];
 
 pub struct Form {
@@ -26,24 +26,24 @@ pub struct Form {
 }
 
 pub struct Field {
-    /// Its key in the item; `tls.ca` is `ca` inside `tls`.
+    /// The field's key in the item. `tls.ca` means `ca` inside `tls`.
     pub key: &'static str,
     pub label: &'static str,
     pub input: Input,
     /// The default, or an example.
     pub placeholder: &'static str,
     pub help: &'static str,
-    /// The values of the form's `type` that it goes with, space-separated; empty for all.
+    /// The values of `type` that this field applies to, space-separated. Empty means all.
     pub types: &'static str,
-    /// Another field, and the value of it that this one goes with.
+    /// Another field, and the value that it must have for this field to apply.
     pub with: Option<(&'static str, &'static str)>,
     pub offer: Option<Offer>,
     pub advanced: bool,
-    /// Whether it shares its row.
+    /// Whether the field shares its row with another.
     pub half: bool,
 }
 
-/// What a field suggests, from the configuration.
+/// The source of a field's suggestions in the configuration.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Offer {
     Selectors,
@@ -53,7 +53,7 @@ pub enum Offer {
 }
 
 impl Offer {
-    /// Of its `datalist`.
+    /// The ID of the `datalist` element.
     pub fn id(self) -> &'static str {
         match self {
             Self::Selectors => "offered-selectors",
@@ -65,15 +65,15 @@ impl Offer {
 }
 
 impl Form {
-    /// An item, as its form shows it.
+    /// Converts an item to the text of its form.
     pub fn typed(&self, item: &Value) -> Typed {
         let mut typed = Typed::default();
         for field in self.fields {
             let value = field.key.split('.').fold(item, |object, key| &object[key]);
             typed.set(field.key, field.input.show(value));
         }
-        // Without a path these are stored filled in. Left so, they would overrule the origin's
-        // rule once a path is added.
+        // A rule without a path is stored with these defaults filled in. If the form kept them,
+        // they would override the origin's rule once a path is added.
         if typed.get("match").parse().is_ok_and(|selector: Selector| !selector.has_path()) {
             for field in self.fields.iter().filter(|field| INHERITED.contains(&field.key)) {
                 if typed.get(field.key) == field.placeholder {
@@ -84,7 +84,7 @@ impl Form {
         typed
     }
 
-    /// What was typed, as an item's fields. An empty field takes its default.
+    /// Converts the form's input to an item's fields. An empty field takes its default.
     pub fn fields(&self, typed: &Typed) -> Result<Value, Invalid> {
         let rate = (typed.get("type") == "rate").then(|| numbers::split_rate(typed)).transpose()?;
         let ratio = numbers::percent_as_ratio(typed.get("threshold"));
@@ -173,7 +173,7 @@ impl Field {
             || self.input.read(one).is_ok_and(|it| Ok(it) == self.input.read(other))
     }
 
-    /// A value, for a sentence about it.
+    /// Formats a value for use in a sentence.
     pub fn in_words(&self, text: &str) -> String {
         match self.input {
             Input::Flag => if text.is_empty() { "no" } else { "yes" }.into(),

@@ -5,7 +5,7 @@ use serde_json::{Number, Value};
 use super::Typed;
 use crate::config::{ConfigDuration, Invalid};
 
-/// What is no number stays text, for validation to say so.
+/// Input that is not a number stays text, so that validation reports it.
 pub fn read(typed: &str) -> Result<Value, String> {
     let text = typed.strip_prefix('+').unwrap_or(typed);
     if is_grouped(text, &['.']) && text.matches('.').count() == 1 {
@@ -23,14 +23,14 @@ pub fn read(typed: &str) -> Result<Value, String> {
     Ok(whole.ok().or_else(fraction).map_or(typed.into(), Value::Number))
 }
 
-/// A percentage as a ratio. Any other text stays as it is.
+/// Converts a percentage to a ratio. Any other text is unchanged.
 pub fn percent_as_ratio(typed: &str) -> String {
     let percent =
         typed.trim().strip_suffix('%').and_then(|number| read(number.trim()).ok()?.as_f64());
     percent.map_or_else(|| typed.into(), |percent| (percent / 100.0).to_string())
 }
 
-/// Whether it is digits in groups of three, with one of the separators between them.
+/// Whether the text is digits in groups of three, with one of `separators` between them.
 fn is_grouped(text: &str, separators: &[char]) -> bool {
     let Some(separator) = text.chars().find(|it| separators.contains(it)) else { return false };
     let mut groups = text.split(separator);
@@ -42,7 +42,8 @@ fn is_grouped(text: &str, separators: &[char]) -> bool {
         && groups.all(|group| group.len() == 3 && is_digits(group))
 }
 
-/// A rate's limit and span. The limit may bring its span, as in `10/s` or `100 per minute`.
+/// Returns a rate's limit and period. The limit may include the period, as in `10/s` or
+/// `100 per minute`.
 pub fn split_rate(typed: &Typed) -> Result<[String; 2], Invalid> {
     let limit = typed.get("limit").trim();
     let per = span_text(typed.get("per"));
@@ -63,7 +64,7 @@ pub fn split_rate(typed: &Typed) -> Result<[String; 2], Invalid> {
     }
 }
 
-/// A bare unit stands for one of it.
+/// A unit without a number means one of that unit.
 fn span_text(typed: &str) -> String {
     let text = typed.trim();
     if text.starts_with(char::is_alphabetic) { format!("1{text}") } else { text.into() }

@@ -13,7 +13,7 @@ use crate::{
 #[derive(Default)]
 pub struct Typed {
     fields: HashMap<String, String>,
-    /// The item that the form edits, as it is now; null for a new one.
+    /// The current version of the item being edited, or null for a new item.
     pub stored: serde_json::Value,
 }
 
@@ -32,7 +32,7 @@ impl Typed {
         Self::read(request, Source::MAX_BYTES).await?.served_to(user)
     }
 
-    /// The same for a form with files.
+    /// Like [`Self::posted_by`], for a form with files.
     pub async fn uploaded_by(user: &User, request: Request) -> Result<(Self, Vec<File>), Problem> {
         let (parts, body) = request.into_parts();
         let body = read_body(Request::new(body), Source::MAX_BYTES).await?;
@@ -49,7 +49,7 @@ impl Typed {
                 field.file_name().map(|name| name.chars().take(255).collect::<String>());
             let bytes = field.bytes().await.map_err(unreadable)?;
             match file_name {
-                // What a browser sends when no file is chosen.
+                // A browser sends this empty part when no file is chosen.
                 Some(name) if name.is_empty() && bytes.is_empty() => {}
                 Some(name) => files.push(File { name, bytes: bytes.into() }),
                 None => typed.set(&key, String::from_utf8_lossy(&bytes).into()),
@@ -68,11 +68,12 @@ impl Typed {
 
     pub fn was_served_to(&self, user: &User) -> bool {
         let proof = self.get("csrf").split('.').next().unwrap_or_default();
-        // Digests are compared, so the time taken says nothing about the value.
+        // Comparing digests prevents a timing attack on the value.
         user.csrf.as_ref().is_none_or(|csrf| Digest::of(csrf) == Digest::of(proof))
     }
 
-    /// The form that the login's form carries, if this is that. It is to be shown, never saved.
+    /// Returns the form embedded in the login form's `resume` field, or else `self`. A resumed form
+    /// must only be shown, never saved.
     pub fn or_resumed(self) -> Self {
         let Some(encoded) = self.fields.get("resume") else { return self };
         let mut resumed = Self::parse(encoded.as_bytes());

@@ -1,4 +1,4 @@
-//! Fields as a page shows them, with validation's messages in the form's own words.
+//! Form fields for display, with validation messages reworded to use the form's labels.
 
 use super::{Field, Form, Input, Typed};
 use crate::{
@@ -50,7 +50,7 @@ impl Form {
         (views, unplaced)
     }
 
-    /// Adds what is known of a well-formed draft: its dependent defaults, and its findings.
+    /// Adds a well-formed draft's dependent defaults and its findings.
     pub fn annotate(
         &self,
         views: &mut [FieldView<'_>],
@@ -81,7 +81,8 @@ impl Form {
         }
     }
 
-    /// The field that an error is about, or a part of, or inside; and the message to show there.
+    /// Finds the field to show an error on, and the message to show. The error's path may be that
+    /// field, a parent of it or a child of it.
     fn place(
         &self,
         path: &str,
@@ -106,7 +107,7 @@ impl Form {
                 Some((".", key)) => Some(key.into()),
                 Some(_) => return None,
             };
-            // A message that starts with a verb needs its subject. The others name their own.
+            // A message that starts with a verb needs a subject. Other messages have their own.
             let is_predicate = ["is ", "must ", "names ", "holds ", "has "]
                 .iter()
                 .any(|verb| message.starts_with(verb));
@@ -117,7 +118,7 @@ impl Form {
         })
     }
 
-    /// A form has labels in place of keys, and no quotes.
+    /// Replaces keys with the form's labels and removes quotes.
     fn reworded(&self, message: &str) -> String {
         let mut text = message.replace(", without quotes", "").replace('"', "");
         for field in self.fields {

@@ -1,5 +1,5 @@
-//! What the import's form holds. A browser cannot be made to send its files again, so each answer
-//! carries them back as fields, and any node can take the next step.
+//! The import form's input. A browser cannot be made to resend files, so each response embeds them
+//! as form fields. Any node can then handle the next step.
 
 use std::collections::HashMap;
 
@@ -13,9 +13,9 @@ use crate::{
     import::{self, File, Fix, Imported, Interface, Options},
 };
 
-/// How many files the form carries, and how many near misses get a choice.
+/// The most files that the form carries, and the most near misses that are offered a choice.
 pub const MOST_NUMBERED: usize = 100;
-/// In base 64 and beside the document that they make, these still fit in one request.
+/// Files of this size still fit in one request, in base64 and with the document made from them.
 const MOST_KEPT_BYTES: usize = 6 << 20;
 
 pub struct Input {
@@ -31,7 +31,7 @@ impl Input {
         Self { typed, files: Vec::new() }
     }
 
-    /// Newly chosen files take the place of those that the form carried.
+    /// Newly chosen files replace those that the form carried.
     pub async fn read(user: &User, request: Request) -> Result<Self, Problem> {
         let kind = request.headers().get(header::CONTENT_TYPE);
         let (typed, mut files) =
@@ -49,7 +49,7 @@ impl Input {
         self.typed.get("source") == "dotnet"
     }
 
-    /// The kind of rule that its source gives.
+    /// The kind of rule that the source format produces.
     pub fn rules(&self) -> Kind {
         if self.is_dotnet() { Kind::ConnectionRule } else { Kind::FlowRule }
     }
@@ -77,10 +77,10 @@ impl Input {
         numbered(&self.typed, "fix").filter_map(read).collect()
     }
 
-    /// Equal for two forms that make the same import, as they come back from the page.
+    /// The fingerprint is equal for two posted forms that produce the same import.
     pub fn fingerprint(&self, fixes: &HashMap<Name, Fix>) -> String {
         let mut parts = vec![self.is_dotnet().to_string()];
-        // Browsers change a text's line ends.
+        // Browsers change the line endings of text fields.
         parts.extend(
             ["instances", "shadow", "text"].map(|it| self.typed.get(it).trim().replace('\r', "")),
         );
@@ -94,7 +94,7 @@ impl Input {
 
     pub fn has_changed_since_review(&self) -> bool {
         let reviewed = self.typed.get("reviewed");
-        // Files that are too large to keep can only have been chosen just now.
+        // Files that are too large to keep must have been uploaded with this request.
         self.is_too_large_to_keep()
             || (!reviewed.is_empty() && reviewed != self.fingerprint(&self.fixes()))
     }
@@ -112,7 +112,7 @@ impl Input {
         let mut files = self.files.clone();
         let text = self.typed.get("text");
         if !text.trim().is_empty() {
-            // Pasted text is UTF-8 whatever it declares, and the mark says so.
+            // Pasted text is UTF-8 whatever it declares, so a byte-order mark is added.
             let text = format!("\u{feff}{}", text.trim_start_matches('\u{feff}'));
             files.push(File { name: "pasted text".into(), bytes: text.into() });
         }

@@ -65,7 +65,7 @@ pub async fn preview(web: Shared, user: User, request: Request) -> Result<Respon
     Ok(review_page(&web, &user, &input, review, None))
 }
 
-/// What was shown is what is applied, and only to the revision that it was shown against.
+/// Applies exactly the reviewed document, and only to the revision that it was reviewed against.
 pub async fn apply(web: Shared, user: User, request: Request) -> Result<Response, Problem> {
     check_role(&user)?;
     let input = Input::read(&user, request).await?;
@@ -95,7 +95,7 @@ pub async fn apply(web: Shared, user: User, request: Request) -> Result<Response
     Ok(review_page(&web, &user, &input, review, Some(refusal)))
 }
 
-/// The least that an import changes. Each item's own kind is checked with the change.
+/// Every import needs at least this permission. Each item's own kind is checked with the change.
 fn check_role(user: &User) -> Result<(), Problem> {
     Collection::Config(Kind::FlowRule).check_write(&user.author)
 }
@@ -108,8 +108,8 @@ fn reviewed_document(typed: &Typed) -> Result<(Document, Revision), Problem> {
     Ok((Document::read(&fields)?, revision.ok_or_else(unreviewed)?))
 }
 
-/// The revision that the first click of a double click made. A browser gives each multipart body
-/// a new boundary, so the two requests cannot be recognised as equal before they are read.
+/// Finds the revision that the first click of a double click made. A browser gives each multipart
+/// body a new boundary, so the two requests cannot be deduplicated before they are parsed.
 fn applied_already(
     web: &Web,
     user: &User,
@@ -149,7 +149,7 @@ fn page(
         chrome: Chrome::new(web, user, Some("import")),
         input,
         refusal: refusal.map(|problem| match status {
-            // These may begin with a file's name, whose spelling must stay.
+            // These messages may begin with a file name, whose case must not change.
             StatusCode::UNPROCESSABLE_ENTITY => problem.detail,
             _ => sentence(&problem.detail),
         }),

@@ -1,4 +1,4 @@
-//! What an import would do to the present configuration.
+//! Previews what an import would do to the current configuration.
 
 use std::sync::Arc;
 
@@ -18,17 +18,17 @@ use crate::{
     import::{self, Fix, Imported, NearMiss, Note, NoteKind, Reconciled},
 };
 
-/// How often a review is worked out, if changes keep landing meanwhile.
+/// How many times a review is computed if the configuration keeps changing meanwhile.
 const MOST_ATTEMPTS: usize = 3;
 
 pub struct Review {
     pub near_misses: Vec<NearMiss>,
-    /// The gravest first.
+    /// The notes, most severe first.
     pub notes: Vec<Note>,
     pub rows: Vec<Row>,
     /// The items that change, and the revision that they were compared with.
     pub document: String,
-    /// Of the form that this is the review of.
+    /// The fingerprint of the form that was reviewed.
     pub fingerprint: String,
 }
 
@@ -38,7 +38,7 @@ pub struct Row {
     pub name: String,
     /// What the item will do.
     pub words: String,
-    /// The fields that change, if it exists.
+    /// The fields that change, if the item already exists.
     pub lines: Vec<String>,
 }
 
@@ -89,7 +89,7 @@ impl Review {
         counted(self.rows.len() as u64, "change")
     }
 
-    /// The value and label of each way to mend a near miss, and whether it is the chosen one.
+    /// The value and label of each fix for a near miss, and whether that fix is chosen.
     pub fn choices(near_miss: &NearMiss) -> Vec<(String, String, bool)> {
         let choice = |(fix, written): &(Fix, String)| {
             let value = format!("{} {}", fix.as_str(), near_miss.name);
@@ -99,7 +99,7 @@ impl Review {
     }
 }
 
-/// Gives the revision that it was fitted to, too.
+/// Also returns the revision that the import was reconciled with.
 async fn reconcile(
     web: &Web,
     user: &User,
@@ -156,7 +156,7 @@ impl Row {
     }
 }
 
-/// A note's text is made a sentence when it is shown.
+/// The full stop is removed, because the page turns a note's text into a sentence.
 fn note_of(kind: NoteKind, finding: &Finding) -> Note {
     let about = format!("{} {}", finding.kind.noun(), finding.name);
     let words = finding_in_words(finding);

@@ -23,7 +23,7 @@ pub struct Chart {
     start_ms: u64,
     end_ms: u64,
     step_ms: u64,
-    /// The start and end of each span of several steps that is known only as a whole.
+    /// The start and end of each span of several steps for which only a total is known.
     undivided: Vec<[u64; 2]>,
     pub series: Vec<Series>,
 }
@@ -35,14 +35,14 @@ pub struct Series {
     pub tone: &'static str,
     /// `area` (stacked), `line` or `limit`.
     pub shape: &'static str,
-    /// One for each step.
+    /// One value for each step.
     values: Vec<Option<f64>>,
-    /// For a rate, the calls in each step. An undivided span has all of its own in its first step.
+    /// For a rate, the calls in each step. An undivided span's calls are all in its first step.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     calls: Vec<u64>,
 }
 
-/// A rate rule that holds all the calls of a view.
+/// A rate rule that applies to all the calls of a view.
 pub struct RateLimit {
     pub rule: String,
     pub per_second: f64,
@@ -75,12 +75,12 @@ impl Series {
     }
 }
 
-/// How many of the chart's steps one of the query's takes.
+/// How many chart steps one query step covers.
 fn width(query: &RangeQuery, step: &Step) -> usize {
     ((step.span_ms.end - step.span_ms.start) / query.step_ms) as usize
 }
 
-/// Four significant digits, so that one call in a long step does not become none.
+/// Keeps four significant digits, so that one call in a long step does not round to zero.
 fn shortened(value: f64) -> f64 {
     format!("{value:.3e}").parse().unwrap_or(value)
 }

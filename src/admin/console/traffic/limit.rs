@@ -1,4 +1,4 @@
-//! "Limit this": a draft rule that would halve some calls, or the rule that they have already.
+//! "Limit this" links to a draft rule that halves some calls' rate, or to their existing rule.
 
 use std::{ops::Range, sync::Arc};
 
@@ -20,18 +20,18 @@ use crate::{
 /// A link to a flow rule's form.
 pub struct Offer {
     pub url: String,
-    /// The rule that it edits, unless it drafts a new one.
+    /// The rule that the link edits, or `None` if it drafts a new one.
     pub rule: Option<Name>,
 }
 
-/// The rate rules that are enforced, arranged to find the one that a view's calls have to themselves.
+/// The enforced rate rules, indexed to find the one that applies only to a view's calls.
 pub struct Limits {
     pub may_change: bool,
     config: Arc<Config>,
     rules: Arc<Rules>,
-    /// Those that have one budget for all callers or for a single one, by scope and that caller.
+    /// The rules with one budget for all callers or for a single one, by scope and that caller.
     by_scope: HashMap<(Scope, String), Vec<Arc<FlowRule>>>,
-    /// Those that have a limit for this caller alone.
+    /// The rules that have a limit for one caller alone, by that caller.
     by_caller: HashMap<String, Vec<Arc<FlowRule>>>,
 }
 
@@ -87,8 +87,9 @@ impl Limits {
         }
     }
 
-    /// For a view whose calls were sent at this mean rate. `series_keys` hold at least the view's
-    /// own, and `back` is the page to return to. The rate of a moment is left to [`limit`].
+    /// Makes the link for a view whose calls were sent at this mean rate. `series_keys` must
+    /// include the view's own, and `back` is the page to return to. [`limit`] finds the rate at a
+    /// moment.
     pub fn offer<'a>(
         &self,
         view: &View,
@@ -109,10 +110,11 @@ impl Limits {
         })
     }
 
-    /// A call that a rate rule refused is limited already. A list does not know the rates of its
-    /// other calls, so their links lead to [`limit`], which finds out. `list` is the view that lists it.
+    /// A call that a rate rule refused is already limited. A list does not know the rates of its
+    /// other calls, so their links lead to [`limit`], which computes them. `list` is the listing
+    /// view.
     pub fn offer_for_call(&self, list: &View, call: &RecentCall) -> Option<Offer> {
-        // A rule on the folded path would limit every other value of it too.
+        // A rule on the templated path would also limit every other path that fits the template.
         let view = &View { moment: list.moment, ..list.narrowed_to(&call.series_key) };
         let back = view.live().url();
         let refused_by = call.rule.as_ref().filter(|_| call.outcome == Outcome::Refused);
@@ -129,7 +131,7 @@ impl Limits {
         })
     }
 
-    /// The rule that a draft would be the same as, but for its rate.
+    /// Finds the rule that would differ from the draft only in its rate.
     fn rule_with_scope(&self, view: &View, text: &str, exact: bool) -> Option<&Arc<FlowRule>> {
         let upstream = self.rules.upstream(view.upstream_name());
         let as_url = upstream.filter(|_| view.resource.is_empty()).map(|it| it.url.to_string());
@@ -141,7 +143,7 @@ impl Limits {
         })
     }
 
-    /// A rule for the view's caller alone that judges every call in the view.
+    /// Finds a rule for the view's caller alone that applies to every call in the view.
     fn rule_of_caller<'a>(
         &self,
         view: &View,
@@ -161,8 +163,8 @@ impl Limits {
     }
 }
 
-/// Redirects to the form for a view's calls. Their rate is that of its moment or, if none was sent
-/// then, of the shortest range from its own on in which one was.
+/// Redirects to the rule form for a view's calls. It uses the rate at the view's moment. If no call
+/// was sent then, it uses the shortest range that has one, starting with the view's own.
 pub async fn limit(
     web: Shared,
     user: User,
@@ -190,8 +192,8 @@ pub async fn limit(
     Ok(Redirect::to(&offer.map_or(back, |offer| offer.url)).into_response())
 }
 
-/// How many of the view's calls were sent in a span in which the query has `counted`. Where some
-/// were counted under other labels, the remembered calls may tell of more.
+/// Counts the view's calls sent in a span for which the query reports `counted`. If some were
+/// counted under other labels, the recent calls may give a higher number.
 fn sent_in(web: &Web, view: &View, query: &RangeQuery, span_ms: Range<u64>, counted: u64) -> u64 {
     if query.uncertain == 0 {
         return counted;
@@ -203,7 +205,7 @@ fn sent_in(web: &Web, view: &View, query: &RangeQuery, span_ms: Range<u64>, coun
     counted.max(sent.filter(|call| filter.takes(&call.series_key)).count() as u64)
 }
 
-/// The form for a rule that would halve these calls for an hour.
+/// Links to the form for a rule that would halve these calls' rate for an hour.
 fn draft_url(
     view: &View,
     selector: &str,
@@ -225,7 +227,7 @@ fn draft_url(
         .collect();
     let name: String = words.join("-").chars().take(56).collect();
     let name = name.trim_end_matches('-');
-    // An earlier draft that was switched off may have the name.
+    // An earlier draft that was disabled may already have the name.
     let mut names =
         [name.to_owned()].into_iter().chain((2..).map(|number| format!("{name}-{number}")));
     let name = names.find(|name| config.flow_rule(name).is_none()).unwrap_or_default();
@@ -247,8 +249,8 @@ fn draft_url(
     )
 }
 
-/// Half a rate, as a limit and the shortest period in which rounding moves it by a tenth at most.
-/// With nothing sent there is no rate to halve, and the operator must choose.
+/// Returns half a rate, as a limit and the shortest period in which rounding changes it by at most
+/// 10%. If nothing was sent, there is no rate to halve and the operator must choose one.
 fn half_of(per_second: f64) -> Option<(u64, &'static str)> {
     const LEAST_EXACT: f64 = 5.0;
     let periods = [(1.0, "1s"), (60.0, "1m"), (3600.0, "1h")];

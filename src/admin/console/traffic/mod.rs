@@ -1,4 +1,4 @@
-//! The overview, and every level below it: the same page, about fewer calls.
+//! The traffic overview and its drill-down views, which are the same page with narrower filters.
 
 mod charts;
 mod limit;
@@ -50,7 +50,7 @@ struct TrafficPage<'a> {
     chrome: Chrome,
     view: &'a View,
     trail: Vec<(String, String)>,
-    /// Until a call has gone through, the overview says how to make one.
+    /// The overview explains how to make a call until the first one has gone through.
     first_step: Option<FirstStep>,
     may_limit: bool,
     offer: Option<Offer>,
@@ -60,7 +60,7 @@ struct TrafficPage<'a> {
     total: Stats,
     last_second: Option<Stats>,
     charts: Vec<Chart>,
-    /// JSON pairs of Unix milliseconds and what changed then.
+    /// The chart annotations, as JSON pairs of a Unix millisecond and what changed then.
     marks: String,
     tables: Vec<Table>,
     rules: Vec<RuleRow>,
@@ -78,13 +78,13 @@ struct FirstStep {
 /// Which calls the page lists: those of the moment that was picked, or else of the whole range.
 struct Listing {
     span_ms: Range<u64>,
-    /// How many ended in the span, and how many of those are still remembered one by one.
+    /// How many calls ended in the span, and how many of those are still among the recent calls.
     counted: u64,
     remembered: u64,
-    /// The search that pages through them.
+    /// The link to the search that pages through these calls.
     url: String,
-    /// In a view of "other" that cannot list all of its calls, the search that holds them. A second
-    /// or a minute gives up labels after its calls were filed under their own.
+    /// A wider search, for a view of "other" that cannot list all of its calls. A time bucket can
+    /// fold labels into "other" after the calls were recorded under their original labels.
     wider_url: Option<String>,
 }
 
@@ -167,7 +167,7 @@ fn listing(web: &Web, view: &View, query: &RangeQuery) -> (Listing, Found) {
     let url = link("/calls", filters.clone());
     let remembered = found.total as u64;
     let is_other = view.series_key().iter().any(|(_, label)| *label == OTHER);
-    // Calls whose origin was given up lost their upstream with it.
+    // When an origin is folded into "other", its calls lose their upstream label too.
     let is_kept = |(name, label): &(&str, &str)| {
         *label != OTHER && (*name != "upstream" || view.origin != OTHER)
     };
@@ -176,7 +176,7 @@ fn listing(web: &Web, view: &View, query: &RangeQuery) -> (Listing, Found) {
     (Listing { span_ms, counted, remembered, url, wider_url }, found)
 }
 
-/// The changes to the configuration that the charts point out, as JSON.
+/// The configuration changes that annotate the charts, as JSON.
 fn marks(revisions: &[Arc<Revised>], span_ms: Range<u64>) -> String {
     let marks = revisions.iter().filter(|revised| span_ms.contains(&(revised.at_ms as u64))).map(
         |revised| {
@@ -208,7 +208,7 @@ fn first_step(web: &Web, user: &User, config: &Config) -> FirstStep {
 }
 
 impl TrafficPage<'_> {
-    /// The mean rate of so many calls, in the shortest unit of time that has one.
+    /// The mean rate of `calls`, in the shortest unit of time that has at least one call.
     fn rate(&self, calls: u64) -> String {
         let per_second = self.query.each_second(calls);
         let units = [(1.0, "a second"), (60.0, "a minute"), (3600.0, "an hour")];
@@ -217,7 +217,7 @@ impl TrafficPage<'_> {
         format!("{} {words}", amount(per_second * seconds))
     }
 
-    /// So many calls' share of all in the view. Only none is 0%, and only all is 100%.
+    /// The share of the view's calls that `calls` is. Rounding never gives 0% or 100%.
     fn share(&self, calls: u64) -> String {
         let all = self.total.calls.all();
         match (100.0 * calls as f64 / all.max(1) as f64).round() {
@@ -227,7 +227,7 @@ impl TrafficPage<'_> {
         }
     }
 
-    /// How many calls the list is about, and why it may show fewer.
+    /// Says how many calls the list covers, and why it may show fewer.
     fn listing_in_words(&self) -> String {
         let Listing { counted: all, remembered, .. } = self.listing;
         let shown = self.calls.rows.len() as u64;
@@ -252,7 +252,7 @@ impl TrafficPage<'_> {
         words
     }
 
-    /// When the figures of the range's last second were true. A page is fetched once a step.
+    /// Says when the figures for the range's last second applied. A page refreshes once per step.
     fn last_second_is(&self) -> &'static str {
         if self.view.at.is_none() && self.query.step_ms == 1000 { "now" } else { "at the end" }
     }
@@ -270,7 +270,7 @@ impl TrafficPage<'_> {
         self.query.end_ms.saturating_sub(1) / self.query.step_ms * self.query.step_ms
     }
 
-    /// The selector whose events the page listens to.
+    /// The selector whose events the page subscribes to.
     fn subscription(&self) -> &str {
         self.view
             .selector()

@@ -18,7 +18,7 @@ use crate::{
     traffic::{RangeQuery, origin_name},
 };
 
-/// Of each kind.
+/// The most rules shown of each kind.
 const MOST_ROWS: usize = 50;
 
 /// The path of a rule's form, its name, what it does, and its state.
@@ -26,7 +26,7 @@ pub type RuleRow = (String, Name, String, Cell);
 
 #[derive(Default)]
 pub struct Governing {
-    /// Each with the number of the view's series keys that it judges.
+    /// Each flow rule, with the number of the view's series keys that it applies to.
     pub flow: BTreeMap<Name, (Arc<FlowRule>, usize)>,
     pub connection: BTreeMap<Name, Arc<ConnectionRule>>,
     series_keys: usize,
@@ -69,7 +69,7 @@ impl Governing {
         flow.chain(caps).collect()
     }
 
-    /// The tightest rate that all the calls share. `changed_ms` says when a rule was last changed.
+    /// The lowest rate limit that all the calls share. `changed_ms` says when a rule last changed.
     pub fn tightest_rate(
         &self,
         caller: &str,

@@ -1,4 +1,4 @@
-//! Who is using what: the tables that lead one level down. Each adds up to the view's total.
+//! The drill-down tables of a traffic view. Each table sums to the view's total.
 
 use std::cmp::Reverse;
 
@@ -20,25 +20,25 @@ pub struct Table {
     pub id: &'static str,
     pub title: &'static str,
     pub noun: &'static str,
-    /// The busiest first, and last the sum of any that are not shown.
+    /// The rows, busiest first. If some are not shown, the last row is their sum.
     pub rows: Vec<Row>,
-    /// The view that shows more of them.
+    /// The link to the view with more rows.
     pub more_url: Option<String>,
 }
 
 #[derive(Default)]
 pub struct Row {
-    /// What no other row has.
+    /// A key that is unique to this row.
     pub key: String,
     pub label: String,
     /// `None` for the sum of the rows that are not shown.
     pub url: Option<String>,
     pub offer: Option<Offer>,
-    /// Over the whole range.
+    /// The statistics for the whole range.
     pub stats: Stats,
-    /// In the range's last second.
+    /// The statistics for the range's last second.
     pub last: Option<Stats>,
-    /// Open, and the cap if there is one.
+    /// The number of open sockets, and the cap if there is one.
     pub sockets: Option<(u64, Option<u64>)>,
 }
 
@@ -61,7 +61,7 @@ impl Tables<'_> {
         let mut tables = Vec::new();
         if upstream.is_empty() && resource.is_empty() {
             let places = self.table("places", "Upstreams and origins", "Upstream or origin", place);
-            // An origin's one upstream would only repeat the page.
+            // If an origin has only one upstream, this table would repeat the page.
             if origin.is_empty() || places.rows.len() > 1 {
                 tables.push(places);
             }
@@ -143,7 +143,7 @@ impl Tables<'_> {
         }
     }
 
-    /// Only the present is known, so a frozen view has none.
+    /// Socket counts have no history, so a frozen view has none.
     fn sockets(&self, origin: &str, upstream: &str) -> Option<(u64, Option<u64>)> {
         let origin = match self.config.get(Kind::Upstream, upstream) {
             Some(Item::Upstream(upstream)) => upstream.url.origin().as_str(),

@@ -55,7 +55,7 @@ impl View {
         ]
     }
 
-    /// Empty unless it is about one upstream.
+    /// The name is empty unless the view is about one upstream.
     pub fn upstream_name(&self) -> &str {
         if self.upstream == NO_UPSTREAM { "" } else { &self.upstream }
     }
@@ -81,12 +81,13 @@ impl View {
         view
     }
 
-    /// The same calls, as they go on.
+    /// The live view of the same calls.
     pub fn live(&self) -> Self {
         Self { at: None, moment: None, ..self.clone() }
     }
 
-    /// Narrows it to an upstream or, if `upstream` is empty, to an origin's calls that have none.
+    /// Narrows the view to an upstream or, if `upstream` is empty, to an origin's calls that have
+    /// none.
     pub fn set_place(&mut self, origin: &str, upstream: &str) {
         if upstream.is_empty() {
             self.origin = origin.into();
@@ -109,8 +110,8 @@ impl View {
         view
     }
 
-    /// The selector that takes its calls, and whether it is meant exactly. `None` where they have
-    /// nothing in common that a rule could match.
+    /// The selector for the view's calls, and whether it must match exactly. Returns `None` if the
+    /// calls have nothing in common that a rule could match.
     pub fn selector(&self) -> Option<(&str, bool)> {
         match (&*self.resource, self.upstream_name(), &*self.origin) {
             (OTHER | UNROUTED, _, _) | ("", "", OTHER | UNROUTED) => None,
@@ -124,7 +125,7 @@ impl View {
         }
     }
 
-    /// The name and the URL of each view from the overview down to this one.
+    /// The breadcrumbs: the name and URL of each view from the overview down to this one.
     pub fn trail(&self, config: &Config) -> Vec<(String, String)> {
         let mut above = Self { range: self.range.clone(), at: self.at, ..Self::default() };
         let mut trail = vec![("Overview".to_owned(), above.url())];

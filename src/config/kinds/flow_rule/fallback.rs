@@ -50,7 +50,8 @@ impl Fallback {
         })
     }
 
-    /// So that no payment seems to succeed, and no tunnel seems to open.
+    /// Restricts a fallback below 400, so that it cannot fake a successful payment or an open
+    /// tunnel.
     pub fn serves(&self, method: &Method, selector: &Selector) -> bool {
         let may_succeed =
             matches!(*method, Method::GET | Method::HEAD) || selector.method.is_some();

@@ -4,12 +4,12 @@ use http::HeaderName;
 
 use crate::config::headers;
 
-/// What tells a rule's budgets apart.
+/// The value by which a rule partitions its budgets.
 #[derive(Clone, Debug, Eq)]
 pub enum Key {
     Caller,
     Origin,
-    /// With its name as it was written.
+    /// A header, with its name as the user wrote it.
     Header(HeaderName, Arc<str>),
     Query(Arc<str>),
     /// A `{name}` of the selector.

@@ -111,7 +111,7 @@ impl FlowRule {
             && !caller.is_among(&self.except_callers)
     }
 
-    /// Whether what the other has spent, and its breaker's state, carry over to this one.
+    /// Whether the usage and circuit breaker state of `other` carry over to this rule.
     pub fn continues(&self, other: &Self) -> bool {
         std::mem::discriminant(&self.policy) == std::mem::discriminant(&other.policy)
             && self.key == other.key
@@ -122,7 +122,7 @@ impl FlowRule {
     }
 }
 
-/// Stored lists may hold any text. Whether a new entry is a valid name is a matter for `lint`.
+/// Stored lists may hold any text. `lint` checks that a new entry is a valid name.
 fn caller_names(value: &Value) -> Result<Vec<String>, Invalid> {
     list(1000, |name| match text(name)?.trim() {
         name if (1..=Name::MAX_LEN).contains(&name.len()) && !name.contains(char::is_control) => {

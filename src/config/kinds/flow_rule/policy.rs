@@ -103,7 +103,7 @@ impl Policy {
             ("access", read_access),
         ];
         let Some(read) = fields.required("type", "\"rate\"", choice(TYPES)) else {
-            // Without a type, nothing can be said of the fields that depend on it.
+            // Without a type, the fields that depend on it cannot be validated.
             fields.skip_the_rest();
             return None;
         };
@@ -158,7 +158,7 @@ fn read_budget(
     })
 }
 
-/// In the spelling that calls will have.
+/// Normalises a key's value to the form that calls will have.
 fn key_value(key: Option<&Key>, text: &str) -> Result<String, Invalid> {
     match key {
         _ if !(1..=1024).contains(&text.len()) => Err("a key's value has 1 to 1024 bytes".into()),

@@ -1,4 +1,5 @@
-//! Circuit breaker rules. Go's open at their threshold, and Java's and Outweir's above it.
+//! Circuit breaker rules. Go's breakers open at their threshold; Java's and Outweir's open above
+//! it.
 
 use super::{positive, unsigned};
 use crate::import::{

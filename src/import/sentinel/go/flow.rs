@@ -54,7 +54,7 @@ pub fn convert(saved: &Saved, options: Options) -> Result<Rule, Skip> {
     Ok(rule)
 }
 
-/// A whole number of calls, and the milliseconds in which they keep the rule's gap.
+/// Returns a whole number of calls, and the milliseconds that preserve the rule's interval.
 fn spacing(rule: &mut Rule, threshold: f64, interval_ms: u64) -> (u64, u64) {
     if threshold.fract() == 0.0 {
         return (threshold as u64, interval_ms);

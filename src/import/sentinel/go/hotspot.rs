@@ -28,7 +28,7 @@ pub fn convert(saved: &Saved, options: Options) -> Result<Rule, Skip> {
     Ok(rule)
 }
 
-/// Its data sources hold a list. A rule that a program has printed holds a map.
+/// Go's data sources hold a list, but a rule that a program has printed holds a map.
 fn items(saved: &Saved) -> Result<Vec<Override>, Skip> {
     if let Some(map) = saved.map("specificItems") {
         return Ok(map

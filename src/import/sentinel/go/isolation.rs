@@ -1,4 +1,4 @@
-//! Isolation rules: so many calls at once.
+//! Isolation rules: concurrency limits.
 
 use super::METRIC_TYPES;
 use crate::import::{

@@ -1,5 +1,5 @@
-//! Sentinel Go's rules. They share some field names with Java's, but not those fields' numbers or
-//! defaults: `controlBehavior` 1 is a queue here and a warm-up there.
+//! Sentinel Go's rules. They share some field names with Java's, but not their values or defaults:
+//! `controlBehavior` 1 is a queue in Go and a warm-up in Java.
 
 pub mod breaker;
 pub mod flow;
@@ -24,7 +24,7 @@ fn positive(saved: &Saved, name: &str) -> Result<u64, Skip> {
     Ok(value.unsigned_abs())
 }
 
-/// Whether calls over the limit wait for their turn.
+/// Whether calls over the limit are queued.
 fn queues(saved: &Saved) -> Result<bool, Skip> {
     let behavior = saved.choice("controlBehavior", CONTROL_BEHAVIORS)?;
     require(
