@@ -76,7 +76,7 @@ impl VendorGates {
         reply.scheduler.merge_budgets(gate, same, now);
         let written = Written { id: reply.id, at: reply.written, tokens: [0; 3] };
         reply.scheduler.with_budget(same, now, |it| it.answered(written, reply.report, &[], now));
-        self.reroute(reply.scheduler, &call.origin, now);
+        self.reroute(reply.scheduler, now);
         reply.scheduler.remove_gate(gate, now);
         Some(same)
     }
@@ -169,7 +169,7 @@ impl VendorGates {
             self.update_counter(scheduler, counter, now);
         }
         self.update_size(&owner);
-        self.reroute(scheduler, &owner.origin, now);
+        self.reroute(scheduler, now);
         Some(())
     }
 }

@@ -167,7 +167,7 @@ impl VendorGates {
             self.update_size(&owner);
         }
         if needs_reroute {
-            self.reroute(scheduler, origin, now);
+            self.reroute(scheduler, now);
         }
         Some(())
     }

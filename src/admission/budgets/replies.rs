@@ -12,7 +12,7 @@ use crate::{
         gates::{Ticket, VENDOR_BUDGET},
         scheduler::{Claims, GateId, Scheduler},
     },
-    config::{Origin, VendorCall},
+    config::VendorCall,
     limiter::{Answer, Instant, Report, Written},
     routing::shown_path,
     vendors,
@@ -84,22 +84,24 @@ impl VendorGates {
         }
         changes.holds |= self.pause(&mut reply).is_some() || !changes.lifted.is_empty();
         if reply.needs_reroute {
-            self.reroute(reply.scheduler, &call.origin, now);
+            self.reroute(reply.scheduler, now);
         }
         changes
     }
 
-    pub(super) fn reroute<R>(
-        &self,
-        scheduler: &mut Scheduler<Ticket<R>>,
-        origin: &Origin,
-        now: Instant,
-    ) {
-        scheduler.replace_claims(VENDOR_BUDGET, now, |ticket| {
-            let call = ticket.call.vendor.as_ref().filter(|call| call.origin == *origin)?;
+    /// Gives the waiters the gates that govern them now, starting with the first batch.
+    pub(super) fn reroute<R>(&self, scheduler: &mut Scheduler<Ticket<R>>, now: Instant) {
+        scheduler.invalidate_claims();
+        self.refresh_claims(scheduler, now);
+    }
+
+    pub fn refresh_claims<R>(&self, scheduler: &mut Scheduler<Ticket<R>>, now: Instant) {
+        scheduler.refresh_claims(VENDOR_BUDGET, now, |ticket| {
             let mut claims = Claims::new();
-            self.push_claims(call, &mut claims);
-            Some(claims)
+            if let Some(call) = &ticket.call.vendor {
+                self.push_claims(call, &mut claims);
+            }
+            claims
         });
     }
 

@@ -233,8 +233,8 @@ impl Engine {
     }
 
     fn follow_up(self: &Arc<Self>, mut state: MutexGuard<State>, now: Instant) {
+        state.gates.pump(now);
         let scheduler = &mut state.gates.scheduler;
-        scheduler.pump(now);
         let decided = scheduler.poll_decided();
         if scheduler.take_lease_change() {
             for source in [LeaseSource::Database, LeaseSource::Coordinator] {

@@ -8,7 +8,7 @@ use super::Engine;
 use crate::{
     admission::{
         Forecast, RuleState,
-        gates::{Load, RuleScan},
+        gates::{Load, LoadScan, RuleScan},
         scheduler::BATCH,
     },
     config::{Call, FlowRule, Origin},
@@ -32,7 +32,9 @@ impl RuleStates {
 
 impl Engine {
     pub fn loads(self: &Arc<Self>) -> HashMap<Origin, Load> {
-        self.update(|state, now| state.gates.loads(now))
+        let mut scan = LoadScan::default();
+        self.in_batches(|state, now| state.gates.scan_loads(&mut scan, now));
+        scan.loads.into_iter().collect()
     }
 
     /// How many values of keys have live state, and how many may.

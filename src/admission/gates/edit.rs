@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Gates, Tables};
 use crate::{
-    admission::scheduler::{BATCH, Claims, GateId, Rank},
+    admission::scheduler::{BATCH, Claims, Rank},
     config::{FlowRule, Mode, Policy},
     limiter::Instant,
     routing::Rules,
@@ -33,7 +33,6 @@ pub struct Edit {
     /// The last waiter that has been rerouted. It is `None` once all have.
     rerouted: Option<Option<Rank>>,
     removed_rules: Vec<u32>,
-    removed_gates: Vec<GateId>,
 }
 
 impl Layout {
@@ -69,7 +68,6 @@ impl Layout {
             next_key: 0,
             rerouted: Some(None),
             removed_rules,
-            removed_gates: Vec::new(),
         }
     }
 
@@ -109,7 +107,7 @@ impl<R> Gates<R> {
                 vendors.fingerprints = new.fingerprints;
             }
             if let Some(origins) = origins.as_mut().filter(|_| edit.has_new_caps) {
-                edit.removed_gates = origins.edit(&mut self.scheduler, new, now);
+                origins.invalidate();
             }
         }
         let Some(&position) = edit.changed.last() else { return false };
@@ -147,10 +145,6 @@ impl<R> Gates<R> {
             return true;
         }
         for _ in 0..BATCH {
-            if let Some(gate) = edit.removed_gates.pop() {
-                self.scheduler.remove_gate(gate, now);
-                continue;
-            }
             let Some(id) = edit.removed_rules.last() else { return false };
             match tables.rules.by_id.get_mut(id).and_then(|rule| rule.gates.pop_first()) {
                 Some((_, gate)) => tables.rules.remove(&mut self.scheduler, gate, now),

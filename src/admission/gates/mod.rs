@@ -12,7 +12,7 @@ mod tests;
 use std::sync::Arc;
 
 pub use edit::Layout;
-pub use origins::Load;
+pub use origins::{Load, LoadScan};
 pub use readings::{RuleScan, RuleState};
 pub use specs::{DURABLE_BEYOND, Deployment};
 
@@ -50,7 +50,7 @@ pub enum Entry {
 }
 
 /// The live state of all rules, which outlives edits. It is handed the time, so serving and replay
-/// run the same code. After each step, pump the scheduler.
+/// run the same code. After each step, call [`pump`](Self::pump).
 ///
 /// A gate is made by the first call that needs it. Those of keys and origins are removed once idle.
 pub struct Gates<R> {
@@ -133,13 +133,21 @@ impl<R> Gates<R> {
         self.scheduler.on_end(claims, result, now, |owner: Owner| rules.count_trip(owner));
     }
 
+    /// Decides a batch of waiters, and brings the claims of a batch up to date.
+    pub fn pump(&mut self, now: Instant) {
+        if let Some(vendors) = &self.tables.vendors {
+            vendors.refresh_claims(&mut self.scheduler, now);
+        }
+        self.scheduler.pump(now);
+    }
+
     /// Removes up to `most` idle gates of each kind. True if more may be due.
     #[inline]
     pub fn expire(&mut self, most: usize, now: Instant) -> bool {
-        let Tables { rules, origins, vendors, .. } = &mut self.tables;
+        let Tables { layout, rules, origins, vendors } = &mut self.tables;
         let mut has_more = rules.expire(&mut self.scheduler, most, now);
         if let Some(origins) = origins {
-            has_more |= origins.expire(&mut self.scheduler, most, now);
+            has_more |= origins.expire(&mut self.scheduler, &layout.rules, most, now);
         }
         if let Some(vendors) = vendors {
             has_more |= vendors.expire(&mut self.scheduler, most, now);

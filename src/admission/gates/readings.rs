@@ -1,11 +1,9 @@
 //! Reads the gates. Nothing is taken or counted.
 
-use std::collections::HashMap;
-
-use super::{Gates, Load};
+use super::{Gates, LoadScan};
 use crate::{
     admission::scheduler::{BATCH, Forecast, GateId, GateSpec, Owner, Usage},
-    config::{Call, Origin, Policy},
+    config::{Call, Policy},
     limiter::{BreakerState, Instant},
     routing::{Hit, Matched},
 };
@@ -33,9 +31,10 @@ fn fullness(usage: &Usage) -> (BreakerState, u128) {
 }
 
 impl<R> Gates<R> {
-    pub fn loads(&mut self, now: Instant) -> HashMap<Origin, Load> {
+    /// Reads a batch of origins. True if more are left.
+    pub fn scan_loads(&mut self, scan: &mut LoadScan, now: Instant) -> bool {
         let origins = self.tables.origins.as_ref();
-        origins.map(|origins| origins.loads(&mut self.scheduler, now)).unwrap_or_default()
+        origins.is_some_and(|origins| origins.scan(&mut self.scheduler, scan, now))
     }
 
     pub fn key_counts(&self) -> (usize, usize) {

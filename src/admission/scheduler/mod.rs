@@ -28,6 +28,7 @@ use smallvec::SmallVec;
 use self::{
     gate::{Gate, Moment},
     leases::LeaseSchedule,
+    reroute::StaleClaims,
 };
 use crate::limiter::{
     AnyLimiter, Availability, Awaited, CallResult, Cost, Duration, Hold, Instant, Rate,
@@ -84,6 +85,7 @@ type Places = SmallVec<[Place; 2]>;
 
 struct Waiter<W> {
     claims: Claims,
+    claims_version: u64,
     caller: u64,
     times_out: Instant,
     places: Places,
@@ -111,6 +113,7 @@ pub struct Scheduler<W> {
     deadlines: BTreeSet<(Instant, Rank, GateId)>,
     decided: Vec<(W, Result<Claims, Blocked>)>,
     leases: LeaseSchedule,
+    stale: StaleClaims,
 }
 
 impl<W> Default for Scheduler<W> {
@@ -124,6 +127,7 @@ impl<W> Default for Scheduler<W> {
             deadlines: BTreeSet::new(),
             decided: Vec::new(),
             leases: LeaseSchedule::default(),
+            stale: StaleClaims::default(),
         }
     }
 }
@@ -178,6 +182,7 @@ impl<W> Scheduler<W> {
                 self.count_claimant(claims, 1);
                 let waiter = Waiter {
                     claims: claims.clone(),
+                    claims_version: self.stale.version,
                     caller,
                     times_out,
                     places: Places::new(),
@@ -239,9 +244,10 @@ impl<W> Scheduler<W> {
         std::mem::take(&mut self.decided)
     }
 
-    /// It lies in the past while the pump has a backlog.
+    /// It lies in the past while the pump has a backlog, or claims are out of date.
     pub fn next_deadline(&self) -> Option<Instant> {
-        let backlog = self.candidates.first().map(|_| Instant::ZERO);
+        let backlog =
+            (!self.candidates.is_empty() || !self.stale.is_empty()).then_some(Instant::ZERO);
         let timer = self.timers.first().map(|(at, _)| *at);
         let deadline = self.deadlines.first().map(|(at, ..)| *at);
         [backlog, timer, deadline, self.leases.next_deadline()].into_iter().flatten().min()

@@ -63,7 +63,8 @@ impl<W> Scheduler<W> {
     ) -> Result<Blockers, Blocked> {
         let moment = self.moment(now);
         // A new call must not overtake the waiters that the pump has yet to reach.
-        let is_behind_backlog = places.is_empty() && !self.candidates.is_empty();
+        let is_behind_backlog =
+            places.is_empty() && !(self.candidates.is_empty() && self.stale.skipped.is_empty());
         // A call that a rate lets go was willing to wait until the rate's deadline.
         let mut rate_deadline = None;
         let mut waits_for_time = false;
@@ -132,6 +133,10 @@ impl<W> Scheduler<W> {
 
     fn reconsider(&mut self, rank: Rank, now: Instant) {
         let Some(waiter) = self.waiters.get(&rank) else { return };
+        if waiter.claims_version != self.stale.version {
+            self.stale.skipped.push(rank);
+            return;
+        }
         let mut claims = waiter.claims.clone();
         let places = waiter.places.clone();
         match self.evaluate(rank, &claims, &places, waiter.times_out, now) {
@@ -263,6 +268,7 @@ impl<W> Scheduler<W> {
         self.count_claimant(&waiter.claims, -1);
         if self.waiters.is_empty() {
             self.timers.clear();
+            self.stale = Default::default();
         }
         Some(waiter)
     }

@@ -4,7 +4,10 @@ mod cluster;
 mod evidence;
 mod nodes;
 mod points;
+mod probes;
+mod replies;
 mod shapes;
+mod table;
 mod vendor;
 
 use std::{sync::Arc, time::Duration};
@@ -14,6 +17,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
+use self::replies::{HOUR_PAUSE, counter};
 use crate::{
     admission::{Deployment, Engine, Permit, Refusal},
     config::{Call, Config, ConfigDuration, Identity, VendorCall, write_resource},

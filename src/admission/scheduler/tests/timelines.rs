@@ -222,3 +222,27 @@ fn waiters_that_a_raised_rate_lets_go_keep_waiting_for_a_socket() {
     }
     assert_eq!((t.sent.len(), t.refused.len()), (10_001, 1));
 }
+
+#[test]
+fn stale_claims_are_refreshed_a_batch_at_a_time_and_admit_nobody_before() {
+    let mut timeline = Timeline::default();
+    let [busy, freed, added] =
+        [slots(1, 9000), slots(1, 9000), window(1, 60_000, 0)].map(|spec| timeline.gate(spec));
+    timeline.call(&[busy, freed, added]);
+    timeline.calls(3 * BATCH, &[busy]);
+    timeline.parameters.priority = -1;
+    timeline.call(&[freed]);
+    let last = 3 * BATCH + 1;
+
+    timeline.scheduler.invalidate_claims();
+    timeline.release(freed);
+    assert_eq!(timeline.sent.len(), 1);
+    let asked = std::cell::Cell::new(0);
+    timeline.scheduler.refresh_claims(7, timeline.now, |(call, _)| {
+        asked.set(asked.get() + 1);
+        Claims::from_iter((*call == last).then(|| Claim::new(added, 7)))
+    });
+    timeline.settle();
+    assert_eq!((asked.get(), timeline.sent.len()), (BATCH + 1, 1));
+    assert_eq!(timeline.refused, [(last, 0)]);
+}
