@@ -56,7 +56,11 @@ async fn the_script_in_redis_answers_as_the_simulated_coordinator_does() {
             let if_version = [None, Some(version), Some(version + 1)][dice.random_range(0..3)];
             // An inbox has no version.
             let if_version = if_version.filter(|_| page != names[2]);
-            let record = Record::Member(Member { beat: u64::MAX - step, is_complete: true });
+            let record = Record::Member(Member {
+                beat: u64::MAX - step,
+                is_complete: true,
+                last_reply_ms: Some(step),
+            });
             let field = |_| {
                 (
                     names[dice.random_range(0..2)].clone(),

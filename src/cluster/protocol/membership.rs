@@ -6,7 +6,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::pages::{Page, Record, Reply};
+use super::{
+    pages::{Page, Record, Reply},
+    voters::Voters,
+};
 use crate::{
     admission::lease::Validity,
     limiter::{Duration, Instant},
@@ -49,12 +52,20 @@ struct Listed {
 struct Epoch {
     number: u64,
     first_seen: Instant,
-    /// Each node's latest heartbeat, and when this node first saw it.
-    beats: BTreeMap<Arc<str>, (u64, Instant)>,
+    heartbeats: BTreeMap<Arc<str>, Heartbeats>,
     /// When the call that last read the heartbeats was sent.
     read_at: Instant,
     /// Once it is settled: when the last node ended whose shares this epoch has never known.
     settled: Option<Option<Instant>>,
+}
+
+/// What this node has seen of another's heartbeats in one epoch.
+struct Heartbeats {
+    first_seen: Instant,
+    latest: u64,
+    latest_seen: Instant,
+    /// That node was still using Redis at this time.
+    in_redis_at: Option<Instant>,
 }
 
 /// One node's view of the others.
@@ -72,6 +83,9 @@ pub struct Membership {
     /// When the request that gave `listed` was sent.
     listed_at: Instant,
     epoch: Option<Epoch>,
+    /// Its voters as the witness is known to have them, and as it was last sent them. Either may be
+    /// stored, so it needs a quorum of both.
+    voters: [Voters; 2],
     /// The nodes to mark as ended, with their sessions, and the mode in which they were silent.
     to_end: (Vec<(Arc<str>, u64)>, u64),
     witness_sent: Option<Instant>,
@@ -92,6 +106,7 @@ impl Membership {
             listed: BTreeMap::new(),
             listed_at: Instant::ZERO,
             epoch: None,
+            voters: Default::default(),
             to_end: (Vec::new(), 0),
             witness_sent: None,
             next_witness: Instant::ZERO,
@@ -135,6 +150,15 @@ impl Membership {
         }
     }
 
+    /// For a heartbeat that Redis has stored, after [`Self::handle_members`].
+    pub fn renew_by_redis(&mut self, sent: Instant) {
+        let in_redis_at = |node: &str| self.epoch.as_ref()?.heartbeats.get(node)?.in_redis_at;
+        let quorums = self.voters.iter().map(|voters| voters.half_until(in_redis_at));
+        if let Some(until) = quorums.min().flatten() {
+            self.renew(sent.min(until));
+        }
+    }
+
     pub fn set_redis_reachable(&mut self, is_reachable: bool, now: Instant) {
         if self.redis.0 != is_reachable {
             self.redis = (is_reachable, now);
@@ -160,7 +184,11 @@ impl Membership {
         let switches = self.session > 0 && needs_fallback != is_fallback(self.mode);
         let (ended, ended_in_mode) = std::mem::take(&mut self.to_end);
         let mode = self.mode + u64::from(switches);
-        Some(WitnessRequest { wants_fallback: self.wants_fallback, mode, ended, ended_in_mode })
+        let running = self.listed.values().filter(|it| it.ended_at.is_none());
+        let voters = Vec::from_iter(running.map(|it| it.row.node.clone()));
+        self.voters[1] = Voters(voters.clone());
+        let wants_fallback = self.wants_fallback;
+        Some(WitnessRequest { wants_fallback, voters, mode, ended, ended_in_mode })
     }
 
     /// `None` is a request that failed.
@@ -169,6 +197,7 @@ impl Membership {
         self.session = reply.session;
         self.mode = self.mode.max(reply.mode);
         self.is_suspended = false;
+        self.voters[0] = self.voters[1].clone();
         self.renew(sent);
         self.listed_at = sent;
         let mut before = std::mem::take(&mut self.listed);
@@ -188,8 +217,10 @@ impl Membership {
         if self.epoch() == Some(reply.epoch) {
             return false;
         }
-        let (number, beats) = (reply.epoch, BTreeMap::new());
-        self.epoch = Some(Epoch { number, first_seen: now, beats, read_at: now, settled: None });
+        let number = reply.epoch;
+        let heartbeats = BTreeMap::new();
+        self.epoch =
+            Some(Epoch { number, first_seen: now, heartbeats, read_at: now, settled: None });
         // Only a list that is newer than the epoch has every node that held shares before it.
         self.next_witness = now;
         true
@@ -207,7 +238,7 @@ impl Membership {
         let unlisted_after = self.unlisted_after(now);
         let Some(epoch) = &mut self.epoch else { return writes };
         epoch.read_at = sent;
-        epoch.beats.retain(|node, _| page.records.contains_key(node));
+        epoch.heartbeats.retain(|node, _| page.records.contains_key(node));
         for (node, (written_ms, record)) in &page.records {
             let age = Duration::from_millis(reply.now_ms.saturating_sub(*written_ms));
             match record {
@@ -216,10 +247,18 @@ impl Membership {
                     writes.push((node.clone(), None));
                 }
                 Record::Member(member) => {
-                    let seen = epoch.beats.entry(node.clone()).or_insert((member.beat, now));
-                    if seen.0 != member.beat {
-                        *seen = (member.beat, now);
+                    let known = epoch.heartbeats.get(node);
+                    if known.is_some_and(|it| it.latest == member.beat) {
+                        continue;
                     }
+                    let since_ms = member.last_reply_ms.and_then(|at| reply.now_ms.checked_sub(at));
+                    let seen = Heartbeats {
+                        first_seen: known.map_or(now, |it| it.first_seen),
+                        latest: member.beat,
+                        latest_seen: now,
+                        in_redis_at: since_ms.map(|ms| sent - Duration::from_millis(ms)),
+                    };
+                    epoch.heartbeats.insert(node.clone(), seen);
                 }
                 Record::Settled { lost_ago } => {
                     epoch.settled.get_or_insert(lost_ago.map(|ago| now - ago - age));
@@ -241,10 +280,19 @@ impl Membership {
             writes.push(("".into(), Some(Record::Settled { lost_ago })));
         }
 
+        let in_epoch_since = |node: &str| match node == &*self.id {
+            true => Some(epoch.first_seen),
+            false => epoch.heartbeats.get(node).map(|it| it.first_seen),
+        };
         let has_stopped = |it: &&Listed| {
-            // With no heartbeat in PostgreSQL, a node may still be renewing its lease in Redis.
-            let in_redis = (!is_fallback(reply.mode)).then_some(epoch.first_seen);
-            let last_beat = epoch.beats.get(&it.row.node).map(|(_, seen)| *seen).or(in_redis);
+            let last_beat = match epoch.heartbeats.get(&it.row.node) {
+                Some(heartbeats) => Some(heartbeats.latest_seen),
+                // It may have been renewing its leases in Redis, for as long as its voters let it.
+                None if is_fallback(reply.mode) => {
+                    Voters(it.row.voters.clone()).majority_since(in_epoch_since)
+                }
+                None => Some(epoch.first_seen),
+            };
             let silent_since = it.gone_since.zip(last_beat).map(|(gone, beat)| gone.max(beat));
             it.ended_at.is_none() && silent_since.is_some_and(|since| sent >= since + LEASE)
         };
@@ -276,7 +324,7 @@ impl Membership {
     fn is_silent_for(&self, node: &str, length: Duration) -> bool {
         self.epoch.as_ref().is_some_and(|epoch| {
             let listed = self.listed.contains_key(node).then_some(epoch.first_seen);
-            let last_beat = epoch.beats.get(node).map(|(_, seen)| *seen).or(listed);
+            let last_beat = epoch.heartbeats.get(node).map(|it| it.latest_seen).or(listed);
             last_beat.is_some_and(|at| epoch.read_at >= at + length)
         })
     }

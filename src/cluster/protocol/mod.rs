@@ -8,6 +8,7 @@ pub mod quotas;
 mod shares;
 #[cfg(test)]
 mod simulation;
+mod voters;
 
 pub use membership::is_fallback;
 pub use node::Node;

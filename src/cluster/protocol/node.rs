@@ -53,6 +53,8 @@ pub struct Node {
     sequence: u64,
     last_call: Instant,
     next_heartbeat: Instant,
+    /// When Redis last replied, on its own clock.
+    last_reply_ms: Option<u64>,
     /// A call that failed may still arrive, or the coordinator may have lost writes. So the next
     /// call begins a new epoch.
     has_failed: bool,
@@ -99,6 +101,7 @@ impl Node {
             sequence: random,
             last_call: Instant::ZERO,
             next_heartbeat: Instant::ZERO,
+            last_reply_ms: None,
             has_failed: false,
         }
     }
@@ -188,7 +191,11 @@ impl Node {
         if has_heartbeat {
             let interval = if self.membership.is_settled() { HEARTBEAT } else { INBOX_INTERVAL };
             self.next_heartbeat = now + interval;
-            let member = Member { beat: self.sequence, is_complete: self.unpublished.is_empty() };
+            let member = Member {
+                beat: self.sequence,
+                is_complete: self.unpublished.is_empty(),
+                last_reply_ms: self.last_reply_ms,
+            };
             let write = self.write_own(&MEMBERS.into(), Some(Record::Member(member)), KEEP_SLOTS);
             pages.push(write.page.clone());
             writes.push((write, Then::Renew));
@@ -224,11 +231,14 @@ impl Node {
             return;
         };
 
+        let is_redis = !is_fallback(reply.mode);
+        self.last_reply_ms = is_redis.then_some(reply.now_ms);
+        let mut renews = false;
         for (then, is_written) in writes.into_iter().zip(&reply.written) {
             match then {
                 _ if !is_written => self.fail_write(then, Shortfall::Conflict),
-                Then::Renew if !is_fallback(reply.mode) => self.membership.renew(sent),
-                Then::Renew | Then::Nothing => {}
+                Then::Renew => renews = is_redis,
+                Then::Nothing => {}
                 Then::Budget(gate) => {
                     self.grants.push((gate, Grant::BudgetWritten(WriteOutcome::Written)))
                 }
@@ -246,6 +256,9 @@ impl Node {
         let mut pages = std::mem::take(&mut reply.pages);
         if let Some(page) = pages.pop_if(|_| has_heartbeat) {
             let records = self.membership.handle_members(&page, &reply, sent, now);
+            if renews {
+                self.membership.renew_by_redis(sent);
+            }
             if !records.is_empty() {
                 let write =
                     Write { page: MEMBERS.into(), if_version: None, records, keep: KEEP_SLOTS };

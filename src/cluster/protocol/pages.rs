@@ -33,6 +33,9 @@ pub struct Member {
     pub beat: u64,
     /// Whether the node has published all its shares in this epoch.
     pub is_complete: bool,
+    /// The time of the last reply that it had from Redis, on Redis's clock. A heartbeat can arrive
+    /// late, so only this shows when its node was still using Redis.
+    pub last_reply_ms: Option<u64>,
 }
 
 /// The fields are those of the node's last `ShareRequest`, after its grant.

@@ -18,6 +18,8 @@ const MODE: &str = "coalesce((SELECT value::bigint FROM facts WHERE name = 'coor
 pub struct WitnessRequest {
     /// Whether this node cannot reach Redis.
     pub wants_fallback: bool,
+    /// The other nodes that this one knows of.
+    pub voters: Vec<Arc<str>>,
     /// The stored mode is raised to this.
     pub mode: u64,
     /// The nodes to mark as ended. A mark is set only if the node has had no later session, and
@@ -43,6 +45,8 @@ pub struct NodeRow {
     pub is_connected: bool,
     pub wants_fallback: bool,
     pub ended_ago: Option<Duration>,
+    /// They are listed only while it has no session and has not ended.
+    pub voters: Vec<Arc<str>>,
 }
 
 pub struct Witness {
@@ -51,7 +55,7 @@ pub struct Witness {
     session: i64,
     connection: Option<PgConnection>,
     /// What the present session has written.
-    wants_fallback: bool,
+    written: Option<(bool, Vec<Arc<str>>)>,
     mode: u64,
     was_ended: bool,
     has_left: bool,
@@ -66,7 +70,7 @@ impl Witness {
             node,
             session: 0,
             connection: None,
-            wants_fallback: false,
+            written: None,
             mode: 0,
             was_ended: false,
             has_left: false,
@@ -116,7 +120,7 @@ impl Witness {
         let mut connection = self.address.connect().await?;
         let lock_key = rand::random_range(0..i32::MAX);
         self.session += 1;
-        self.wants_fallback = false;
+        self.written = None;
         self.mode = 0;
         let open = async {
             connection.execute(KEEPALIVE).await?;
@@ -149,11 +153,15 @@ impl Witness {
         connection: &mut PgConnection,
         request: &WitnessRequest,
     ) -> Result<WitnessReply, sqlx::Error> {
-        if std::mem::replace(&mut self.wants_fallback, request.wants_fallback)
-            != request.wants_fallback
-        {
-            let ask = sqlx::query("UPDATE nodes SET wants_fallback = $2 WHERE node = $1");
-            ask.bind(&self.node).bind(request.wants_fallback).execute(&mut *connection).await?;
+        let wanted = Some((request.wants_fallback, request.voters.clone()));
+        if self.written != wanted {
+            self.written = wanted;
+            let voters = Vec::from_iter(request.voters.iter().map(|node| &**node));
+            let update = sqlx::query(
+                "UPDATE nodes SET wants_fallback = $3, voters = $4 WHERE node = $1 AND session = $2",
+            );
+            let update = update.bind(&self.node).bind(self.session);
+            update.bind(request.wants_fallback).bind(voters).execute(&mut *connection).await?;
         }
         for (node, session) in &request.ended {
             let end = format!(
@@ -171,13 +179,17 @@ impl Witness {
             raise.bind(request.mode as i64).execute(&mut *connection).await?;
         }
         let list = format!(
-            "SELECT node, session, wants_fallback, {NOW_MS} - ended_ms, {MODE}, lock_key::bigint IN (
-                 SELECT objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND classid::bigint = $1),
-                 {NOW_MS}
-             FROM nodes WHERE ended_ms IS NULL OR ended_ms >= {NOW_MS} - {KEEP_ENDED_MS}"
+            "WITH listed AS MATERIALIZED (
+                 SELECT *, lock_key::bigint IN (SELECT objid::bigint FROM pg_locks
+                     WHERE locktype = 'advisory' AND classid::bigint = $1) AS is_connected
+                 FROM nodes WHERE ended_ms IS NULL OR ended_ms >= {NOW_MS} - {KEEP_ENDED_MS})
+             SELECT node, session, wants_fallback, {NOW_MS} - ended_ms,
+                 CASE WHEN is_connected OR ended_ms IS NOT NULL THEN '{{}}' ELSE voters END,
+                 {MODE}, is_connected, {NOW_MS}
+             FROM listed"
         );
         let list = sqlx::query_as(AssertSqlSafe(list)).bind(Class::Session as i64);
-        type Row = (String, i64, bool, Option<i64>, i64, bool, i64);
+        type Row = (String, i64, bool, Option<i64>, Vec<String>, i64, bool, i64);
         let rows: Vec<Row> = list.fetch_all(connection).await?;
         // Without its own row, this session vouches for nothing.
         let own =
@@ -187,7 +199,7 @@ impl Witness {
         // An idle node must see a jump when it happens, and not at its next lease.
         crate::clock::believes_database(Duration::from_millis(now_ms as u64));
         let nodes = rows.into_iter().map(
-            |(node, session, wants_fallback, ended_ms, _, is_connected, _)| {
+            |(node, session, wants_fallback, ended_ms, voters, _, is_connected, _)| {
                 let ended_ago = ended_ms.map(|ms| Duration::from_millis(ms.max(0) as u64));
                 NodeRow {
                     node: node.into(),
@@ -195,6 +207,7 @@ impl Witness {
                     is_connected,
                     wants_fallback,
                     ended_ago,
+                    voters: voters.into_iter().map(Into::into).collect(),
                 }
             },
         );

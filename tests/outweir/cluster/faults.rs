@@ -152,6 +152,26 @@ async fn calls_wait_for_the_sockets_of_a_node_that_has_died_and_are_served() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs postgresql and redis-server"]
+async fn the_share_of_a_node_that_dies_together_with_redis_passes_to_the_others() {
+    let (mut cluster, mock) = (Cluster::start().await, Mock::start().await);
+    cluster[0].upstream(&mock).await;
+    cluster[0].cap(&mock, json!({"max_connections": 4})).await;
+    cluster.until_agreed().await;
+    let request = "GET /up/hold HTTP/1.1\r\n\r\n";
+    let _callers = join_all((0..4).map(|_| cluster[2].raw(request))).await;
+    mock.until_count(4).await;
+    // The last node to join names its voters at its second request to the witness.
+    pause(1000).await;
+    for node in &cluster.nodes {
+        node.redis.cut();
+    }
+    cluster.nodes[2].kill().await;
+    assert_eq!(join_all([0, 1].map(|node| cluster[node].burst(4, "/up/"))).await, [[200; 4]; 2]);
+    assert_eq!(mock.most_open(), 4);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs postgresql and redis-server"]
 async fn without_postgresql_calls_go_on_and_ids_last_as_long_as_their_blocks() {
     let cluster = Cluster::start().await;
     let vendors = Vendors::behind(&cluster, 10, 100).await;

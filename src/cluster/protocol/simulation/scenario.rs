@@ -30,6 +30,11 @@ enum Fault {
     FlushRedis,
     RedisDown,
     DatabaseDown,
+    /// The process ran on the same host as that server.
+    CrashWithRedis(usize),
+    CrashWithDatabase(usize),
+    /// The process reaches only Redis, and the others only the database.
+    Split(usize),
 }
 
 pub fn run(seed: u64, planted: Option<Planted>) -> Result<(), String> {
@@ -91,7 +96,7 @@ fn play(world: &mut World, faults: &mut Vec<Fault>) -> Result<(), String> {
     Ok(())
 }
 
-/// The limit, less the share of a frozen node. A long rate needs the database.
+/// The limit, less the share of a node that cannot be known to have ended. A long rate needs the database.
 fn usable(world: &World, limit: &Limit, lasting: Option<Fault>) -> f64 {
     let holding = |number: usize| {
         let page = world.servers.redis.pages.get(&limit.name)?;
@@ -104,8 +109,12 @@ fn usable(world: &World, limit: &Limit, lasting: Option<Fault>) -> f64 {
         }
     };
     match (lasting, limit.kind) {
-        (Some(Fault::DatabaseDown), Kind::Long(_)) => 0.0,
-        (Some(Fault::Freeze(number)), _) => (limit.limit - holding(number).unwrap_or(0)) as f64,
+        (Some(Fault::DatabaseDown | Fault::CrashWithDatabase(_)), Kind::Long(_)) => 0.0,
+        (Some(Fault::Freeze(number) | Fault::CrashWithDatabase(number)), _) => {
+            (limit.limit - holding(number).unwrap_or(0)) as f64
+        }
+        // One of two nodes is no majority.
+        (Some(Fault::CrashWithRedis(_) | Fault::Split(_)), _) if world.processes.len() == 2 => 0.0,
         _ => limit.limit as f64,
     }
 }
@@ -116,7 +125,7 @@ fn random_fault(world: &mut World) -> Fault {
     let number = alive[world.dice.random_range(0..alive.len())];
     let others_are_loaded = alive.iter().any(|it| *it != number && world.processes[*it].is_loaded);
     let is_replaced = !others_are_loaded || world.dice.random_bool(0.5);
-    match world.dice.random_range(0..11) {
+    match world.dice.random_range(0..14) {
         0 => Fault::CutFromRedis(number),
         1 => Fault::CutFromDatabase(number),
         2 => Fault::CutFromBoth(number),
@@ -126,6 +135,9 @@ fn random_fault(world: &mut World) -> Fault {
         6 => Fault::Stop(number, is_replaced),
         7 | 8 => Fault::FlushRedis,
         9 => Fault::RedisDown,
+        10 if others_are_loaded => Fault::CrashWithRedis(number),
+        11 if others_are_loaded => Fault::CrashWithDatabase(number),
+        12 => Fault::Split(number),
         _ => Fault::DatabaseDown,
     }
 }
@@ -158,6 +170,20 @@ fn begin(world: &mut World, fault: Fault) -> Result<(), String> {
             if is_replaced {
                 world.start_process(true);
             }
+        }
+        Fault::CrashWithRedis(number) => {
+            begin(world, Fault::Crash(number, false))?;
+            begin(world, Fault::RedisDown)?;
+        }
+        Fault::CrashWithDatabase(number) => {
+            begin(world, Fault::Crash(number, false))?;
+            begin(world, Fault::DatabaseDown)?;
+        }
+        Fault::Split(number) => {
+            for (other, process) in world.processes.iter_mut().enumerate() {
+                process.has_redis &= other == number;
+            }
+            begin(world, Fault::CutFromDatabase(number))?;
         }
         Fault::FlushRedis => world.servers.flush_redis(),
         Fault::RedisDown => {
@@ -218,8 +244,13 @@ fn heal(world: &mut World, fault: Fault) {
                 world.after(Duration::ZERO, number, event);
             }
         }
-        Fault::RedisDown => world.is_redis_up = true,
-        Fault::DatabaseDown => world.is_database_up = true,
+        Fault::Split(_) => {
+            for number in 0..world.processes.len() {
+                heal(world, Fault::CutFromBoth(number));
+            }
+        }
+        Fault::RedisDown | Fault::CrashWithRedis(_) => world.is_redis_up = true,
+        Fault::DatabaseDown | Fault::CrashWithDatabase(_) => world.is_database_up = true,
         Fault::Crash(..) | Fault::Stop(..) | Fault::FlushRedis => {}
     }
 }

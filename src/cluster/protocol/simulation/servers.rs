@@ -6,7 +6,7 @@ use crate::{
     admission::lease::DurableRequest,
     cluster::protocol::{
         is_fallback,
-        pages::{Call, Pages, Reply},
+        pages::{Call, Pages, Record, Reply},
         quotas::{self, Outcome},
     },
     config::{Quota, QuotaId},
@@ -23,16 +23,18 @@ pub enum Planted {
     WitnessForgetsEndedNodes,
     LeasesNeverLapse,
     QuotasIgnoreOtherLeases,
+    RedisShowsEveryVoter,
 }
 
 impl Planted {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::WritesIgnoreVersions,
         Self::FlushKeepsTheEpoch,
         Self::WitnessSeesNoSessions,
         Self::WitnessForgetsEndedNodes,
         Self::LeasesNeverLapse,
         Self::QuotasIgnoreOtherLeases,
+        Self::RedisShowsEveryVoter,
     ];
 }
 
@@ -41,6 +43,7 @@ pub struct Row {
     /// When PostgreSQL notices, or noticed, that the session is gone.
     pub session_ends: Instant,
     wants_fallback: bool,
+    voters: Vec<Arc<str>>,
     pub ended: Option<Instant>,
 }
 
@@ -72,10 +75,19 @@ impl Servers {
             *sum += more;
         }
         // The two servers' clocks differ from each other and from every node's.
-        match is_fallback(call.mode) {
-            true => self.fallback.apply(&call, now.as_millis() + 7_000_000),
-            false => self.redis.apply(&call, now.as_millis() - 3_000_000),
+        if is_fallback(call.mode) {
+            return self.fallback.apply(&call, now.as_millis() + 7_000_000);
         }
+        let mut reply = self.redis.apply(&call, now.as_millis() - 3_000_000);
+        if self.planted == Some(Planted::RedisShowsEveryVoter) {
+            for (_, record) in reply.pages.iter_mut().flat_map(|page| page.records.values_mut()) {
+                if let Record::Member(member) = record {
+                    member.beat = reply.now_ms;
+                    member.last_reply_ms = Some(reply.now_ms);
+                }
+            }
+        }
+        reply
     }
 
     /// `None` if the session is gone.
@@ -88,8 +100,14 @@ impl Servers {
     ) -> Option<WitnessReply> {
         let was_ended = self.nodes.get(node).is_some_and(|row| row.ended.is_some());
         if self.nodes.get(node).is_none_or(|row| row.session < session) {
-            let row =
-                Row { session, session_ends: Instant::MAX, wants_fallback: false, ended: None };
+            let voters = self.nodes.remove(node).map(|row| row.voters).unwrap_or_default();
+            let row = Row {
+                session,
+                session_ends: Instant::MAX,
+                wants_fallback: false,
+                voters,
+                ended: None,
+            };
             self.nodes.insert(node.clone(), row);
         }
         let own = self.nodes.get_mut(node)?;
@@ -97,6 +115,7 @@ impl Servers {
             return None;
         }
         own.wants_fallback = request.wants_fallback;
+        own.voters = request.voters.clone();
         for (node, session) in request.ended.iter().filter(|_| self.mode <= request.ended_in_mode) {
             if let Some(row) = self.nodes.get_mut(node).filter(|row| row.session == *session) {
                 row.ended.get_or_insert(now);
@@ -112,6 +131,7 @@ impl Servers {
                 && self.planted != Some(Planted::WitnessSeesNoSessions),
             wants_fallback: row.wants_fallback,
             ended_ago: row.ended.map(|at| (now - at).into()),
+            voters: if now < row.session_ends { Vec::new() } else { row.voters.clone() },
         });
         Some(WitnessReply { session, was_ended, mode: self.mode, nodes: nodes.collect() })
     }
