@@ -41,6 +41,28 @@ groups:
         annotations:
           summary: "Calls to {{ $labels.resource }} were sent and got no reply; reconcile them"
 
+      # Every node reports the same journal.
+      - alert: OutweirUnresolvedCalls
+        expr: max by (upstream) (outweir_journal_unresolved) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} calls to {{ $labels.upstream }} may or may not have been executed; resolve them in the journal"
+
+      - alert: OutweirVendorRateLimiting
+        expr: |
+          sum by (origin) (rate(outweir_upstream_responses_total{status="429"}[5m]))
+            / sum by (origin) (rate(outweir_upstream_responses_total[5m])) > 0.05
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.origin }} answers {{ $value | humanizePercentage }} of calls with 429"
+
+      - alert: OutweirOutputLost
+        expr: increase(outweir_output_dropped_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Outweir at {{ $labels.instance }} is losing its {{ $labels.output }} output"
+
       - alert: OutweirRuleRefusing
         expr: |
           sum by (rule) (rate(outweir_rule_decisions_total{decision="block"}[5m]))

@@ -59,6 +59,8 @@ mod auth;
 mod control;
 #[cfg(feature = "server")]
 mod egress;
+#[cfg(feature = "server")]
+mod outputs;
 
 mod admission;
 #[cfg(feature = "server")]
@@ -67,6 +69,8 @@ mod cluster;
 mod ids;
 #[cfg(feature = "server")]
 mod import;
+#[cfg(feature = "server")]
+mod journal;
 mod routing;
 #[cfg(feature = "server")]
 mod server;

@@ -69,7 +69,8 @@ export function keepLive(status, afterUpdate) {
     isFetching = true;
     fetched = Date.now();
     try {
-      const reply = await fetch(location.href, { signal: AbortSignal.timeout(10_000) });
+      const headers = { "Outweir-Refresh": "true" };
+      const reply = await fetch(location.href, { headers, signal: AbortSignal.timeout(10_000) });
       if (reply.redirected) return location.assign(reply.url);
       if (!reply.ok) return show("stale");
       waiting = new DOMParser().parseFromString(await reply.text(), "text/html");

@@ -1,15 +1,11 @@
 //! What being one of three nodes costs, in CPU and in Redis commands.
 
-use std::{
-    io::{BufRead, BufReader},
-    path::Path,
-    process::{Child, Stdio},
-    time::Instant,
-};
+use std::{path::Path, time::Instant};
 
 use crate::{
     Result,
     load::wrk,
+    postgres::Postgres,
     program::{LOAD_CORE, MEASURED_CORE, Program, RULES, pinned},
     report,
     rounds::{cpu_each, take_turns},
@@ -60,28 +56,4 @@ fn commands() -> Result<[f64; 2]> {
         Result::Ok(rest.split([',', '\r']).next().unwrap_or_default().parse()?)
     };
     Ok([count("cmdstat_evalsha:calls=")?, count("total_commands_processed:")?])
-}
-
-/// Debian's throwaway server, which lasts until its standard input closes.
-struct Postgres {
-    url: String,
-    child: Child,
-}
-
-impl Postgres {
-    fn start() -> Result<Self> {
-        let script = r#"echo "postgres://$PGUSER:$PGPASSWORD@127.0.0.1:$PGPORT/postgres"; cat"#;
-        let mut command = pinned(LOAD_CORE, "pg_virtualenv");
-        command.args(["-t", "sh", "-c", script]).env("PGPORT", "18089");
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let lines = BufReader::new(child.stdout.as_mut().ok_or("no output")?).lines();
-        let url = lines.map_while(std::io::Result::ok).find(|line| line.starts_with("postgres:"));
-        Ok(Self { url: url.ok_or("pg_virtualenv did not start")?, child })
-    }
-}
-
-impl Drop for Postgres {
-    fn drop(&mut self) {
-        let _ = self.child.wait();
-    }
 }

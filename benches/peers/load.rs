@@ -38,6 +38,12 @@ pub fn wrk_post(port: u16, path: &str, scratch: &Path) -> Result<f64> {
     run_wrk(pinned(LOAD_CORE, "wrk").arg("-s").arg(script), port, path, false).map(|(all, _)| all)
 }
 
+/// GETs that belong to a trace.
+pub fn wrk_traced(port: u16, path: &str) -> Result<f64> {
+    let traceparent = format!("traceparent: 00-{}-{}-01", "4b".repeat(16), "7c".repeat(8));
+    Ok(run_wrk(pinned(LOAD_CORE, "wrk").args(["-H", &traceparent]), port, path, false)?.0)
+}
+
 /// All answers, and those that were not 2xx.
 fn run_wrk(wrk: &mut Command, port: u16, path: &str, are_refused: bool) -> Result<(f64, f64)> {
     let url = format!("http://127.0.0.1:{port}{path}");

@@ -6,10 +6,14 @@ mod calls;
 mod cluster;
 mod coordinator;
 mod ids;
+mod journal;
 mod large_bodies;
+mod large_journal;
 mod load;
 mod memory;
+mod postgres;
 mod program;
+mod records;
 mod rounds;
 mod scale;
 mod stalls;
@@ -26,6 +30,14 @@ const PARTS: &[(&str, Part)] = &[
     ("calls-large", calls::cpu_with_large_bodies),
     ("calls-latency", calls::latency),
     ("calls-refused", calls::cpu_per_refusal),
+    ("records-access-log", records::cpu_with_access_log),
+    ("records-spans", records::cpu_with_spans),
+    ("records-other-build", records::cpu_beside_other_build),
+    ("journal-syncs", journal::syncs_on_sqlite),
+    ("journal-syncs-postgresql", journal::syncs_on_postgresql),
+    ("journal-cost", journal::cost),
+    ("journal-large-sqlite", large_journal::on_sqlite),
+    ("journal-large-postgresql", large_journal::on_postgresql),
     ("scale-rules", scale::many_rules),
     ("scale-threads", scale::two_threads),
     ("stalls-json-key", large_bodies::stall_from_json_key),

@@ -11,6 +11,7 @@ use crate::{
         lint::{Finding, Lint},
     },
     control::{Applied, Edit, Rejection, Snapshot},
+    egress::journal_key_name,
     store::Revision,
 };
 
@@ -59,6 +60,14 @@ impl Web {
             let why = self.secrets.fault_of(name)?;
             Some(Finding::warning(item, &path, format!("{why}; until then its calls get 502")))
         });
-        missing.collect()
+        // On SQLite the journal makes its own secret.
+        let needs_journal_key = upstream.journal.is_some() && self.store.is_shared();
+        let why = needs_journal_key.then(|| self.secrets.fault_of(&journal_key_name())).flatten();
+        let journal_key = why.map(|why| {
+            let message =
+                format!("{why}, the same on every node; until then its journaled calls get 503");
+            Finding::warning(item, &["journal"], message)
+        });
+        missing.chain(journal_key).collect()
     }
 }

@@ -4,6 +4,7 @@ mod api;
 mod assets;
 mod collection;
 mod console;
+mod csv;
 mod events;
 mod explain;
 mod extract;
@@ -30,10 +31,11 @@ pub use self::{
 use crate::{
     admission::Engine,
     auth::{Auth, TrustedProxies},
-    cluster::{Cleared, NodeInfo, Peers},
+    cluster::{Cleared, Message, NodeInfo, Peers},
     control::Control,
     egress::Secrets,
     ids::Ids,
+    journal::Journal,
     metrics::Gauges,
     server::{Client, Handler},
     store::Store,
@@ -56,10 +58,12 @@ pub struct Web {
     pub engine: Arc<Engine>,
     pub ids: Arc<Ids>,
     pub secrets: Arc<Secrets>,
+    pub journal: Arc<Journal>,
     pub store: Store,
     pub peers: Arc<Peers>,
     pub own_node: Box<dyn Fn() -> NodeInfo + Send + Sync>,
     pub publish_cleared: Box<dyn Fn(Cleared) + Send + Sync>,
+    pub publish: Box<dyn Fn(Message) + Send + Sync>,
     pub last_refresh: refresh::LastRefresh,
     pub telemetry: Arc<Telemetry>,
     pub gauges: Box<dyn Fn() -> Gauges + Send + Sync>,

@@ -21,8 +21,8 @@ mod refusal;
 mod replay;
 pub mod scheduler;
 
-pub use engine::Engine;
-pub use gates::{DEFAULT_MAX_KEYS, DURABLE_BEYOND, Deployment, RuleState};
+pub use engine::{Engine, Hindrance};
+pub use gates::{DEFAULT_MAX_KEYS, DURABLE_BEYOND, Deployment, Limit, RuleState};
 pub use last_matches::LastMatches;
 pub use permit::Permit;
 pub use refusal::{Refusal, RefusedBy};

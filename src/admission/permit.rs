@@ -25,6 +25,7 @@ pub struct Permit {
     claims: Claims,
     admitted: Instant,
     caller_time: Duration,
+    journal_time: Duration,
     result: CallResult,
     pub(super) pauses_seen: u64,
     /// Until the vendor's reply has been read.
@@ -65,6 +66,7 @@ impl Permit {
             claims,
             admitted,
             caller_time: Duration::ZERO,
+            journal_time: Duration::ZERO,
             result: CallResult::default(),
             pauses_seen,
             vendor,
@@ -93,10 +95,20 @@ impl Permit {
         self.caller_time = time.into();
     }
 
+    /// The call has waited so long for its commit, which must not make the upstream look slow either.
+    pub fn waited_for_journal(&mut self, time: std::time::Duration) {
+        self.journal_time = time.into();
+    }
+
     /// The reply's headers have come.
     pub fn answered(&mut self, status: u16) {
         self.result.status = Some(status);
         self.result.took = self.engine.now() - self.admitted;
+    }
+
+    /// When [`Self::answered`] was called.
+    pub fn answered_at(&self) -> Option<tokio::time::Instant> {
+        self.result.status.map(|_| self.engine.clock.to_tokio(self.admitted + self.result.took))
     }
 
     /// For a tunnel, which may stay open for hours and has nothing more to tell.
@@ -162,7 +174,7 @@ impl Drop for Permit {
                 } else {
                     now - self.admitted
                 };
-                let took = took - self.caller_time;
+                let took = took - self.caller_time - self.journal_time;
                 state.gates.on_end(&self.claims, &CallResult { took, ..self.result }, now);
             });
         }

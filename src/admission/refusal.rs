@@ -44,16 +44,34 @@ impl Matched {
 
     /// Counts the refusal too.
     pub(super) fn refusal(&self, Blocked { tag, retry_after, cause }: Blocked) -> Refusal {
-        let by = match self.hits.get(tag as usize).map(|hit| self.rules.entry_of(hit)) {
-            Some(entry) => {
-                entry.counters.block.add();
-                RefusedBy::Flow(entry.rule.clone())
-            }
+        if let Some(hit) = self.hits.get(tag as usize) {
+            self.rules.entry_of(hit).counters.block.add();
+        }
+        Refusal::Limited { by: self.limit_of(tag), retry_after: retry_after.into(), cause }
+    }
+
+    /// The limit that a claim's tag stands for.
+    pub(super) fn limit_of(&self, tag: u32) -> RefusedBy {
+        match self.hits.get(tag as usize) {
+            Some(hit) => RefusedBy::Flow(self.rules.entry_of(hit).rule.clone()),
             None if tag == VENDOR_BUDGET => RefusedBy::Vendor,
             None if tag == PATH_CAP => RefusedBy::Sockets(self.path_rule.clone()),
             None => RefusedBy::Sockets(self.origin_rule.clone()),
-        };
-        Refusal::Limited { by, retry_after: retry_after.into(), cause }
+        }
+    }
+}
+
+impl RefusedBy {
+    pub fn rule(&self) -> Option<&Name> {
+        match self {
+            Self::Flow(rule) => Some(&rule.name),
+            Self::Sockets(rule) => rule.as_ref().map(|rule| &rule.name),
+            Self::Vendor => None,
+        }
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        std::mem::discriminant(self) == std::mem::discriminant(other) && self.rule() == other.rule()
     }
 }
 
@@ -66,11 +84,8 @@ impl Refusal {
 
     pub fn rule(&self) -> Option<&Name> {
         match self {
-            Self::Limited { by: RefusedBy::Flow(rule), .. } => Some(&rule.name),
-            Self::Limited { by: RefusedBy::Sockets(rule), .. } => {
-                rule.as_ref().map(|rule| &rule.name)
-            }
-            Self::Limited { by: RefusedBy::Vendor, .. } | Self::Stopping => None,
+            Self::Limited { by, .. } => by.rule(),
+            Self::Stopping => None,
         }
     }
 }

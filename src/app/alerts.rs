@@ -26,6 +26,22 @@ impl Services {
         self.alert_on_allocators(&gauges.allocators);
         self.alert_on_followers();
         self.alert_on_keys(gauges);
+        self.alert_on_journal(&gauges.unresolved);
+    }
+
+    fn alert_on_journal(&self, unresolved: &[(String, u64)]) {
+        let alerts = &self.telemetry.alerts;
+        for (upstream, count) in unresolved.iter().filter(|(_, count)| *count > 0) {
+            let calls = if *count == 1 { "1 call".into() } else { format!("{count} calls") };
+            let message = format!(
+                "{calls} to {upstream} may or may not have been executed; ask the vendor, and record its answer in the journal"
+            );
+            alerts.raise(AlertKind::UnresolvedCalls, About::Upstream(upstream.clone()), message);
+        }
+        if !unresolved.is_empty() && self.journal.has_gap() {
+            let message = "The journal was restored and lacks some keys, so journaled calls get 503 until an admin acknowledges that";
+            alerts.raise(AlertKind::JournalGap, About::Database("journal".into()), message.into());
+        }
     }
 
     fn alert_on_keys(&self, Gauges { keys, max_keys, .. }: &Gauges) {

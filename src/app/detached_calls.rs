@@ -24,6 +24,7 @@ use crate::{
     config::{Call, Document},
     egress::{Cancellation, Egress, Failure, OutboundRequest, RequestBody, Target},
     server::{Client, ClientLimits, Clients, Handler},
+    traffic::{Arrival, RequestId},
 };
 
 /// Keeps each request's body, and answers `ok`.
@@ -72,7 +73,7 @@ impl Fixture {
         let mut settings = Settings::new(folder.path().into());
         settings.config = Some(("test".into(), Document::read(&document).unwrap()));
         let app = App::start(settings.clone()).await.unwrap();
-        let egress = Arc::new(app.services.gateway(&settings).egress);
+        let egress = app.services.gateway(&settings).egress;
         Self { app, egress, vendor, _folder: folder }
     }
 
@@ -81,7 +82,8 @@ impl Fixture {
         let upstream = rules.upstream("up").unwrap().clone();
         let call = Call::of_path(upstream.url.origin().clone(), "/", Some(&upstream));
         let call = Call { method: Method::POST, ..call };
-        let target = Target::new(call, Uri::default(), rules, self.app.services.engine.now());
+        let arrival = Arrival { request_id: RequestId::now(), trace: None };
+        let target = Target::new(call, Uri::default(), rules, arrival);
         OutboundRequest {
             target: Target { upstream: Some(upstream), ..target },
             head: Request::post("/").body(()).unwrap(),

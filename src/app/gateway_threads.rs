@@ -1,6 +1,10 @@
 use std::{io, sync::Arc};
 
-use tokio::{net::TcpListener, sync::oneshot};
+use tokio::{
+    net::TcpListener,
+    sync::oneshot,
+    time::{Instant, timeout, timeout_at},
+};
 
 use super::{Services, Settings};
 use crate::{
@@ -47,13 +51,19 @@ impl GatewayThreads {
             if !is_draining {
                 return;
             }
+            let deadline = Instant::now() + drain_timeout;
             clients.drain(listener, gateway, drain_timeout).await;
             services.engine.close();
-            if !clients.finish_short_calls(drain_timeout).await {
+            // A journaled call whose caller has left has no connection to be seen by.
+            let journal = &services.journal;
+            let are_finished = clients.finish_short_calls(drain_timeout).await
+                && timeout_at(deadline, journal.until_idle()).await.is_ok();
+            if !are_finished {
                 tracing::warn!("the drain timed out; breaking off the calls that remain");
                 services.pool.close();
             }
-            clients.finish_replies(MAX_SAVE_WAIT).await;
+            let journaled = timeout(MAX_SAVE_WAIT, journal.until_idle());
+            let _ = tokio::join!(clients.finish_replies(MAX_SAVE_WAIT), journaled);
         };
         std::thread::Builder::new().name("gateway".into()).spawn(move || {
             threads.first.block_on(supervisor.essential("gateway port", serve));

@@ -7,6 +7,7 @@ mod detached_calls;
 mod gateway_threads;
 mod last_matches;
 mod node;
+mod outputs;
 mod priority_thread;
 mod quotas;
 mod sampler;
@@ -71,6 +72,10 @@ pub enum StartError {
     Threads(#[from] io::Error),
     #[error("cannot start the thread for commits: {0}")]
     PriorityThread(io::Error),
+    #[error("cannot open --access-log {}: {source}", .file.display())]
+    AccessLog { file: PathBuf, source: io::Error },
+    #[error("cannot set up --alert-webhook: {0}")]
+    Webhook(reqwest::Error),
     #[error("cannot set up metrics: {0}")]
     Metrics(#[from] prometheus::Error),
 }
@@ -153,6 +158,13 @@ impl App {
         )
     }
 
+    /// Opens the access log's file anew, after it has been rotated.
+    pub fn reopen_access_log(&self) {
+        if let Some(access_log) = &self.services.outputs.access_log {
+            access_log.reopen();
+        }
+    }
+
     /// Returns if this node has no Redis and another has started on its database. It then refuses
     /// all calls, and should be stopped.
     pub async fn displaced(&self) {
@@ -172,6 +184,7 @@ impl App {
         tokio::time::sleep(self.settings.drain_delay).await;
         self.gateway_threads.drain().await;
         self.stage.send_replace(Stage::Stopping);
+        self.services.outputs.flush().await;
         self.tasks.shutdown().await;
         self.admin_clients.close(Duration::from_secs(2)).await;
         if *self.lock_keeper.status.borrow() == LockStatus::Displaced
@@ -213,6 +226,15 @@ fn background_tasks(services: &Arc<Services>, lock_keeper: &LockKeeper) -> JoinS
     );
     tasks.spawn(restartable(services, "rule expiry", |services| {
         services.control.clone().run_expiry()
+    }));
+    tasks.spawn(restartable(services, "outputs", Services::run_outputs));
+    let writer = services.journal.clone().run_writer();
+    tasks.spawn_on(supervisor.essential("journal writer", writer), priority_runtime);
+    tasks.spawn(restartable(services, "journal monitor", |services| async move {
+        services.journal.run_monitor(|| services.control.snapshot().config).await;
+    }));
+    tasks.spawn(restartable(services, "journal pruner", |services| async move {
+        services.journal.run_pruner(|| services.control.snapshot().config).await;
     }));
     if !services.node.is_alone() {
         tasks.spawn(restartable(services, "unknown loader", Services::run_unknown_loader));

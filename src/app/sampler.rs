@@ -4,10 +4,11 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::{Services, alerts::Trips};
 use crate::{
+    admission::RuleState,
     clock::unix_ms,
     config::{Origin, Policy},
     limiter::BudgetState,
-    metrics::{BreakerGauges, BudgetGauges, Gauges, OriginGauges},
+    metrics::{BreakerGauges, BudgetGauges, Gauges, OriginGauges, RuleGauges},
 };
 
 /// How long other nodes get to publish the same second.
@@ -30,7 +31,19 @@ impl Services {
             allocators: self.ids.gauges(),
             breakers: breakers.collect(),
             budgets: self.engine.budgets().into_iter().map(budget_gauges).collect(),
+            rules: Vec::new(),
+            unresolved: self.journal.unresolved(),
         }
+    }
+
+    pub fn gauges_for_scrape(&self) -> Gauges {
+        let config = self.control.snapshot().config;
+        let limits = config.flow_rules().filter(|rule| rule.policy.budget().is_some());
+        let rules = limits.map(|rule| {
+            let RuleState { usage, keys, .. } = self.engine.rule_state(&rule.name);
+            RuleGauges { rule: rule.name.clone(), used: usage.used, limit: usage.limit, keys }
+        });
+        Gauges { rules: rules.collect(), ..self.gauges() }
     }
 
     /// Closes the second that has just ended.

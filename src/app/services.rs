@@ -4,7 +4,8 @@ use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::watch};
 
 use super::{
-    Settings, StartError, node::Node, priority_thread::PriorityThread, supervisor::Supervisor,
+    Settings, StartError, node::Node, outputs::Outputs, priority_thread::PriorityThread,
+    supervisor::Supervisor,
 };
 use crate::{
     admin::{Stage, SubscriberLimit, Web},
@@ -16,6 +17,7 @@ use crate::{
     egress::{Egress, Secrets},
     gateway::{Gateway, PublicAddress, RedirectKey},
     ids::Ids,
+    journal::Journal,
     routing::{Fingerprints, Rules},
     store::{DataFolder, Store},
     traffic::Telemetry,
@@ -38,8 +40,10 @@ pub struct Services {
     pub control: Arc<Control>,
     pub ids: Arc<Ids>,
     pub secrets: Arc<Secrets>,
+    pub journal: Arc<Journal>,
     salt: [u8; 16],
     pub telemetry: Arc<Telemetry>,
+    pub outputs: Outputs,
 }
 
 impl Services {
@@ -84,7 +88,10 @@ impl Services {
         let address = GatewayAddress { listener: gateway, public };
         let control = Arc::new(Control::open(store.clone(), address, enforce).await?);
         let secrets = Arc::new(Secrets::new(settings.secrets_dir.clone()));
+        let journal = Journal::open(store.clone(), &node.id, priority_runtime.clone()).await?;
         let services = Self {
+            journal: journal.into(),
+            outputs: Outputs::open(settings, &telemetry)?,
             auth,
             engine,
             pool,
@@ -123,6 +130,7 @@ impl Services {
     }
 
     pub async fn close_stores(&self) {
+        self.journal.close().await;
         self.priority_store.close().await;
         self.store.close().await;
     }
@@ -131,13 +139,15 @@ impl Services {
         Gateway {
             auth: self.auth.clone(),
             engine: self.engine.clone(),
-            egress: Egress::new(
+            journal: self.journal.clone(),
+            egress: Arc::new(Egress::new(
                 self.engine.clone(),
                 self.pool.clone(),
                 self.ids.clone(),
                 self.telemetry.clone(),
                 self.secrets.clone(),
-            ),
+                self.journal.clone(),
+            )),
             ids: self.ids.clone(),
             upstreams_only: settings.upstreams_only,
             address: match &settings.gateway_url {
@@ -156,19 +166,21 @@ impl Services {
         gateway: SocketAddr,
         stage: watch::Receiver<Stage>,
     ) -> Web {
-        let [services, of_node, publisher] = [self, self, self].map(Arc::clone);
+        let [services, of_node, publisher, asker] = [self; 4].map(Arc::clone);
         Web {
             auth: self.auth.clone(),
             control: self.control.clone(),
             engine: self.engine.clone(),
             ids: self.ids.clone(),
             secrets: self.secrets.clone(),
+            journal: self.journal.clone(),
             telemetry: self.telemetry.clone(),
-            gauges: Box::new(move || services.gauges()),
+            gauges: Box::new(move || services.gauges_for_scrape()),
             store: self.store.clone(),
             peers: self.peers.clone(),
             own_node: Box::new(move || of_node.node.info.lock().clone()),
             publish_cleared: Box::new(move |cleared| publisher.node.publish_cleared(cleared)),
+            publish: Box::new(move |message| asker.node.publish(message)),
             last_refresh: Default::default(),
             stage,
             subscriber_limit: SubscriberLimit::new(

@@ -7,6 +7,7 @@ use std::{
 };
 
 use ipnet::IpNet;
+use url::Url;
 
 use crate::{
     admission::DEFAULT_MAX_KEYS,
@@ -40,6 +41,11 @@ pub struct Settings {
     pub drain_timeout: Duration,
     /// The most changes that the stored history keeps.
     pub max_history: u32,
+    /// `-` is standard output.
+    pub access_log: Option<PathBuf>,
+    pub alert_webhook: Option<Url>,
+    /// Whether spans are exported as the process's `OTEL_` variables say.
+    pub reads_otel_variables: bool,
     pub public_metrics: bool,
     pub require_token: bool,
     pub upstreams_only: bool,
@@ -83,6 +89,9 @@ impl Settings {
             drain_delay: Duration::ZERO,
             drain_timeout: Duration::from_secs(30),
             max_history: Self::MAX_HISTORY,
+            access_log: None,
+            alert_webhook: None,
+            reads_otel_variables: false,
             public_metrics: false,
             require_token: false,
             upstreams_only: false,

@@ -4,8 +4,8 @@ use clap::Args;
 
 use super::{DataDir, Error, print};
 use crate::{
-    config::Name,
-    store::{self, Restored},
+    store::{self, FollowUp, Restored},
+    traffic::rfc3339,
 };
 
 #[derive(Args)]
@@ -32,22 +32,30 @@ impl BackupFile {
         if self.database.is_some() {
             return Err("this command restores a data folder's database; with --database, stop all nodes, use PostgreSQL's own pg_restore, and then run outweir recover".into());
         }
-        let Restored { to_advance, replaced } =
+        let Restored { follow_up, replaced } =
             store::restore(&self.data_dir.path()?, &self.file).await?;
         let mut text = format!("Restored {}.\n", self.file.display());
         if let Some(replaced) = replaced {
             text += &format!("The database that was here is kept as {}.\n", replaced.display());
         }
-        print(&(text + &advice_on_advancing(&to_advance)))
+        print(&(text + &advice(&follow_up)))
     }
 }
 
-pub fn advice_on_advancing(allocators: &[Name]) -> String {
+pub fn advice(FollowUp { to_advance: allocators, journal_gap }: &FollowUp) -> String {
     let mut text = String::new();
     if !allocators.is_empty() {
         text += "These allocators may have issued more since the backup, so they answer 503 until you\n\
                  advance them past the last ID in use, in the console or at /api/v1/allocators/NAME/advance:\n";
         text.extend(allocators.iter().map(|name| format!("  {name}\n")));
+    }
+    if let Some(gap) = journal_gap {
+        let [from, to] = [gap.from_ms, gap.to_ms].map(rfc3339);
+        text += &format!(
+            "The journal lacks the calls from {from} to {to}, so their keys could be sent again.\n\
+             Journaled calls get 503 until an admin acknowledges that, on the console's Journal page\n\
+             or with POST /api/v1/journal/acknowledge.\n"
+        );
     }
     text
 }

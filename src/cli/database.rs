@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::{DataDir, Error, backup::advice_on_advancing, print};
+use super::{DataDir, Error, backup::advice, print};
 use crate::store::{self, Address};
 
 #[derive(Args)]
@@ -29,7 +29,8 @@ impl Migrate {
         };
         print(&format!(
             "{moved} to {address}. Serve with --database from now on.\n\
-             Secrets and the admin token are files, and stay where they are.\n"
+             Secrets and the admin token are files, and stay where they are.\n\
+             If an upstream has a journal, give every node the secret journal-key.\n"
         ))
     }
 }
@@ -46,11 +47,11 @@ pub struct Recover {
 impl Recover {
     pub async fn run(self) -> Result<(), Error> {
         let address: Address = self.database.database.parse()?;
-        let to_advance = store::recover(&address, self.keep_tokens).await?;
+        let follow_up = store::recover(&address, self.keep_tokens).await?;
         let ended = if self.keep_tokens { "logins" } else { "logins and tokens" };
         print(&format!(
             "Recovered {address}. All {ended} have ended, and followers will read the document again.\n{}",
-            advice_on_advancing(&to_advance)
+            advice(&follow_up)
         ))
     }
 }

@@ -22,6 +22,20 @@ pub const EXPORT: &str = "Examples:
   outweir export outweir.toml
   outweir export --format json";
 
+pub const STATUS: &str = "Example:
+  outweir status --format json";
+
+pub const CALLS: &str = "Examples:
+  outweir calls --outcome refused --follow
+  outweir calls owr_06651728988000512f9a1c2e77b041";
+
+pub const EXPLAIN: &str = "Example:
+  outweir explain /payments/charges --method POST --caller checkout";
+
+pub const TOKEN: &str = "Examples:
+  outweir token create checkout-2030 --caller checkout
+  outweir token create finance --role operator";
+
 pub const CHECK: &str = "Example:
   outweir check outweir.toml";
 

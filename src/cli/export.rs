@@ -1,8 +1,6 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use reqwest::Method;
-use serde_json::Value;
 
 use super::{
     Error,
@@ -25,7 +23,7 @@ pub struct Export {
 
 impl Export {
     pub async fn run(self) -> Result<(), Error> {
-        let document: Value = self.server.call(Method::GET, "config", |request| request).await?;
+        let document = self.server.get("config", &[]).await?;
         let text = write_document(document, FormatName::or_of_file(self.format, &self.file))?;
         if self.file.as_os_str() == "-" {
             return print(&text);

@@ -2,11 +2,13 @@
 
 mod apply;
 mod backup;
+mod calls;
 mod check;
 mod database;
 mod demo;
 mod document_file;
 mod examples;
+mod explain;
 mod export;
 mod import;
 mod input;
@@ -15,6 +17,9 @@ mod replay;
 mod serve;
 mod server;
 mod signals;
+mod status;
+mod table;
+mod token;
 
 use std::{
     io::{self, Write},
@@ -40,6 +45,18 @@ enum Command {
     /// Print a server's configuration
     #[command(after_help = examples::EXPORT)]
     Export(export::Export),
+    /// Show a server's nodes, upstreams and active alerts
+    #[command(after_help = examples::STATUS)]
+    Status(status::Status),
+    /// List a server's recent calls, or show one call's record
+    #[command(after_help = examples::CALLS)]
+    Calls(calls::Calls),
+    /// Say which rules would govern a call, and what each would do with it now
+    #[command(after_help = examples::EXPLAIN)]
+    Explain(explain::Explain),
+    /// Make tokens for callers and for people
+    #[command(subcommand, after_help = examples::TOKEN)]
+    Token(token::Token),
     /// Validate a document, without a server
     #[command(after_help = examples::CHECK)]
     Check(check::Check),
@@ -79,6 +96,10 @@ pub fn run() -> ExitCode {
             Command::Serve(serve) => runtime.block_on(serve.run()),
             Command::Apply(apply) => return runtime.block_on(apply.run()),
             Command::Export(export) => runtime.block_on(export.run()),
+            Command::Status(status) => runtime.block_on(status.run()),
+            Command::Calls(calls) => runtime.block_on(calls.run()),
+            Command::Explain(explain) => runtime.block_on(explain.run()),
+            Command::Token(token) => runtime.block_on(token.run()),
             Command::Check(check) => check.run(),
             Command::Import(import) => import.run(),
             Command::Replay(replay) => replay.run(),
@@ -132,8 +153,14 @@ fn token_from_environment() -> Result<Option<String>, Error> {
 
 /// Writes to standard output. A reader that has had enough, such as `head`, is no error.
 fn print(text: &str) -> Result<(), Error> {
+    write_out(text).map(drop)
+}
+
+/// Like [`print()`], and says whether the reader is still there.
+fn write_out(text: &str) -> Result<bool, Error> {
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(error.into()),
     }
 }

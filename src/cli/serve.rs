@@ -7,10 +7,16 @@ use std::{
 
 use clap::{Args, builder::BoolishValueParser};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use url::Url;
 
 use super::{
-    DataDir, Error, demo::Demo, document_file::DocumentFile, network::Network, print,
-    signals::StopSignals, token_from_environment,
+    DataDir, Error,
+    demo::Demo,
+    document_file::DocumentFile,
+    network::Network,
+    print,
+    signals::{Hangups, StopSignals},
+    token_from_environment,
 };
 use clap::builder::RangedU64ValueParser;
 
@@ -67,6 +73,12 @@ pub struct Serve {
     #[arg(long, env = "OUTWEIR_MAX_KEYS", default_value_t = DEFAULT_MAX_KEYS, value_name = "COUNT")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1_000_000_000))]
     max_keys: usize,
+    /// A file to which each call's record is added as a line of JSON; - is standard output. SIGHUP reopens it
+    #[arg(long, env = "OUTWEIR_ACCESS_LOG", value_name = "FILE")]
+    access_log: Option<PathBuf>,
+    /// A URL to which each alert's start and end is posted as JSON, such as a chat tool's incoming webhook
+    #[arg(long, env = "OUTWEIR_ALERT_WEBHOOK", hide_env_values = true, value_name = "URL")]
+    alert_webhook: Option<String>,
     /// Serve /metrics without a token
     #[arg(long, env = "OUTWEIR_PUBLIC_METRICS", value_parser = BoolishValueParser::new())]
     public_metrics: bool,
@@ -85,17 +97,24 @@ impl Serve {
     pub async fn run(self) -> Result<(), Error> {
         let _flush_logs = start_logging();
         let mut stop = StopSignals::listen()?;
+        let mut hangups = Hangups::listen(self.access_log.is_some())?;
         let mut demo = if self.demo { Some(Demo::start().await?) } else { None };
         let settings = self.settings(demo.as_ref())?;
         let app = App::start(settings.clone()).await?;
         if let Some(demo) = &mut demo {
             demo.generate_traffic(&settings.local_url(app.gateway))?;
         }
-        print(&greeting(&app, &settings))?;
+        // Standard output holds nothing but JSON while it is the access log, unless a person reads it.
+        let logs_to_stdout =
+            settings.access_log.as_ref().is_some_and(|file| file.as_os_str() == "-");
+        if !logs_to_stdout || io::stdout().is_terminal() {
+            print(&greeting(&app, &settings))?;
+        }
         tracing::info!(gateway = %app.gateway, admin = %app.admin, version = env!("CARGO_PKG_VERSION"), "serving");
 
         tokio::select! {
             () = stop.next() => {}
+            never = hangups.each(|| app.reopen_access_log()) => match never {},
             task = app.failed() => {
                 app.stop().await?;
                 return Err(format!("stopped, because the task \"{task}\" died. This is a bug; it is safe to start Outweir again").into());
@@ -146,6 +165,9 @@ impl Serve {
             drain_timeout: self.drain_timeout.duration(),
             max_history: self.max_history,
             max_keys: self.max_keys,
+            access_log: self.access_log,
+            alert_webhook: self.alert_webhook.as_deref().map(webhook_url).transpose()?,
+            reads_otel_variables: true,
             public_metrics: self.public_metrics,
             require_token: self.require_token,
             upstreams_only: self.upstreams_only,
@@ -158,6 +180,12 @@ impl Serve {
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let first = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
     first.ok_or("write a host and a port, such as 127.0.0.1:7480 or 0.0.0.0:7480")
+}
+
+/// Clap would quote a wrong value, and this one holds a secret.
+fn webhook_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("--alert-webhook must be a URL that starts with https:// or http://")
 }
 
 fn greeting(app: &App, settings: &Settings) -> String {

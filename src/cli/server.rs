@@ -9,6 +9,7 @@ use std::{
 use clap::Args;
 use reqwest::{Certificate, Client, Method, RequestBuilder};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::{DataDir, Error, token_from_environment};
 use crate::{admin::Problem, store::DataFolder};
@@ -50,6 +51,10 @@ impl fmt::Display for Refused {
 impl std::error::Error for Refused {}
 
 impl Server {
+    pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> Result<Value, Error> {
+        self.call(Method::GET, path, |request| request.query(query)).await
+    }
+
     pub async fn call<T: DeserializeOwned>(
         &self,
         method: Method,

@@ -1,25 +1,18 @@
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+//! What nodes publish to each other.
 
-use parking_lot::Mutex;
+use std::{collections::HashMap, sync::Arc};
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Tombstone;
 use crate::{
     admission::Usage,
-    clock::unix_ms,
     config::{self, HighWaterMark, Name, Pause},
     limiter::{BreakerState, BudgetState},
     metrics::{OriginGauges, RuleCounters},
     traffic::{Alert, RecentCall, TimeBucket},
 };
-
-/// A node that has said nothing for this long is taken to be in trouble, and then forgotten.
-const SILENT_AFTER_MS: u64 = 3500;
-const FORGET_AFTER_MS: u64 = 300_000;
 
 #[derive(Serialize, Deserialize)]
 pub enum Message {
@@ -28,6 +21,20 @@ pub enum Message {
     Cleared(Tombstone),
     /// A node's ID.
     Stopped(String),
+    /// Asks every node for its newest call that has `text` as one of its IDs.
+    FindCall {
+        question: u64,
+        text: String,
+    },
+    FoundCall(FoundCall),
+}
+
+/// One node's answer to [`Message::FindCall`].
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FoundCall {
+    pub question: u64,
+    pub node: String,
+    pub call: Option<Box<RecentCall>>,
 }
 
 /// What one node did in the last second, and how it stands.
@@ -49,6 +56,7 @@ pub struct Heartbeat {
     pub followers: Vec<FollowerReport>,
     /// Its open event streams, and its long polls.
     pub subscribers: [u64; 2],
+    pub has_alert_webhook: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -104,85 +112,5 @@ impl RuleReport {
             waiting,
             breaker,
         }
-    }
-}
-
-/// The last message of each other node. It is empty on a server that runs alone.
-#[derive(Default)]
-pub struct Peers(Mutex<BTreeMap<String, Arc<Heartbeat>>>);
-
-impl Peers {
-    pub fn handle(&self, mut heartbeat: Heartbeat) {
-        heartbeat.node.heard_ms = unix_ms();
-        self.0.lock().insert(heartbeat.node.id.clone(), heartbeat.into());
-    }
-
-    pub fn forget(&self, node: &str) {
-        self.0.lock().remove(node);
-    }
-
-    pub fn nodes(&self) -> Vec<NodeInfo> {
-        let (mut peers, now) = (self.0.lock(), unix_ms());
-        peers.retain(|_, heartbeat| now < heartbeat.node.heard_ms + FORGET_AFTER_MS);
-        let describe = |mut node: NodeInfo| {
-            if now >= node.heard_ms + SILENT_AFTER_MS {
-                node.troubles = vec!["silent".into()];
-                node.calls_per_second = 0;
-                node.in_flight = 0;
-                node.waiting = 0;
-                node.sockets = 0;
-            }
-            node
-        };
-        peers.values().map(|heartbeat| describe(heartbeat.node.clone())).collect()
-    }
-
-    /// Those that are not silent.
-    pub fn current(&self) -> Vec<Arc<Heartbeat>> {
-        self.0
-            .lock()
-            .values()
-            .filter(|heartbeat| unix_ms() < heartbeat.node.heard_ms + SILENT_AFTER_MS)
-            .cloned()
-            .collect()
-    }
-
-    /// `own` with what the other nodes know, in order.
-    pub fn budgets(&self, own: Vec<BudgetState>) -> Vec<BudgetState> {
-        let mut by_id: HashMap<_, _> = own.into_iter().map(|it| (it.id.clone(), it)).collect();
-        for budget in self.current().iter().flat_map(|heartbeat| &heartbeat.vendor_budgets) {
-            let entry = by_id.entry(budget.id.clone());
-            entry.and_modify(|known| known.absorb(budget)).or_insert_with(|| budget.clone());
-        }
-        let mut budgets: Vec<_> = by_id.into_values().collect();
-        BudgetState::sort(&mut budgets);
-        budgets
-    }
-
-    /// Drops a budget from the nodes' last heartbeats. False if none has it.
-    pub fn forget_budget(&self, id: &str) -> bool {
-        let mut is_found = false;
-        for heartbeat in self.0.lock().values_mut() {
-            if heartbeat.vendor_budgets.iter().any(|budget| budget.id == id) {
-                Arc::make_mut(heartbeat).vendor_budgets.retain(|budget| budget.id != id);
-                is_found = true;
-            }
-        }
-        is_found
-    }
-
-    /// `own` with the other nodes' part added.
-    pub fn rule(&self, name: &Name, own: RuleReport) -> RuleReport {
-        self.current().iter().filter_map(|heartbeat| heartbeat.rules.get(name)).fold(
-            own,
-            |sum, rule| RuleReport {
-                pass: sum.pass + rule.pass,
-                block: sum.block + rule.block,
-                shadow: sum.shadow + rule.shadow,
-                used: sum.used + rule.used,
-                waiting: sum.waiting + rule.waiting,
-                breaker: sum.breaker.max(rule.breaker),
-            },
-        )
     }
 }

@@ -5,7 +5,7 @@ const MINUTE: u64 = 60 * SECOND;
 const HOUR: u64 = 60 * MINUTE;
 const DAY: u64 = 24 * HOUR;
 
-/// A duration of up to 31 days in whole milliseconds, such as `250ms`, `10s` or `1h`.
+/// A duration in whole milliseconds, such as `250ms`, `10s` or `1h`. Most fields allow 31 days.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ConfigDuration(u64);
 
@@ -19,6 +19,21 @@ impl ConfigDuration {
 
     pub const fn minutes(count: u64) -> Self {
         Self(count * MINUTE)
+    }
+
+    pub const fn days(count: u64) -> Self {
+        Self(count * DAY)
+    }
+
+    pub fn parse_up_to(text: &str, most: Self) -> Result<Self, String> {
+        let duration = Self::parse_unbounded(text)?;
+        if duration > most.duration() {
+            return Err(format!("must be at most {most}"));
+        }
+        if !duration.subsec_nanos().is_multiple_of(1_000_000) {
+            return Err("must be a whole number of milliseconds".into());
+        }
+        Ok(Self(duration.as_millis() as u64))
     }
 
     /// Reads the same text as `from_str`, with no upper bound.
@@ -43,14 +58,7 @@ impl FromStr for ConfigDuration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let duration = Self::parse_unbounded(text)?;
-        if duration > Self::MAX.duration() {
-            return Err(format!("must be at most {}", Self::MAX));
-        }
-        if !duration.subsec_nanos().is_multiple_of(1_000_000) {
-            return Err("must be a whole number of milliseconds".into());
-        }
-        Ok(Self(duration.as_millis() as u64))
+        Self::parse_up_to(text, Self::MAX)
     }
 }
 

@@ -10,6 +10,11 @@ pub struct Name(Arc<str>);
 
 impl Name {
     pub const MAX_LEN: usize = 64;
+
+    /// For a name that is written in the source, and so needs no check.
+    pub fn from_static(name: &'static str) -> Self {
+        Self(name.into())
+    }
 }
 
 impl FromStr for Name {

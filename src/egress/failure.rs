@@ -1,16 +1,18 @@
 use std::{
     error::Error,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use http::HeaderValue;
+use http::{HeaderValue, Method};
 use parking_lot::Mutex;
 
 use super::{Target, secrets::SecretError};
 use crate::{
-    admission::{Permit, Refusal},
-    config::ConfigDuration,
+    admission::{Permit, Refusal, RefusedBy},
+    config::{ConfigDuration, FlowRule},
     ids::DrawError,
+    journal::JournalError,
     metrics::Outcome,
     routing::BadCost,
     upstream::DialError,
@@ -28,10 +30,14 @@ pub enum Failure {
     #[error(transparent)]
     Id(#[from] DrawError),
     #[error(transparent)]
+    Journal(#[from] JournalError),
+    #[error(transparent)]
     Cost(#[from] BadCost),
     #[error("Outweir-Max-Wait must be a time of at most 1h with its unit, such as 30s or 10m")]
     BadMaxWait,
-    #[error("a rule must read this body, and others fill the memory that is kept for that")]
+    #[error(
+        "a rule or the journal must read this body, and others fill the memory that is kept for that"
+    )]
     NoMemory,
     #[error("the body broke off")]
     BodyUnread,
@@ -96,10 +102,22 @@ impl Failure {
         )
     }
 
+    /// The rule whose fallback takes the place of this refusal, if one does.
+    pub fn fallback_rule(&self, method: &Method) -> Option<&Arc<FlowRule>> {
+        let Self::Refused(Refusal::Limited { by: RefusedBy::Flow(rule), .. }) = self else {
+            return None;
+        };
+        rule.fallback.as_ref()?.serves(method, &rule.selector).then_some(rule)
+    }
+
     /// What the caller is told.
     pub fn outcome(&self) -> Outcome {
         match self {
+            Self::Journal(
+                JournalError::Unknown | JournalError::StillPending | JournalError::Interrupted,
+            ) => Outcome::Unknown,
             Self::Refused(_)
+            | Self::Journal(_)
             | Self::Id(_)
             | Self::Cost(_)
             | Self::BadMaxWait
@@ -142,8 +160,11 @@ pub struct FailureLog {
 impl FailureLog {
     pub fn note(&self, target: &Target, stamp: Option<&HeaderValue>, failure: &Failure) {
         let outcome = failure.outcome();
-        if outcome == Outcome::Unknown || (outcome == Outcome::NotSent && self.is_due()) {
+        // A repeat that the journal answers is no new call to reconcile.
+        let is_new_unknown = outcome == Outcome::Unknown && !matches!(failure, Failure::Journal(_));
+        if is_new_unknown || (outcome == Outcome::NotSent && self.is_due()) {
             tracing::warn!(
+                request_id = target.arrival.request_id.to_string(),
                 outcome = outcome.as_str(),
                 resource = target.resource(),
                 caller = target.call.caller.label(),

@@ -3,26 +3,31 @@
 mod exchange;
 mod failure;
 mod headers;
+mod journaled;
 mod records;
 mod reply_body;
 mod request;
 mod secrets;
 mod splice;
 mod stages;
+mod statuses;
 mod target;
 mod tls;
 mod tunnel;
 
 use std::sync::Arc;
 
+use futures_util::future::Either;
 use http::{HeaderValue, StatusCode, header};
 
 pub use self::{
     failure::Failure,
     headers::edit_values,
+    records::ReplySummary,
     reply_body::ReplyBody,
     request::{Cancellation, Completion, OutboundRequest, RequestBody},
-    secrets::Secrets,
+    secrets::{Secrets, journal_key_name},
+    statuses::classify,
     target::Target,
 };
 use self::{
@@ -31,7 +36,10 @@ use self::{
     stages::{Answered, BodyReader, Context},
     tls::TlsConfigs,
 };
-use crate::{admission::Engine, ids::Ids, metrics::Outcome, traffic::Telemetry, upstream::Pool};
+use crate::{
+    admission::Engine, ids::Ids, journal::Journal, metrics::Outcome, traffic::Telemetry,
+    upstream::Pool,
+};
 
 /// Sends calls to upstreams, under their rules, and counts each one exactly once.
 ///
@@ -43,6 +51,7 @@ pub struct Egress {
     ids: Arc<Ids>,
     telemetry: Arc<Telemetry>,
     secrets: Arc<Secrets>,
+    journal: Arc<Journal>,
     tls: TlsConfigs,
     body_reader: BodyReader,
     failure_log: FailureLog,
@@ -55,6 +64,7 @@ impl Egress {
         ids: Arc<Ids>,
         telemetry: Arc<Telemetry>,
         secrets: Arc<Secrets>,
+        journal: Arc<Journal>,
     ) -> Self {
         Self {
             engine,
@@ -62,17 +72,22 @@ impl Egress {
             ids,
             telemetry,
             secrets,
+            journal,
             tls: TlsConfigs::default(),
             body_reader: BodyReader::default(),
             failure_log: FailureLog::default(),
         }
     }
 
-    /// Returns when the reply's headers have come. Dropping the future cancels the call.
-    pub fn send(&self, request: OutboundRequest) -> impl Future<Output = Completion> {
+    /// Returns when the reply's headers have come. Dropping the future cancels the call, unless a
+    /// journal has committed it.
+    pub fn send(self: &Arc<Self>, request: OutboundRequest) -> impl Future<Output = Completion> {
+        if request.target.journal().is_some() {
+            return Either::Left(Box::pin(self.send_journaled(request)));
+        }
         // An `async fn` would keep both the request and its context in the future.
         let (mut cx, body) = Context::begin(self, request);
-        async move {
+        Either::Right(async move {
             let completion = match stages::run(&mut cx, body).await {
                 Ok(answered) => self.pass_on(cx, answered),
                 Err(failure) => self.record_failure(cx, failure),
@@ -83,7 +98,7 @@ impl Egress {
                 Box::pin(self.telemetry.recent.until_saved()).await;
             }
             completion
-        }
+        })
     }
 
     /// Opens a tunnel, as one call that is sent when it connects and lasts until it closes.
@@ -102,7 +117,6 @@ impl Egress {
     /// Makes the caller's reply, whose body takes over all that the call holds.
     fn pass_on(&self, mut cx: Context<'_>, answered: Answered) -> Completion {
         let Answered { mut response, mut exchange } = answered;
-        cx.record.status = Some(response.status().as_u16());
         let max_silence = cx.target.read_timeout().duration();
         let response = if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let Some(caller_side) = cx.upgrade.take() else {

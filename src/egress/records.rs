@@ -1,42 +1,61 @@
 //! Counting calls, and reporting those that fail.
 
-use super::{Completion, Egress, Failure, Target, stages::Context};
+use http::StatusCode;
+
+use super::{Completion, Egress, Failure, Target, classify, stages::Context};
 use crate::{
     admission::{Cause, Refusal, RefusedBy},
     config::{Call, Identity, Upstream},
+    limiter::Instant,
     metrics::Outcome,
-    traffic::{About, AlertKind, CallRecord, Labels, UNROUTED},
+    traffic::{About, AlertKind, Arrival, CallRecord, Labels, UNROUTED},
 };
 
+/// Outweir's own reply to a call, as the call's record keeps it.
+pub struct ReplySummary {
+    pub status: StatusCode,
+    /// One of RFC 9209's error types.
+    pub error: &'static str,
+    pub cause: String,
+}
+
+impl ReplySummary {
+    fn write_to(self, record: &mut CallRecord) {
+        let details = record.details();
+        details.own_status = Some(self.status.as_u16());
+        details.error = Some(self.error.into());
+        details.cause = Some(self.cause.into());
+    }
+}
+
 impl Egress {
-    /// Counts a call that was refused before it had a resource, so that it cannot fill labels.
-    pub fn count_unrouted(&self) {
+    /// Records a request that was refused before it had a resource. Anyone can send one, so its path
+    /// is no label. `turned_away` is the upstream that does not serve it, and its caller.
+    pub fn record_unrouted(
+        &self,
+        arrival: Arrival,
+        turned_away: Option<(&Upstream, &Identity)>,
+        reply: ReplySummary,
+    ) {
+        let (upstream, caller) = turned_away.unzip();
         let labels = Labels {
             resource: UNROUTED,
-            origin: UNROUTED,
-            upstream: None,
+            origin: upstream.map_or(UNROUTED, |upstream| upstream.url.origin().as_str()),
+            upstream,
             is_proxied: false,
             path: "",
-            caller: "anonymous",
+            caller: caller.unwrap_or(&Identity::Unnamed).label(),
             known_origin: true,
-            known_caller: true,
+            known_caller: !matches!(caller, Some(Identity::Declared(_))),
         };
-        self.telemetry.begin_call(&labels, self.engine.now()).end(Outcome::Refused);
+        let mut record = self.begin_call(&labels, arrival);
+        reply.write_to(&mut record);
+        record.end(Outcome::Refused);
     }
 
-    /// Counts a call that its upstream does not serve. Anyone can send one, so its path is no label.
-    pub fn count_turned_away(&self, upstream: &Upstream, caller: &Identity) {
-        let labels = Labels {
-            resource: UNROUTED,
-            origin: upstream.url.origin().as_str(),
-            upstream: Some(upstream),
-            is_proxied: false,
-            path: "",
-            caller: caller.label(),
-            known_origin: true,
-            known_caller: !matches!(caller, Identity::Declared(_)),
-        };
-        self.telemetry.begin_call(&labels, self.engine.now()).end(Outcome::Refused);
+    fn begin_call(&self, labels: &Labels<'_>, arrival: Arrival) -> CallRecord {
+        let arrived = Instant::from_nanos(arrival.request_id.at_us * 1000);
+        self.telemetry.begin_call(labels, arrival, self.engine.to_tokio(arrived))
     }
 
     pub(super) fn begin_record(
@@ -61,7 +80,7 @@ impl Egress {
             known_origin,
             known_caller: !matches!(caller, Identity::Declared(_)),
         };
-        self.telemetry.begin_call(&labels, target.arrived)
+        self.begin_call(&labels, target.arrival)
     }
 
     pub(super) fn record_failure<R>(&self, cx: Context<'_>, failure: Failure) -> Completion<R> {
@@ -72,6 +91,12 @@ impl Egress {
                 matches!(refusal, Refusal::Limited { by: RefusedBy::Vendor, .. });
             self.alert_if_queue_is_full(&target, refusal);
         }
+        let (status, error) = classify(&failure);
+        let rule = failure.fallback_rule(&target.call.method);
+        let fallback =
+            rule.and_then(|rule| StatusCode::from_u16(rule.fallback.as_ref()?.status?).ok());
+        let status = fallback.unwrap_or(status);
+        ReplySummary { status, error, cause: failure.to_string() }.write_to(&mut record);
         if failure.is_ended_by_caller() {
             record.end(Outcome::Aborted);
         } else {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use http_body_util::{BodyExt, Either, combinators::UnsyncBoxBody};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::{Instant, Sleep};
 
@@ -18,11 +19,13 @@ pub struct OpenCall {
     pub record: CallRecord,
 }
 
+type Source = Either<Incoming, UnsyncBoxBody<Bytes, io::Error>>;
+
 /// An upstream's reply on its way to the caller.
 ///
 /// It owns the [`OpenCall`], and ends it with the last frame, with an error, or when it is dropped.
 pub struct ReplyBody {
-    body: Incoming,
+    body: Source,
     call: Option<OpenCall>,
     outcome: Outcome,
     max_silence: Duration,
@@ -52,6 +55,17 @@ impl ReplyBody {
 
     /// A body that holds nothing, for a reply whose call goes on as a tunnel.
     pub(super) fn bare(body: Incoming) -> Self {
+        Self::of(Either::Left(body))
+    }
+
+    /// A body that the journal has read or stored, and whose call has ended or is held within it.
+    pub(super) fn buffered(
+        body: impl Body<Data = Bytes, Error = io::Error> + Send + 'static,
+    ) -> Self {
+        Self::of(Either::Right(body.boxed_unsync()))
+    }
+
+    fn of(body: Source) -> Self {
         Self {
             body,
             call: None,
@@ -69,6 +83,7 @@ impl ReplyBody {
         let Some(OpenCall { exchange, mut record }) = self.call.take() else { return };
         let now = Instant::now();
         record.took = Some(now - exchange.permit.admitted());
+        record.finish_step(now);
         exchange.finish(self.max_silence, now);
         record.end(self.outcome);
     }
@@ -90,9 +105,14 @@ impl ReplyBody {
         }
     }
 
-    /// Tells the breakers that the body broke off, unless the caller may be the cause.
+    /// Records that the body broke off, and tells the breakers unless the caller may be the cause.
     fn note_break(&mut self, is_silence: bool) {
-        let Some(OpenCall { exchange, .. }) = &mut self.call else { return };
+        let Some(OpenCall { exchange, record }) = &mut self.call else { return };
+        let cause = match is_silence {
+            true => "the reply's body was silent for longer than read_timeout",
+            false => "the reply's body broke off",
+        };
+        record.details().cause = Some(cause.into());
         let is_excused = exchange.upload.was_broken_by_caller()
             || exchange.upload.is_caller_behind()
             || (self.is_caller_slow && !is_silence);
@@ -128,7 +148,9 @@ impl Body for ReplyBody {
                 }
                 return Poll::Ready(frame.map(Ok));
             }
-            Poll::Pending if self.poll_silence(cx).is_ready() => io::ErrorKind::TimedOut.into(),
+            Poll::Pending if self.call.is_some() && self.poll_silence(cx).is_ready() => {
+                io::ErrorKind::TimedOut.into()
+            }
             Poll::Pending => return Poll::Pending,
         };
         self.note_break(error.kind() == io::ErrorKind::TimedOut);

@@ -3,16 +3,17 @@ use std::sync::Arc;
 use http::Uri;
 
 use crate::{
-    config::{Call, ConfigDuration, Stamp, Upstream, write_resource},
-    limiter::Instant,
+    config::{Call, ConfigDuration, JournalSettings, Stamp, Upstream, write_resource},
     routing::{Matched, Rules},
+    traffic::Arrival,
 };
 
 /// A call, where it goes, and the rules that were in force when it arrived.
+#[derive(Clone)]
 pub struct Target {
     pub call: Call,
     pub matched: Matched,
-    pub arrived: Instant,
+    pub arrival: Arrival,
     pub upstream: Option<Arc<Upstream>>,
     /// The path and query to send.
     pub uri: Uri,
@@ -23,9 +24,9 @@ pub struct Target {
 
 impl Target {
     /// It has no upstream's settings until `upstream` is set.
-    pub fn new(call: Call, uri: Uri, rules: Arc<Rules>, arrived: Instant) -> Self {
+    pub fn new(call: Call, uri: Uri, rules: Arc<Rules>, arrival: Arrival) -> Self {
         let matched = rules.matching(&call);
-        Self { call, matched, arrived, upstream: None, uri, rules, hides_path: false }
+        Self { call, matched, arrival, upstream: None, uri, rules, hides_path: false }
     }
 
     pub(super) fn resource(&self) -> String {
@@ -51,6 +52,16 @@ impl Target {
 
     pub(super) fn stamp(&self) -> Option<&Stamp> {
         self.upstream.as_ref()?.stamp.as_ref()
+    }
+
+    /// The journal that governs the call, if one does.
+    pub fn journal(&self) -> Option<&JournalSettings> {
+        let settings = self.upstream.as_ref()?.journal.as_ref()?;
+        JournalSettings::governs(&self.call.method).then_some(settings)
+    }
+
+    pub(super) fn record_headers(&self) -> &[String] {
+        self.vendor_settings().map_or(&[], |upstream| &upstream.record_headers)
     }
 
     pub(super) fn response_timeout(&self) -> ConfigDuration {

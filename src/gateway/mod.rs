@@ -3,13 +3,13 @@
 mod address;
 mod cookies;
 mod id_routes;
+mod journal_route;
 mod links;
 mod own_reply;
 mod redirect_link;
 mod redirects;
 mod reference;
 mod request_metadata;
-mod statuses;
 mod target;
 
 use std::sync::Arc;
@@ -29,10 +29,12 @@ use self::{
 use crate::{
     admission::Engine,
     auth::{Auth, CallerToken, Denial, Throttle, TrustedProxies},
-    config::Identity,
+    config::{Identity, Upstream},
     egress::{Cancellation, Completion, Egress, OutboundRequest, ReplyBody, RequestBody, Target},
     ids::Ids,
+    journal::Journal,
     server::{Client, Handler},
+    traffic::RequestId,
 };
 
 type Body = Either<ReplyBody, Full<Bytes>>;
@@ -42,7 +44,8 @@ type Body = Either<ReplyBody, Full<Bytes>>;
 pub struct Gateway {
     pub auth: Arc<Auth>,
     pub engine: Arc<Engine>,
-    pub egress: Egress,
+    pub egress: Arc<Egress>,
+    pub journal: Arc<Journal>,
     pub ids: Arc<Ids>,
     pub upstreams_only: bool,
     pub address: PublicAddress,
@@ -60,9 +63,14 @@ impl Handler for Gateway {
         body: Incoming,
         client: &Arc<Client>,
     ) -> Response<Body> {
-        let metadata = RequestMetadata::of(head);
+        let metadata = RequestMetadata::of(head, RequestId::new(self.engine.now()));
         let served = self.serve(head, body, client, &metadata).await;
-        served.unwrap_or_else(|reply| reply.into_response(&metadata).map(Either::Right))
+        let mut response =
+            served.unwrap_or_else(|reply| reply.into_response(&metadata).map(Either::Right));
+        if let Some(request_id) = metadata.arrival.request_id.header_value() {
+            response.headers_mut().insert(RequestId::HEADER, request_id);
+        }
+        response
     }
 }
 
@@ -93,10 +101,14 @@ impl Gateway {
         let caller = caller.map_err(|denial| self.deny(denial, request, client, metadata))?;
         self.proxies.remove_traces(client.address, request.headers_mut());
         if !proxied && request.uri().path().starts_with("/_/") {
-            return Ok(id_routes::serve(&self.ids, request, &caller).await?.map(Either::Right));
+            let response = match request.uri().path().starts_with(journal_route::PATH) {
+                true => Box::pin(journal_route::serve(&self.journal, request, &caller)).await?,
+                false => id_routes::serve(&self.ids, request, &caller).await?,
+            };
+            return Ok(response.map(Either::Right));
         }
 
-        let target = target::resolve(request, caller, &self.engine.rules(), self.engine.now())
+        let target = target::resolve(request, caller, &self.engine.rules(), metadata.arrival)
             .map_err(|why| self.unresolved(why, metadata))?;
         if request.method() == Method::CONNECT {
             let tunnel = self.egress.tunnel(outbound(target, request, body, client));
@@ -111,6 +123,8 @@ impl Gateway {
         if metadata.has_cookies && !proxied {
             cookies::restore_names(request.headers_mut());
         }
+        let has_key =
+            target.journal().is_some_and(|it| request.headers().contains_key(&it.key_header));
         let Completion { target, stamp, reply } =
             self.egress.send(outbound(target, request, body, client)).await;
         let mut response = match reply {
@@ -119,7 +133,10 @@ impl Gateway {
                 response.map(Either::Left)
             }
             Err(failure) => {
-                let reply = OwnReply::of_failure(failure, Some(&target.call));
+                let mut reply = OwnReply::of_failure(failure, Some(&target.call));
+                if let Some(journal) = target.journal() {
+                    reply.set_repeatable(journal.resend_unknown && has_key);
+                }
                 reply.into_response(metadata).map(Either::Right)
             }
         };
@@ -174,15 +191,25 @@ impl Gateway {
         match why {
             Unresolved::Rejected(rejected) => self.unrouted(rejected, metadata),
             Unresolved::TurnedAway(upstream, caller, why) => {
-                self.egress.count_turned_away(upstream, &caller);
-                Rejected::from(why).reply(metadata.is_proxied)
+                self.reject(why.into(), Some((upstream, &caller)), metadata)
             }
         }
     }
 
     fn unrouted(&self, rejected: Rejected, metadata: &RequestMetadata) -> OwnReply {
-        self.egress.count_unrouted();
-        rejected.reply(metadata.is_proxied)
+        self.reject(rejected, None, metadata)
+    }
+
+    fn reject(
+        &self,
+        rejected: Rejected,
+        turned_away: Option<(&Upstream, &Identity)>,
+        metadata: &RequestMetadata,
+    ) -> OwnReply {
+        let cause = rejected.recorded_cause();
+        let reply = rejected.reply(metadata.is_proxied);
+        self.egress.record_unrouted(metadata.arrival, turned_away, reply.summary(cause));
+        reply
     }
 }
 

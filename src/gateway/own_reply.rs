@@ -8,12 +8,13 @@ use http_body_util::Full;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{request_metadata::RequestMetadata, statuses::classify};
+use super::request_metadata::RequestMetadata;
 use crate::{
-    admission::{Refusal, RefusedBy, fallback},
+    admission::{Refusal, fallback},
     auth::{Denial, Throttled},
-    config::{Call, FlowRule, Name, Unusable},
-    egress::Failure,
+    config::{Call, FlowRule, Name, Unusable, looks_like_id},
+    egress::{Failure, ReplySummary, classify},
+    journal::JournalError,
     metrics::Outcome,
     routing::Unroutable,
     vendors,
@@ -57,6 +58,16 @@ impl From<Unroutable> for Rejected {
 }
 
 impl Rejected {
+    /// Its message, without a path segment that may be a secret.
+    pub fn recorded_cause(&self) -> String {
+        match self {
+            Self::UnknownUpstream(Some(name)) if looks_like_id(name) => {
+                Self::UnknownUpstream(None).to_string()
+            }
+            _ => self.to_string(),
+        }
+    }
+
     pub fn reply(self, proxied: bool) -> OwnReply {
         let (status, error) = match &self {
             Self::Denied(Denial::WrongToken | Denial::NoToken | Denial::NameTaken) if proxied => {
@@ -109,6 +120,10 @@ struct Fields {
     rule: Option<Name>,
     fallback: Option<Arc<FlowRule>>,
     headers: HeaderMap,
+    /// Whether repeating an unknown call is safe and of use, where the request alone does not say.
+    is_repeatable: Option<bool>,
+    /// The status that the vendor gave to an earlier call with the same key.
+    first_status: Option<u16>,
 }
 
 impl OwnReply {
@@ -121,12 +136,22 @@ impl OwnReply {
             rule: None,
             fallback: None,
             headers: HeaderMap::new(),
+            is_repeatable: None,
+            first_status: None,
         }))
     }
 
     pub fn with(mut self, name: HeaderName, value: HeaderValue) -> Self {
         self.0.headers.insert(name, value);
         self
+    }
+
+    pub fn set_repeatable(&mut self, is_repeatable: bool) {
+        self.0.is_repeatable = Some(is_repeatable);
+    }
+
+    pub fn summary(&self, cause: String) -> ReplySummary {
+        ReplySummary { status: self.0.status, error: self.0.error, cause }
     }
 
     /// Whole seconds, since urllib3 fails on a fraction, and never 0, which OkHttp repeats at once.
@@ -137,7 +162,17 @@ impl OwnReply {
     }
 
     pub fn into_response(self, request: &RequestMetadata) -> Response<Full<Bytes>> {
-        let Fields { status, outcome, error, detail, rule, fallback, mut headers } = *self.0;
+        let Fields {
+            status,
+            outcome,
+            error,
+            detail,
+            rule,
+            fallback,
+            mut headers,
+            is_repeatable,
+            first_status,
+        } = *self.0;
         let mut body = json!({
             "title": status.canonical_reason(),
             "status": status.as_u16(),
@@ -163,8 +198,15 @@ impl OwnReply {
             set("outweir-rule", &rule);
             body["rule"] = json!(rule);
         }
+        if let Some(status) = first_status {
+            body["first_status"] = status.into();
+        }
+        let is_journaled = is_repeatable.is_some();
         // A retry under the caller's own key is safe, and is how an SDK learns the result.
-        if outcome == Outcome::Unknown && !request.has_idempotency_key {
+        let is_repeatable = is_repeatable.unwrap_or(request.has_idempotency_key);
+        // SDKs retry a 409, and the journal's would only come again.
+        let is_final_conflict = status == StatusCode::CONFLICT && is_journaled;
+        if (outcome == Outcome::Unknown && !is_repeatable) || is_final_conflict {
             set("x-should-retry", "false");
             set("stripe-should-retry", "false");
         }
@@ -182,18 +224,14 @@ impl OwnReply {
         let (status, error) = classify(&failure);
         let mut reply = Self::refused(status, error, &failure);
         reply.0.outcome = failure.outcome();
+        if let Failure::Journal(JournalError::NoStoredReply(status)) = failure {
+            reply.0.first_status = Some(status);
+        }
         let mut wait = None;
-        if let Failure::Refused(refusal @ Refusal::Limited { by, retry_after, .. }) = &failure {
+        if let Failure::Refused(refusal @ Refusal::Limited { retry_after, .. }) = &failure {
             reply.0.rule = refusal.rule().cloned();
             wait = Some(*retry_after).filter(|wait| !wait.is_zero());
-            if let (RefusedBy::Flow(rule), Some(call)) = (by, call)
-                && rule
-                    .fallback
-                    .as_ref()
-                    .is_some_and(|fallback| fallback.serves(&call.method, &rule.selector))
-            {
-                reply.0.fallback = Some(rule.clone());
-            }
+            reply.0.fallback = call.and_then(|call| failure.fallback_rule(&call.method)).cloned();
             if refusal.never_fits() || wait > Some(LONGEST_SLEEP) {
                 reply = reply.with(SHOULD_RETRY, HeaderValue::from_static("false"));
             } else if status == StatusCode::TOO_MANY_REQUESTS {

@@ -133,7 +133,7 @@ impl Gateway {
             path: path.into_owned(),
             query: url.tail.split_once('?').map(|(_, query)| query),
         };
-        let target = destination.into_target(request, caller, rules, self.engine.now());
+        let target = destination.into_target(request, caller, rules, metadata.arrival);
         let mut target = target.map_err(unrouted)?;
         target.upstream = trust.map(Arc::new);
         target.hides_path = true;

@@ -3,11 +3,13 @@
 use http::{Request, header};
 use smallvec::SmallVec;
 
+use crate::traffic::{Arrival, RequestId, Trace};
+
 const KEEP_AUTHORIZATION: [&str; 4] =
     ["Python-urllib/", "Wget/", "Java-http-client/", "Apache-HttpClient/"];
 
-#[derive(Default)]
 pub struct RequestMetadata {
+    pub arrival: Arrival,
     /// Whether it is a forward-proxy request or a tunnel.
     pub is_proxied: bool,
     /// A copy, so that it does not keep the request's buffer alive. It is empty if there was none.
@@ -22,9 +24,17 @@ pub struct RequestMetadata {
 
 impl RequestMetadata {
     /// One walk past the headers costs less than looking each of these up.
-    pub fn of(request: &Request<()>) -> Self {
-        let mut metadata =
-            Self { is_proxied: request.uri().authority().is_some(), ..Self::default() };
+    pub fn of(request: &Request<()>, request_id: RequestId) -> Self {
+        let mut metadata = Self {
+            arrival: Arrival { request_id, trace: None },
+            is_proxied: request.uri().authority().is_some(),
+            host: SmallVec::new(),
+            has_origin: false,
+            has_cookies: false,
+            has_idempotency_key: false,
+            is_octokit: false,
+            keeps_authorization: false,
+        };
         for (name, value) in request.headers() {
             if name == header::HOST {
                 metadata.host = SmallVec::from_slice(value.as_bytes());
@@ -39,6 +49,8 @@ impl RequestMetadata {
                 metadata.has_cookies = true;
             } else if name.as_str() == "idempotency-key" {
                 metadata.has_idempotency_key |= !value.is_empty();
+            } else if name.as_str() == "traceparent" {
+                metadata.arrival.trace = Trace::parse(value.as_bytes());
             }
         }
         metadata

@@ -8,8 +8,8 @@ use super::own_reply::Rejected;
 use crate::{
     config::{Call, Identity, Origin, Scheme, Unusable, Upstream},
     egress::Target,
-    limiter::Instant,
     routing::Rules,
+    traffic::Arrival,
 };
 
 /// Why a request has no target.
@@ -29,13 +29,13 @@ pub fn resolve<'a, B>(
     request: &Request<B>,
     caller: Identity,
     rules: &'a Arc<Rules>,
-    arrived: Instant,
+    arrival: Arrival,
 ) -> Result<Target, Unresolved<'a>> {
     let uri = request.uri();
     if request.method() == Method::CONNECT {
         let names = rules.names_in(request.headers());
         let call = Call { caller, names, ..Call::tunnel(tunnel_origin(uri, rules)?) };
-        return Ok(Target::new(call, Uri::default(), rules.clone(), arrived));
+        return Ok(Target::new(call, Uri::default(), rules.clone(), arrival));
     }
     let destination = match uri.authority() {
         Some(_) => Destination {
@@ -53,7 +53,7 @@ pub fn resolve<'a, B>(
             Destination { origin, upstream: Some(upstream.clone()), path, query: uri.query() }
         }
     };
-    Ok(destination.into_target(request, caller, rules.clone(), arrived)?)
+    Ok(destination.into_target(request, caller, rules.clone(), arrival)?)
 }
 
 /// Where a request goes, with its path and query as they will be sent.
@@ -70,7 +70,7 @@ impl Destination<'_> {
         request: &Request<B>,
         caller: Identity,
         rules: Arc<Rules>,
-        arrived: Instant,
+        arrival: Arrival,
     ) -> Result<Target, Rejected> {
         let Self { origin, upstream, path: mut sent, query } = self;
         let call = Call {
@@ -84,7 +84,7 @@ impl Destination<'_> {
             .path_and_query(sent)
             .build()
             .map_err(|error| Rejected::BadTarget(error.to_string()))?;
-        let mut target = Target::new(call, uri, rules, arrived);
+        let mut target = Target::new(call, uri, rules, arrival);
         target.upstream = upstream;
         Ok(target)
     }

@@ -9,7 +9,7 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry,
 };
 
-use super::{Bounded, OTHER, Outcome, register};
+use super::{Bounded, OTHER, Outcome, register, responses::Responses};
 
 const SECONDS: [f64; 17] = [
     0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0,
@@ -69,17 +69,20 @@ pub struct CallerMetrics {
     pub calls: ByOutcome,
     pub wait: Histogram,
     /// Holding it keeps the origin's label, and so `wait`, from expiring.
-    _origin: Arc<str>,
+    pub responses: Arc<Responses>,
 }
 
 /// The families that calls move, and the bounds on their labels.
 pub struct CallMetrics {
     calls: IntCounterVec,
     caller_calls: IntCounterVec,
+    statuses: IntCounterVec,
     durations: HistogramVec,
     waits: HistogramVec,
     resources: Bounded<ResourceMetrics>,
     origins: Bounded<str>,
+    /// For each origin's label.
+    responses: Bounded<Responses>,
     callers: Bounded<CallerMetrics>,
     /// For each origin's label, the callers that `callers` has no room for.
     other_callers: Bounded<CallerMetrics>,
@@ -105,6 +108,11 @@ impl CallMetrics {
                 "Calls that have ended, by who made them.",
                 &["caller", "origin", "outcome"],
             )?,
+            statuses: counter(
+                "outweir_upstream_responses_total",
+                "Replies from upstreams, by their status.",
+                &["origin", "status"],
+            )?,
             durations: histogram(
                 "outweir_call_duration_seconds",
                 "Time from admission to the end of the reply.",
@@ -117,6 +125,7 @@ impl CallMetrics {
             )?,
             resources: Bounded::new(2000, 5000),
             origins: Bounded::new(500, 2000),
+            responses: Bounded::new(2001, 2001),
             callers: Bounded::new(2000, 10_000),
             other_callers: Bounded::new(2001, 2001),
         })
@@ -147,7 +156,9 @@ impl CallMetrics {
             Arc::new(CallerMetrics {
                 calls: ByOutcome::new(&self.caller_calls, &[caller, &origin]),
                 wait: self.waits.with_label_values(&[&*origin]),
-                _origin: origin.clone(),
+                responses: self
+                    .responses
+                    .get(&origin, true, |_| Responses::new(&self.statuses, origin.clone()).into()),
             })
         };
         let key = [&origin, " ", caller].concat();
@@ -168,6 +179,7 @@ impl CallMetrics {
             // An origin's label is in use for as long as one of its callers' is.
             self.callers.remove_unused(|metrics| metrics.calls.remove());
             self.other_callers.remove_unused(|metrics| metrics.calls.remove());
+            self.responses.remove_unused(Responses::remove);
         } else {
             self.callers.expire(|metrics| metrics.calls.remove());
         }

@@ -1,6 +1,8 @@
 use prometheus::{GaugeVec, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 
-use super::{AllocatorGauges, BreakerGauges, BudgetGauges, Gauges, Metrics, gauge, register};
+use super::{
+    AllocatorGauges, BreakerGauges, BudgetGauges, Gauges, Metrics, RuleGauges, gauge, register,
+};
 use crate::limiter::BreakerState;
 
 /// A gauge's name, its help, and its value if it has one.
@@ -74,6 +76,12 @@ impl Metrics {
             register(&now, IntGauge::new(name, help)?)?.set(count as i64);
         }
         budget_gauges(&now, &gauges.budgets)?;
+        rule_gauges(&now, &gauges.rules)?;
+        let help = "Unknown calls in the journal that nobody has resolved.";
+        let unresolved = gauge(&now, "outweir_journal_unresolved", help, &["upstream"])?;
+        for (upstream, count) in &gauges.unresolved {
+            unresolved.with_label_values(&[upstream]).set(*count as i64);
+        }
         let options = Opts::new("outweir_rule_decisions_total", "What flow rules decided.");
         let decisions = register(&now, IntCounterVec::new(options, &["rule", "decision"])?)?;
         for (rule, counters) in self.rules.labelled() {
@@ -85,6 +93,19 @@ impl Metrics {
         }
         TextEncoder::new().encode_to_string(&[self.registry.gather(), now.gather()].concat())
     }
+}
+
+fn rule_gauges(registry: &Registry, rules: &[RuleGauges]) -> prometheus::Result<()> {
+    let family = |name, help| gauge(registry, name, help, &["rule"]);
+    let used = family("outweir_rule_used", "How much of a rule's limit is in use.")?;
+    let limit = family("outweir_rule_limit", "A rule's limit.")?;
+    let keys = family("outweir_rule_keys", "Values of a rule's key that have live state.")?;
+    for rule in rules {
+        for (family, value) in [(&used, rule.used), (&limit, rule.limit), (&keys, rule.keys)] {
+            family.with_label_values(&[&*rule.rule]).set(value as i64);
+        }
+    }
+    Ok(())
 }
 
 fn budget_gauges(registry: &Registry, budgets: &[BudgetGauges]) -> prometheus::Result<()> {

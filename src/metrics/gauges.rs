@@ -17,6 +17,19 @@ pub struct Gauges {
     pub allocators: Vec<AllocatorGauges>,
     pub breakers: Vec<BreakerGauges>,
     pub budgets: Vec<BudgetGauges>,
+    /// They are read only for a scrape, since there may be thousands.
+    pub rules: Vec<RuleGauges>,
+    /// For each upstream with a journal, its unknown entries.
+    pub unresolved: Vec<(String, u64)>,
+}
+
+/// A rate or concurrency rule. With a key, `used` and `limit` are those of its fullest value.
+#[derive(Debug)]
+pub struct RuleGauges {
+    pub rule: Name,
+    pub used: u64,
+    pub limit: u64,
+    pub keys: u64,
 }
 
 #[derive(Debug)]

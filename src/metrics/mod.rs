@@ -5,12 +5,13 @@ mod exposition;
 mod gauges;
 mod labels;
 mod outcome;
+mod responses;
 mod rule_counters;
 
 use std::sync::Arc;
 
 pub use calls::{CallMetrics, CallerMetrics, ResourceMetrics};
-pub use gauges::{AllocatorGauges, BreakerGauges, BudgetGauges, Gauges, OriginGauges};
+pub use gauges::{AllocatorGauges, BreakerGauges, BudgetGauges, Gauges, OriginGauges, RuleGauges};
 pub use labels::{Bounded, OTHER};
 pub use outcome::{Counts, Outcome};
 use prometheus::{
@@ -24,6 +25,7 @@ pub struct Metrics {
     registry: Registry,
     pub calls: CallMetrics,
     ids_issued: IntCounterVec,
+    output_dropped: IntCounterVec,
     subscribers: IntGaugeVec,
     rules: Bounded<RuleCounters>,
     allocators: Bounded<IntCounter>,
@@ -35,7 +37,15 @@ impl Metrics {
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
         let ids_issued = Opts::new("outweir_ids_issued_total", "IDs issued.");
+        let output_dropped = Opts::new(
+            "outweir_output_dropped_total",
+            "Access log lines, spans and webhook messages that were lost.",
+        );
+        let help = "Always 1, with the version as a label.";
+        let build_info = gauge(&registry, "outweir_build_info", help, &["version"])?;
+        build_info.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         Ok(Self {
+            output_dropped: register(&registry, IntCounterVec::new(output_dropped, &["output"])?)?,
             calls: CallMetrics::new(&registry)?,
             ids_issued: register(&registry, IntCounterVec::new(ids_issued, &["allocator"])?)?,
             subscribers: gauge(
@@ -57,6 +67,10 @@ impl Metrics {
     pub fn ids_issued(&self, allocator: &str) -> Arc<IntCounter> {
         self.allocators
             .get(allocator, true, |name| self.ids_issued.with_label_values(&[name]).into())
+    }
+
+    pub fn output_dropped(&self, output: &'static str) -> IntCounter {
+        self.output_dropped.with_label_values(&[output])
     }
 
     pub fn subscribers(&self, transport: &'static str) -> IntGauge {

@@ -4,7 +4,7 @@ use http::StatusCode;
 use serde_json::json;
 
 use super::limits::MAX_HEAD_BYTES;
-use crate::socket::MAX_HEADERS;
+use crate::{socket::MAX_HEADERS, traffic::RequestId};
 
 const RETRY_SOON: &str = "retry-after: 1\r\nretry-after-ms: 1000\r\n";
 
@@ -36,6 +36,7 @@ pub fn explain_parse_error(bare_reply: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn reply(status: StatusCode, error: &str, detail: &str, more_headers: &str) -> Vec<u8> {
+    let request_id = RequestId::now();
     let body = json!({
         "title": status.canonical_reason(),
         "status": status.as_u16(),
@@ -48,6 +49,7 @@ fn reply(status: StatusCode, error: &str, detail: &str, more_headers: &str) -> V
     let reply = format!(
         "HTTP/1.1 {status}\r\ncontent-type: application/problem+json\r\ncontent-length: {}\r\n\
          connection: close\r\n{more_headers}outweir-outcome: refused\r\n\
+         outweir-request-id: {request_id}\r\n\
          proxy-status: outweir; error={error}\r\n\r\n{body}",
         body.len()
     );

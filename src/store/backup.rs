@@ -9,8 +9,12 @@ use std::{
 use sqlx::{ConnectOptions, Connection, sqlite::SqliteConnectOptions};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{DataFolder, Store, StoreError, sqlite::BUSY_TIMEOUT, takeover::Replaced};
-use crate::config::{Digest, Name};
+use super::{
+    DataFolder, Store, StoreError,
+    sqlite::BUSY_TIMEOUT,
+    takeover::{FollowUp, Replaced},
+};
+use crate::config::Digest;
 
 const SEAL: &str = "\noutweir backup sha256 ";
 const SEAL_LEN: u64 = SEAL.len() as u64 + 64;
@@ -33,8 +37,7 @@ pub enum BackupError {
 
 /// What a restore did.
 pub struct Restored {
-    /// The allocators that answer 503 until they are advanced.
-    pub to_advance: Vec<Name>,
+    pub follow_up: FollowUp,
     /// Where the database that was there has gone.
     pub replaced: Option<PathBuf>,
 }
@@ -98,8 +101,8 @@ pub async fn restore(folder: &Path, file: &Path) -> Result<Restored, BackupError
     let database = DataFolder::database_file(folder);
     let merged = async { store.take_over(Replaced::read(&database).await?).await }.await;
     store.close().await;
-    let to_advance = merged?;
-    Ok(Restored { to_advance, replaced: replace(&database, &draft).map_err(about(&database))? })
+    let follow_up = merged?;
+    Ok(Restored { follow_up, replaced: replace(&database, &draft).map_err(about(&database))? })
 }
 
 /// The length and the digest of the database in a backup, which is left at its start.
@@ -130,7 +133,7 @@ fn replace(database: &Path, draft: &Path) -> io::Result<Option<PathBuf>> {
 }
 
 /// Makes a rename last. Only Unix lets a folder be opened.
-fn sync_folder(folder: &Path) -> io::Result<()> {
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }
 

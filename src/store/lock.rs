@@ -9,4 +9,5 @@ pub enum Lock<'a> {
     Traffic,
     History,
     Pages,
+    Journal,
 }

@@ -8,6 +8,7 @@ mod error;
 mod folder;
 mod history;
 mod item;
+mod journal;
 mod lock;
 mod marks;
 mod metadata;
@@ -26,17 +27,21 @@ mod versions;
 use std::{convert::Infallible, path::PathBuf, sync::Arc};
 
 pub use access::{Login, StoredToken};
-pub use backup::{Restored, back_up, restore};
+pub use backup::{Restored, back_up, restore, sync_folder};
 pub use config::CONFIG_FILE;
 pub use error::StoreError;
 pub use folder::DataFolder;
 pub use history::Revised;
+pub use journal::{
+    Entry, EntryKey, EntryState, JournalFilter, JournalGap, JournalWrite, WriteKind,
+};
 pub use pages::PageChanges;
 pub use postgres::{
     Address, InstanceLock, LockMode, LockStatus, NodeRow, Witness, WitnessReply, WitnessRequest,
 };
 pub use recovery::recover;
 pub use revision::Revision;
+pub use takeover::FollowUp;
 use tokio::{runtime::Handle, sync::Notify};
 pub use transfer::transfer;
 

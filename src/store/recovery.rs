@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::{Address, Lock, LockMode, Store, StoreError, args, marks::write_mark, versions};
-use crate::config::{HighWaterMark, Name};
+use super::{
+    Address, FollowUp, Lock, LockMode, Store, StoreError, args, marks::write_mark, versions,
+};
+use crate::config::HighWaterMark;
 
-/// Gives the allocators that now answer 503 until they are advanced.
-pub async fn recover(address: &Address, keep_tokens: bool) -> Result<Vec<Name>, StoreError> {
+pub async fn recover(address: &Address, keep_tokens: bool) -> Result<FollowUp, StoreError> {
     let (store, lock) = Store::connect(address, LockMode::Command).await?;
     let (_, config) = store.load_config().await?;
     let names: Vec<_> = config.allocators().map(|allocator| allocator.name.clone()).collect();
@@ -14,6 +15,7 @@ pub async fn recover(address: &Address, keep_tokens: bool) -> Result<Vec<Name>, 
         names.iter().map(|name| (name.to_string(), HighWaterMark::default())).collect();
     marks.extend(store.load_marks().await?);
 
+    let gap = store.open_journal_gap().await?;
     let mut writing = store.write(Lock::Everything).await?;
     for (name, mark) in marks {
         write_mark(&mut writing, &name, &HighWaterMark { needs_advance: true, ..mark }).await?;
@@ -28,5 +30,5 @@ pub async fn recover(address: &Address, keep_tokens: bool) -> Result<Vec<Name>, 
     writing.commit().await?;
     store.close().await;
     lock.leave().await;
-    Ok(names)
+    Ok(FollowUp::new(names, Some(gap), &config))
 }

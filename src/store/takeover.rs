@@ -1,14 +1,19 @@
-//! A restore must not bring back a deleted token, an issued ID or spent quota.
+//! A restore must not bring back a deleted token, an issued ID, spent quota or a used key.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
-use super::{Lock, Login, Store, StoreError, StoredToken, args, marks::write_mark};
-use crate::config::{HighWaterMark, Name, Pause, Quota};
+use super::{JournalGap, Lock, Login, Store, StoreError, StoredToken, args, marks::write_mark};
+use crate::config::{Change, Config, HighWaterMark, Item, Kind, Name, Pause, Quota, Upstream};
 
 /// What a restore keeps of the database that it replaces.
 #[derive(Default)]
 pub(super) struct Replaced {
+    file: PathBuf,
     identity: Option<String>,
+    config: Config,
     tokens: Vec<StoredToken>,
     logins: Vec<Login>,
     marks: Vec<(String, HighWaterMark)>,
@@ -29,6 +34,8 @@ impl Replaced {
         let replaced = async {
             store.check_not_moved().await?;
             Ok::<_, StoreError>(Self {
+                file: database.to_owned(),
+                config: store.load_config().await.map(|(_, config)| config).unwrap_or_default(),
                 identity: store.metadata("identity").await?,
                 tokens: store.load_tokens().await?,
                 logins: store.load_logins().await?,
@@ -43,11 +50,27 @@ impl Replaced {
     }
 }
 
+/// What an admin must do before everything is served again.
+pub struct FollowUp {
+    /// The allocators that answer 503 until they are advanced.
+    pub to_advance: Vec<Name>,
+    /// The span that must be acknowledged, if an upstream has a journal.
+    pub journal_gap: Option<JournalGap>,
+}
+
+impl FollowUp {
+    pub(super) fn new(to_advance: Vec<Name>, gap: Option<JournalGap>, config: &Config) -> Self {
+        let has_journal = config.upstreams().any(|upstream| upstream.journal.is_some());
+        Self { to_advance, journal_gap: gap.filter(|_| has_journal) }
+    }
+}
+
 impl Store {
-    /// Makes a backup the successor of `replaced`. Gives the allocators that need advancing.
-    pub(super) async fn take_over(&self, replaced: Replaced) -> Result<Vec<Name>, StoreError> {
-        let (_, config) = self.load_config().await?;
+    /// Makes a backup the successor of `replaced`.
+    pub(super) async fn take_over(&self, replaced: Replaced) -> Result<FollowUp, StoreError> {
         let same_database = self.metadata("identity").await? == replaced.identity;
+        self.take_over_journal(&replaced, same_database).await?;
+        let (_, config) = self.load_config().await?;
         let mut marks: HashMap<_, _> = self.load_marks().await?.into_iter().collect();
         for allocator in config.allocators() {
             marks.entry(allocator.name.to_string()).or_default();
@@ -89,6 +112,44 @@ impl Store {
         // Only the main file is renamed, so nothing may stay behind in the log.
         self.connection().await?.run("PRAGMA wal_checkpoint(TRUNCATE)", args![]).await?;
         let names = config.allocators().map(|allocator| allocator.name.clone());
-        Ok(names.filter(|name| marks.get(&**name).is_some_and(|mark| mark.needs_advance)).collect())
+        let to_advance = names.filter(|name| marks.get(&**name).is_some_and(|it| it.needs_advance));
+        Ok(FollowUp::new(to_advance.collect(), self.journal_gap().await?, &config))
+    }
+
+    async fn take_over_journal(
+        &self,
+        replaced: &Replaced,
+        same_database: bool,
+    ) -> Result<(), StoreError> {
+        let is_whole = same_database
+            && match self.take_journal_from(&replaced.file).await {
+                Err(error) if error.is_damage() => false,
+                taken => taken.map(|()| true)?,
+            };
+        if !is_whole {
+            self.open_journal_gap().await?;
+        }
+        if !same_database {
+            return Ok(());
+        }
+        // An upstream that lost its `journal` would send every key again.
+        let (revision, config) = self.load_config().await?;
+        let change = |restored: &Upstream| {
+            let present = replaced.config.upstream(&restored.name)?;
+            let journal =
+                present.journal.clone().filter(|it| Some(it) != restored.journal.as_ref())?;
+            let kept = Upstream { journal: Some(journal), ..restored.clone() };
+            Some(Change {
+                kind: Kind::Upstream,
+                name: restored.name.clone(),
+                before: config.get(Kind::Upstream, &restored.name).cloned(),
+                after: Some(Item::Upstream(kept.into())),
+            })
+        };
+        let changes: Vec<_> = config.upstreams().filter_map(|upstream| change(upstream)).collect();
+        if !changes.is_empty() {
+            self.commit(None, &revision, "outweir restore", &changes).await?;
+        }
+        Ok(())
     }
 }

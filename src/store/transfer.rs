@@ -38,7 +38,7 @@ async fn move_all(from: &Store, to: &Store, address: &Address) -> Result<bool, B
     let mut writing = to.write(Lock::Everything).await?;
     writing.run("SET LOCAL idle_in_transaction_session_timeout = '60s'", args![]).await?;
     let used = "SELECT (SELECT count(*) FROM revisions) + (SELECT count(*) FROM tokens) \
-                + (SELECT count(*) FROM marks)";
+                + (SELECT count(*) FROM marks) + (SELECT count(*) FROM journal)";
     if writing.value::<i64>(used, args![]).await? != Some(0) {
         return Err(BackupError::NotEmpty(address.to_string()));
     }
@@ -56,7 +56,8 @@ async fn move_all(from: &Store, to: &Store, address: &Address) -> Result<bool, B
 }
 
 async fn copy(from: &mut Connection, to: &mut Connection) -> Result<(), StoreError> {
-    const PAGE: i64 = 500;
+    // A journal entry may hold a reply of 1 MiB.
+    const PAGE: i64 = 100;
     macro_rules! tables {
         ($($table:literal: $($column:ident $type:ty),*;)*) => {$(
             let mut after = 0;
@@ -84,6 +85,11 @@ async fn copy(from: &mut Connection, to: &mut Connection) -> Result<(), StoreErr
         "quotas": rule String, key String, node String, spent String, ends_ms i64;
         "minutes": start_ms i64, slice Vec<u8>;
         "unknown_calls": at_us i64, body String;
+        "journal": request_id String, upstream String, caller String, key Option<String>,
+            claim Option<String>, fingerprint Vec<u8>, stamp Option<String>, state String, status i64,
+            node String, changed_ms i64, resends String, notes String, resolution Option<String>,
+            reply Vec<u8>;
+        "journal_terms": request_id String, term String;
     }
     Ok(())
 }

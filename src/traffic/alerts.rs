@@ -24,6 +24,9 @@ pub enum AlertKind {
     DatabaseAway,
     NodeStalled,
     TooManyKeys,
+    UnresolvedCalls,
+    JournalGap,
+    OutputLost,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +38,9 @@ pub enum About {
     Subscriber(String),
     Node(String),
     Database(String),
+    Upstream(String),
+    /// The access log, spans or the webhook.
+    Output(String),
 }
 
 /// The data of an `alert` event.

@@ -32,6 +32,9 @@ pub struct Stats {
     /// Those of the aborted calls whose caller left before they were written.
     #[serde(default)]
     pub aborted_unsent: u64,
+    /// Those of the 4xx replies that were a vendor's 429.
+    #[serde(default)]
+    pub rate_limited: u64,
     pub latencies: Latencies,
     pub in_flight: u64,
     pub waiting: u64,
@@ -70,6 +73,7 @@ impl Stats {
             *own += theirs;
         }
         self.aborted_unsent += other.aborted_unsent;
+        self.rate_limited += other.rate_limited;
         self.latencies.add(&other.latencies);
         self.in_flight += other.in_flight;
         self.waiting += other.waiting;

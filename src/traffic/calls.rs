@@ -1,18 +1,14 @@
-//! Counting one call, from its arrival to its end.
+//! Finds the series that count a call.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use tokio::time::Instant;
 
 use super::{
-    Recent, RecentCall, SeriesKey, Stats, Telemetry, named_paths::NamedPaths, series::Series,
+    Arrival, CallRecord, Recent, SeriesKey, Stats, Telemetry, named_paths::NamedPaths,
+    series::Series,
 };
-use crate::{
-    clock::unix_ms,
-    config::{Config, Name, Upstream},
-    metrics::Outcome,
-};
+use crate::config::{Config, Upstream};
 
 /// Past this many handles of calls that count under less exact labels than their own, another such
 /// call looks its series up anew each time. The other handles are as few as the series are.
@@ -48,11 +44,11 @@ impl<'a> Labels<'a> {
 
 /// All that calls with the same labels need, found with one look-up.
 pub(super) struct Handle {
-    series_key: Arc<SeriesKey>,
+    pub series_key: Arc<SeriesKey>,
     /// The key of the series, where that is less exact.
-    counted_as: Option<Arc<SeriesKey>>,
-    series: Arc<Series>,
-    recent: Arc<Recent>,
+    pub counted_as: Option<Arc<SeriesKey>>,
+    pub series: Arc<Series>,
+    pub recent: Arc<Recent>,
 }
 
 /// By a call's exact labels.
@@ -77,7 +73,13 @@ impl Telemetry {
         drop(handles);
     }
 
-    pub fn begin_call(&self, labels: &Labels<'_>, arrived: crate::limiter::Instant) -> CallRecord {
+    /// `arrived` is the time in the request ID, on the clock that the timeline is measured by.
+    pub fn begin_call(
+        &self,
+        labels: &Labels<'_>,
+        arrival: Arrival,
+        arrived: Instant,
+    ) -> CallRecord {
         // No resource or upstream has a space or a tab in it, so no two sets of labels share a key.
         let separator = if labels.is_proxied { "\t" } else { " " };
         let mut key = smallvec::SmallVec::<[u8; 192]>::new();
@@ -87,19 +89,7 @@ impl Telemetry {
         let known = self.handles.read().by_labels.get(&*key).cloned();
         let handle = known.unwrap_or_else(|| self.new_handle(&key, labels));
         handle.series.arrived.fetch_add(1, Relaxed);
-        CallRecord {
-            handle,
-            at: arrived.as_nanos(),
-            is_known_caller: labels.known_caller,
-            waited: None,
-            is_sent: false,
-            took: None,
-            status: None,
-            rule: None,
-            is_over_vendor_budget: false,
-            id: None,
-            outcome: Outcome::Aborted,
-        }
+        CallRecord::new(handle, arrival, arrived, labels.known_caller)
     }
 
     fn new_handle(&self, key: &[u8], labels: &Labels<'_>) -> Arc<Handle> {
@@ -139,6 +129,7 @@ impl Telemetry {
             drop(expired);
             self.metrics.calls.expire();
         }
+        self.recent.keep_failures();
         // Busy values are looked for here, so that no call pays for it.
         let folded = self.recent.folded_in(start_ms, MAX_SAMPLED);
         self.series.lock().count_folded(&folded);
@@ -150,94 +141,5 @@ impl Telemetry {
             drop(replaced);
         }
         (start_ms, rows)
-    }
-}
-
-/// Counts one call when dropped: as `aborted`, unless it was told otherwise.
-pub struct CallRecord {
-    handle: Arc<Handle>,
-    at: u64,
-    is_known_caller: bool,
-    waited: Option<Duration>,
-    /// Whether it has been handed to a socket, and has not come back unwritten.
-    pub is_sent: bool,
-    /// For calls that were answered, however briefly: the time since admission.
-    pub took: Option<Duration>,
-    pub status: Option<u16>,
-    /// The rule that refused it or, as a shadow, would have.
-    pub rule: Option<Name>,
-    /// Whether it was a vendor's budget that refused it.
-    pub is_over_vendor_budget: bool,
-    /// Its stamp.
-    pub id: Option<Box<str>>,
-    outcome: Outcome,
-}
-
-impl CallRecord {
-    /// Ends its wait for admission. A call that is retried waits twice.
-    pub fn waited(&mut self, time: Duration) {
-        if self.waited.is_none() {
-            self.handle.series.decided.fetch_add(1, Relaxed);
-        }
-        self.waited = Some(self.waited.unwrap_or_default() + time);
-    }
-
-    pub fn end(mut self, outcome: Outcome) {
-        self.outcome = outcome;
-    }
-}
-
-impl Drop for CallRecord {
-    fn drop(&mut self) {
-        let Handle { series_key, counted_as, series, recent } = &*self.handle;
-        let outcome = self.outcome;
-        let waited = self.waited.unwrap_or_default();
-        series.resource.calls.count(outcome);
-        series.caller.calls.count(outcome);
-        match self.waited {
-            None => drop(series.decided.fetch_add(1, Relaxed)),
-            Some(_) if outcome == Outcome::Refused => {}
-            Some(waited) => series.caller.wait.observe(waited.as_secs_f64()),
-        }
-        let answered_in = self.took.filter(|_| self.status.is_some());
-        if let Some(took) = answered_in {
-            series.resource.took(took);
-        }
-        let is_aborted = outcome == Outcome::Aborted;
-        let is_sent = self.is_sent || self.status.is_some();
-        let second_ms = {
-            let mut open = series.open.lock();
-            open.stats.calls.0[outcome as usize] += 1;
-            open.stats.aborted_unsent += u64::from(is_aborted && !is_sent);
-            if let Some(took) = answered_in {
-                open.stats.latencies.observe(took);
-            }
-            open.ever_ended += 1;
-            open.start_ms
-        };
-        let at_us = self.at / 1000;
-        let waited_us = waited.as_micros() as u64;
-        let mut took_us = self.took.map(|took| took.as_micros() as u64);
-        if is_aborted && is_sent && took_us.is_none() {
-            // Nothing that would have timed it ran to its end.
-            took_us = Some((unix_ms() * 1000).saturating_sub(at_us + waited_us));
-        }
-        let ended_ms = (at_us + waited_us + took_us.unwrap_or(0)) / 1000;
-        recent.push(RecentCall {
-            at_us,
-            serial: 0,
-            counted_ms: ended_ms.clamp(second_ms, second_ms + 999),
-            series_key: series_key.clone(),
-            counted_as: counted_as.clone(),
-            is_known_caller: self.is_known_caller,
-            outcome,
-            status: self.status,
-            rule: self.rule.take(),
-            is_over_vendor_budget: self.is_over_vendor_budget,
-            waited_us,
-            took_us,
-            id: self.id.take(),
-            is_own: true,
-        });
     }
 }

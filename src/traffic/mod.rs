@@ -2,7 +2,9 @@
 
 mod alerts;
 mod bucket;
+mod call_record;
 mod calls;
+mod failures;
 mod feed;
 mod frame;
 mod latency;
@@ -11,8 +13,10 @@ mod named_paths;
 mod names;
 mod path_tree;
 mod pending_query;
+mod queue;
 mod range_query;
 mod recent;
+mod record;
 mod seconds;
 mod series;
 mod series_key;
@@ -24,14 +28,19 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 pub use alerts::{About, Alert, AlertKind, Alerts, Announced};
 pub use bucket::{SocketStats, Stats, TimeBucket};
-pub use calls::{CallRecord, Labels};
+pub use call_record::CallRecord;
+pub use calls::Labels;
+pub use failures::MAX_FAILURES;
 pub use feed::{Feed, Published};
 pub use minutes::Minutes;
 pub use names::{destination_name, origin_name, resource_name};
 use parking_lot::{Mutex, RwLock};
+pub use queue::RecordQueue;
 pub use range_query::{RangeQuery, Step};
-pub use recent::{
-    MAX_RECENT, MAX_SAVE_WAIT, MAX_UNKNOWN, Position, Recent, RecentCall, RecentCalls,
+pub use recent::{MAX_RECENT, MAX_SAVE_WAIT, MAX_UNKNOWN, Recent, RecentCalls};
+pub use record::{
+    AnyId, Arrival, CallView, Details, LimitState, RecentCall, RecordedHeaders, RequestId, Side,
+    StepKind, Timeline, Trace, rfc3339,
 };
 pub use series_key::{Filter, NO_UPSTREAM, SeriesKey, UNROUTED};
 

@@ -1,108 +1,38 @@
+//! The records that a node keeps in memory.
+
 use std::{
     collections::{BTreeMap, VecDeque},
-    hash::{Hash, Hasher},
-    sync::Arc,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use siphasher::sip::SipHasher13;
 use tokio::sync::watch;
 
-use super::SeriesKey;
-use crate::{config::Name, metrics::Outcome};
+use super::{AnyId, RecentCall, RecordQueue, RequestId, SeriesKey, Trace, failures::Failures};
 
+/// Evicted chunks wait for the next second's close. Past this many, the oldest is dropped.
+const MAX_EVICTED: usize = 1000;
 const CHUNK: usize = 500;
 pub const MAX_RECENT: usize = 50_000;
 pub const MAX_UNKNOWN: usize = 10_000;
 /// How long a reply waits for its call to be stored.
 pub const MAX_SAVE_WAIT: Duration = Duration::from_secs(2);
 
-/// A call's arrival and its serial number. No two calls share one, and every node agrees on it.
-pub type Position = (u64, u64);
-
-/// A call that has ended. Those to reconcile are stored as JSON of this shape, so a new field
-/// needs a default.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RecentCall {
-    /// Its arrival, in Unix microseconds.
-    pub at_us: u64,
-    /// Tells calls that arrived in one microsecond apart. Release 0.1.0 gave none.
-    #[serde(default)]
-    pub serial: u64,
-    /// Its end, moved into the second that counted it. Release 0.1.0 gave none.
-    #[serde(default)]
-    pub(super) counted_ms: u64,
-    #[serde(rename = "subject")]
-    pub series_key: Arc<SeriesKey>,
-    /// The series key that counted it, where that is less exact than its own.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) counted_as: Option<Arc<SeriesKey>>,
-    pub is_known_caller: bool,
-    pub outcome: Outcome,
-    pub status: Option<u16>,
-    /// The rule that refused it or, as a shadow, would have.
-    pub rule: Option<Name>,
-    /// Whether it was a vendor's budget that refused it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_over_vendor_budget: bool,
-    pub waited_us: u64,
-    pub took_us: Option<u64>,
-    /// Its stamp.
-    pub id: Option<Box<str>>,
-    /// Whether it was this process that made it.
-    #[serde(skip)]
-    pub is_own: bool,
-}
-
-impl RecentCall {
-    pub fn position(&self) -> Position {
-        (self.at_us, self.serial)
-    }
-
-    /// It lies in the second in which the charts count the call.
-    pub fn ended_ms(&self) -> u64 {
-        match self.counted_ms {
-            0 => (self.at_us + self.waited_us + self.took_us.unwrap_or(0)) / 1000,
-            counted_ms => counted_ms,
-        }
-    }
-
-    /// The series key under which tables count it.
-    pub fn counted_series_key(&self) -> &Arc<SeriesKey> {
-        self.counted_as.as_ref().unwrap_or(&self.series_key)
-    }
-
-    /// Whether it was written to the upstream.
-    pub fn was_sent(&self) -> bool {
-        match self.outcome {
-            Outcome::Refused | Outcome::NotSent => false,
-            Outcome::Aborted => self.took_us.is_some(),
-            _ => true,
-        }
-    }
-
-    /// Whether someone may have to ask the vendor what became of it: it was written, and its
-    /// caller got no answer or, if it had a stamp, left before one.
-    pub fn needs_reconciling(&self) -> bool {
-        self.outcome == Outcome::Unknown
-            || (self.outcome == Outcome::Aborted && self.id.is_some() && self.status.is_none())
-    }
-
-    /// A serial number that every node derives alike from what the call holds.
-    fn derived_serial(&self) -> u64 {
-        let mut hasher = SipHasher13::new();
-        (self.series_key.labels(), &self.id, self.waited_us, self.took_us).hash(&mut hasher);
-        hasher.finish()
-    }
-}
-
-/// The last calls. Those to reconcile are kept apart, so that a flood of others cannot push them out.
+/// The last calls. Failures are kept for longer, and those to reconcile are kept apart, so that a
+/// flood of other calls cannot push them out.
 #[derive(Default)]
 pub struct Recent {
     ordinary: Mutex<Ring>,
+    /// It is locked before `ordinary`, and never by a call.
+    failures: Mutex<Failures>,
     unknown: Mutex<Unknown>,
+    outputs: OnceLock<Vec<Arc<RecordQueue>>>,
+    /// Whether a call that belongs to no trace begins one, because spans are exported.
+    pub begins_traces: AtomicBool,
     unsaved: watch::Sender<Unsaved>,
 }
 
@@ -139,38 +69,23 @@ impl Unsaved {
 struct Ring {
     full: VecDeque<Arc<Vec<RecentCall>>>,
     filling: Vec<RecentCall>,
+    /// Chunks that have left `full`, and whose failures are yet to be kept.
+    evicted: VecDeque<Arc<Vec<RecentCall>>>,
     unpublished: usize,
-    serials: Serials,
 }
 
 /// The calls to reconcile. One may come both from its node and from the database, and is kept once.
 #[derive(Default)]
 struct Unknown {
-    calls: BTreeMap<Position, Arc<RecentCall>>,
-    unpublished: VecDeque<Position>,
-    serials: Serials,
+    calls: BTreeMap<RequestId, Arc<RecentCall>>,
+    unpublished: VecDeque<RequestId>,
 }
-
-/// They start at random, so that no other node or run gives the same ones.
-struct Serials(u64);
 
 /// The calls at one instant.
 pub struct RecentCalls {
     ordinary: Vec<Arc<Vec<RecentCall>>>,
-    unknown: Vec<Arc<RecentCall>>,
-}
-
-impl Default for Serials {
-    fn default() -> Self {
-        Self(rand::random::<u64>() >> 12)
-    }
-}
-
-impl Serials {
-    fn next(&mut self) -> u64 {
-        self.0 += 1;
-        self.0
-    }
+    /// Older failures, and the calls to reconcile.
+    kept_longer: Vec<Arc<RecentCall>>,
 }
 
 impl Ring {
@@ -178,7 +93,13 @@ impl Ring {
         self.unpublished += 1;
         self.filling.push(call);
         if self.filling.len() == CHUNK {
-            let oldest = self.is_full().then(|| self.full.pop_front()).flatten();
+            let mut oldest = self.is_full().then(|| self.full.pop_front()).flatten();
+            if let Some(chunk) = oldest.take_if(|chunk| chunk.iter().any(RecentCall::is_failure)) {
+                self.evicted.push_back(chunk);
+                if self.evicted.len() > MAX_EVICTED {
+                    oldest = self.evicted.pop_front();
+                }
+            }
             let mut empty =
                 oldest.and_then(Arc::into_inner).unwrap_or_else(|| Vec::with_capacity(CHUNK));
             empty.clear();
@@ -208,7 +129,7 @@ impl Ring {
 
 impl Unknown {
     fn insert(&mut self, call: RecentCall) {
-        self.calls.entry(call.position()).or_insert_with(|| call.into());
+        self.calls.entry(call.request_id()).or_insert_with(|| call.into());
         if self.calls.len() > MAX_UNKNOWN {
             self.calls.pop_first();
         }
@@ -216,26 +137,34 @@ impl Unknown {
 
     fn take_unpublished(&mut self, most: usize) -> Vec<RecentCall> {
         let newest_first = std::mem::take(&mut self.unpublished).into_iter().rev();
-        let calls = newest_first.filter_map(|position| self.calls.get(&position));
+        let calls = newest_first.filter_map(|id| self.calls.get(&id));
         calls.take(most).map(|call| RecentCall::clone(call)).collect()
     }
 }
 
 impl Recent {
-    /// Takes in a call of this node, and gives it its serial number.
+    /// From now on each of this node's records is also copied to these queues. It works only once.
+    pub fn copy_to(&self, outputs: Vec<Arc<RecordQueue>>) {
+        let _ = self.outputs.set(outputs);
+    }
+
+    /// Takes in a call of this node.
     pub(super) fn push(&self, mut call: RecentCall) {
+        if call.trace.is_none() && self.begins_traces.load(Relaxed) {
+            call.trace = Some(Trace::root());
+        }
+        for output in self.outputs.get().into_iter().flatten() {
+            output.push(&call);
+        }
         if !call.needs_reconciling() {
-            let mut ring = self.ordinary.lock();
-            call.serial = ring.serials.next();
-            return ring.push(call);
+            return self.ordinary.lock().push(call);
         }
         {
             let mut unknown = self.unknown.lock();
-            call.serial = unknown.serials.next();
             if unknown.unpublished.len() == MAX_UNKNOWN {
                 unknown.unpublished.pop_front();
             }
-            unknown.unpublished.push_back(call.position());
+            unknown.unpublished.push_back(call.request_id());
             unknown.insert(call.clone());
         }
         self.unsaved.send_modify(|unsaved| {
@@ -306,8 +235,30 @@ impl Recent {
     }
 
     pub fn calls(&self) -> RecentCalls {
-        let unknown = self.unknown.lock().calls.values().cloned().collect();
-        RecentCalls { unknown, ordinary: self.ordinary.lock().chunks() }
+        let mut failures = self.failures.lock();
+        let (evicted, ordinary) = {
+            let mut ring = self.ordinary.lock();
+            (std::mem::take(&mut ring.evicted), ring.chunks())
+        };
+        failures.extend(evicted.iter().flat_map(|chunk| chunk.iter()));
+        let mut kept_longer = Vec::from_iter(failures.iter().cloned());
+        kept_longer.extend(self.unknown.lock().calls.values().cloned());
+        RecentCalls { ordinary, kept_longer }
+    }
+
+    /// Keeps the failures of the chunks that were evicted. It runs each second, so that no call
+    /// pays for it.
+    pub(super) fn keep_failures(&self) {
+        let mut failures = self.failures.lock();
+        let evicted = std::mem::take(&mut self.ordinary.lock().evicted);
+        failures.extend(evicted.iter().flat_map(|chunk| chunk.iter()));
+    }
+
+    /// The newest call that has `text` as one of its IDs.
+    pub fn find(&self, text: &str) -> Option<RecentCall> {
+        let id = AnyId::new(text);
+        let calls = self.calls();
+        calls.iter().filter(|call| id.names(call)).max_by_key(|call| call.request_id()).cloned()
     }
 
     /// The Unix microsecond since which no call has been forgotten.
@@ -322,7 +273,7 @@ impl RecentCalls {
     /// In no particular order.
     pub fn iter(&self) -> impl Iterator<Item = &RecentCall> {
         let ordinary = self.ordinary.iter().flat_map(|chunk| chunk.iter());
-        ordinary.chain(self.unknown.iter().map(|call| &**call))
+        ordinary.chain(self.kept_longer.iter().map(|call| &**call))
     }
 
     /// The last `most` to arrive of those that are `wanted`, newest first.
@@ -332,7 +283,7 @@ impl RecentCalls {
         mut wanted: impl FnMut(&RecentCall) -> bool,
     ) -> Vec<&RecentCall> {
         let mut found: Vec<_> = self.iter().filter(|call| wanted(call)).collect();
-        found.sort_by_key(|call| std::cmp::Reverse(call.position()));
+        found.sort_by_key(|call| std::cmp::Reverse(call.request_id()));
         found.truncate(most);
         found
     }

@@ -21,6 +21,8 @@ const FEW_RESOURCES: usize = 32;
 const MAX_BYTES: usize = 64 << 10;
 /// Stands for the row's origin in its resource, which has no space of its own.
 const ORIGIN: &str = " ";
+/// The number under which [`Stats::rate_limited`] is stored among the outcomes.
+const RATE_LIMITED: usize = 429;
 
 #[derive(Serialize, Deserialize)]
 struct Minute {
@@ -115,6 +117,7 @@ impl TimeBucket {
             let [origin, upstream, resource, caller] = series_key.labels();
             let resource = resource.replacen(origin, ORIGIN, 1);
             let calls = stats.calls.0.into_iter().enumerate();
+            let calls = calls.chain([(RATE_LIMITED, stats.rate_limited)]);
             Row {
                 labels: [origin.into(), upstream.into(), resource, caller.into()]
                     .map(&mut index_of),
@@ -141,11 +144,13 @@ impl Minute {
             let mut series_key = SeriesKey::new(origin?, upstream?, &resource, caller?);
             series_key.is_proxied = row.flags & 1 != 0;
             series_key.is_folded = row.flags & 2 != 0;
+            let rate_limited = row.calls.iter().find(|(number, _)| *number == RATE_LIMITED);
+            let rate_limited = rate_limited.map_or(0, |(_, calls)| *calls);
             let calls = Counts::from_numbered(row.calls);
             let Row { aborted_unsent, latencies, in_flight, waiting, .. } = row;
             Some((
                 series_key.into(),
-                Stats { calls, aborted_unsent, latencies, in_flight, waiting },
+                Stats { calls, aborted_unsent, rate_limited, latencies, in_flight, waiting },
             ))
         };
         let rows = rows.into_iter().map(row).collect::<Option<_>>()?;
@@ -159,7 +164,7 @@ impl UnversionedMinute {
         let row = |UnversionedRow { labels, calls, latencies, in_flight, waiting }| {
             let [origin, upstream, resource, caller] = &labels;
             let calls = Counts::from_numbered(calls.into_iter().enumerate());
-            let stats = Stats { calls, aborted_unsent: 0, latencies, in_flight, waiting };
+            let stats = Stats { calls, latencies, in_flight, waiting, ..Stats::default() };
             (SeriesKey::new(origin, upstream, resource, caller).into(), stats)
         };
         TimeBucket {
@@ -228,7 +233,13 @@ mod tests {
         proxied.is_proxied = true;
         let mut folded = SeriesKey::new("https://a.test", "a", "GET:https://a.test/{id}", "b");
         folded.is_folded = true;
-        let mut stats = Stats { aborted_unsent: 1, in_flight: 2, waiting: 3, ..Stats::default() };
+        let mut stats = Stats {
+            aborted_unsent: 1,
+            rate_limited: 4,
+            in_flight: 2,
+            waiting: 3,
+            ..Stats::default()
+        };
         stats.latencies.observe(std::time::Duration::from_millis(4));
         let rows = vec![
             row("a", "/x", "b", 5),

@@ -15,6 +15,17 @@ use super::{
 };
 use crate::config::Origin;
 
+/// A step in opening a socket.
+#[derive(Clone, Copy)]
+pub enum DialStep {
+    Dns,
+    Connect,
+    Tls,
+}
+
+/// It is called as each step begins.
+pub type DialObserver<'a> = &'a mut (dyn FnMut(DialStep) + Send);
+
 /// Resolves an origin, checks its addresses, and connects to one of them.
 pub struct Dialler {
     lookups: Lookups,
@@ -35,16 +46,19 @@ impl Dialler {
         permit: SocketPermit,
         params: &ConnectParams<'_>,
         deadline: Instant,
+        observe: DialObserver<'_>,
     ) -> Result<TrackedSocket, DialError> {
         let origin = params.origin;
         let addresses = match origin.ip() {
             Some(ip) => vec![(ip, origin.port()).into()],
             None => {
+                observe(DialStep::Dns);
                 let found = self.lookups.addresses(origin, params.is_trusted, deadline).await;
                 found.map_err(DialError::Dns)?
             }
         };
         addresses.iter().try_for_each(|address| self.check(*address, params.is_trusted))?;
+        observe(DialStep::Connect);
         race::connect(permit, addresses, deadline).await.map_err(DialError::Connect)
     }
 }

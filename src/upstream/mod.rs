@@ -33,7 +33,7 @@ mod upload;
 mod wire;
 
 pub use destination::{Forbidden, is_public};
-pub use dial::Dialler;
+pub use dial::{DialStep, Dialler};
 pub use error::DialError;
 pub use first_write::FirstWriteHook;
 pub use lookup::{Resolver, SystemResolver};

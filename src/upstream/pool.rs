@@ -8,7 +8,7 @@ use super::{
     caps::SocketCaps,
     connection::{Connection, Transport},
     destination::Forbidden,
-    dial::{self, Dialler},
+    dial::{self, DialObserver, DialStep, Dialler},
     error::DialError,
     origin::{Acquired, OriginPool, Shared, SocketCounts, StreamSlot},
     params::ConnectParams,
@@ -81,7 +81,11 @@ impl Pool {
     }
 
     /// A stream on an idle connection that can serve the call, or else on a new one.
-    pub async fn stream(&self, params: &ConnectParams<'_>) -> Result<Stream, DialError> {
+    pub async fn stream(
+        &self,
+        params: &ConnectParams<'_>,
+        observe: DialObserver<'_>,
+    ) -> Result<Stream, DialError> {
         let pool = self.find_or_add(params.origin);
         loop {
             match pool.acquire(params).await? {
@@ -93,19 +97,23 @@ impl Pool {
                 }
                 // It is boxed, so that calls on kept connections do not carry a handshake's state.
                 Acquired::Dial(slot, permit) => {
-                    return Box::pin(self.open(slot, permit, params)).await;
+                    return Box::pin(self.open(slot, permit, params, observe)).await;
                 }
             }
         }
     }
 
     /// Opens a tunnel, which always has a new socket.
-    pub async fn tunnel(&self, params: &ConnectParams<'_>) -> Result<Tunnel, DialError> {
+    pub async fn tunnel(
+        &self,
+        params: &ConnectParams<'_>,
+        observe: DialObserver<'_>,
+    ) -> Result<Tunnel, DialError> {
         let params = &ConnectParams { needs_new_socket: true, yields_to_logins: false, ..*params };
         let acquired = self.find_or_add(params.origin).acquire(params).await?;
         let Acquired::Dial(mut slot, permit) = acquired else { return Err(DialError::NoRoom) };
         let deadline = Instant::now() + params.times.connect;
-        let socket = self.dialler.connect(permit, params, deadline).await?;
+        let socket = self.dialler.connect(permit, params, deadline, observe).await?;
         slot.finish_dial();
         Ok(Tunnel { socket, slot })
     }
@@ -157,14 +165,16 @@ impl Pool {
         mut slot: StreamSlot,
         permit: SocketPermit,
         params: &ConnectParams<'_>,
+        observe: DialObserver<'_>,
     ) -> Result<Stream, DialError> {
         let deadline = Instant::now() + params.times.connect;
-        let socket = self.dialler.connect(permit, params, deadline).await?;
+        let socket = self.dialler.connect(permit, params, deadline, observe).await?;
         let registration = socket.registration();
         let mut transport = Transport { peer: socket.peer(), registration, is_tls_1_3: false };
         let connection = match params.tls {
             None => Connection::open(socket, transport, params, slot.register()).await?,
             Some(tls) => {
+                observe(DialStep::Tls);
                 let socket = dial::tls_handshake(socket, params.origin, tls, deadline).await?;
                 let (_, session) = socket.get_ref();
                 transport.is_tls_1_3 = session.protocol_version() == Some(ProtocolVersion::TLSv1_3);
@@ -205,11 +215,11 @@ mod tests {
             owner: None,
             yields_to_logins: false,
         };
-        let first = pool.stream(&params).await.unwrap();
-        let second = pool.stream(&params).await.unwrap();
+        let first = pool.stream(&params, &mut |_| {}).await.unwrap();
+        let second = pool.stream(&params, &mut |_| {}).await.unwrap();
 
         tokio::time::pause();
-        assert!(matches!(pool.stream(&params).await, Err(DialError::NoRoom)));
+        assert!(matches!(pool.stream(&params, &mut |_| {}).await, Err(DialError::NoRoom)));
         first.release(Instant::now());
         assert_eq!(pool.set_share(&origin, 0), 2);
         tokio::time::sleep(2 * crate::upstream::LINGER).await;

@@ -20,6 +20,7 @@ use crate::{config::SocketTimes, socket::Owner};
 pub struct SendOptions<'a> {
     pub on_first_write: FirstWriteHook,
     pub timeouts: Timeouts,
+    pub now: Instant,
     /// The names of the headers that Outweir has set, in the case in which to write them.
     pub spellings: &'a [&'a str],
 }
@@ -97,7 +98,7 @@ impl Stream {
     ) -> Result<Response<Incoming>, SendError> {
         let connection = &mut *self.connection;
         let upload = request.body().progress();
-        let now = Instant::now();
+        let now = options.now;
         upload.begin(&connection.rewrites, now);
         let first_write = FirstWrite { hook: options.on_first_write, upload: upload.clone() };
         connection.write_state.expect(first_write);

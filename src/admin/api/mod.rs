@@ -6,8 +6,10 @@ pub mod calls;
 mod config;
 pub mod explain;
 mod items;
+pub mod journal;
 pub mod nodes;
 pub mod revisions;
+mod status;
 pub mod subscribers;
 
 use std::sync::Arc;
@@ -39,6 +41,12 @@ pub fn routes() -> Router<Arc<Web>> {
         .routes(routes!(budgets::list_budgets))
         .routes(routes!(budgets::forget_budget))
         .routes(routes!(calls::recent_calls))
+        .routes(routes!(calls::one_call))
+        .routes(routes!(journal::list_entries))
+        .routes(routes!(journal::read_entry))
+        .routes(routes!(journal::resolve_entry))
+        .routes(routes!(journal::acknowledge_gap))
+        .routes(routes!(status::status))
         .routes(routes!(nodes::list_nodes))
         .routes(routes!(explain::explain))
         .routes(routes!(events::events))

@@ -60,6 +60,8 @@ pub async fn banner(web: Shared) -> Response {
 fn with_details(web: &Web, wanted: impl Fn(&Alert) -> bool) -> Vec<(Alert, String)> {
     let detail = |alert: &Alert| match &alert.about {
         _ if alert.kind == AlertKind::BudgetPaused => "/budgets".into(),
+        _ if alert.kind == AlertKind::JournalGap => "/journal".into(),
+        About::Upstream(name) => link("/journal", [("state", "unknown"), ("upstream", name)]),
         About::FlowRule(name) => {
             let config = web.control.snapshot().config;
             match config.flow_rule(name).map(|rule| &rule.selector.scope) {
@@ -73,7 +75,7 @@ fn with_details(web: &Web, wanted: impl Fn(&Alert) -> bool) -> Vec<(Alert, Strin
         About::Origin(origin) => link("/", [("origin", &**origin)]),
         About::Allocator(name) => link("/allocators", [("q", &**name)]),
         About::Node(_) => "/nodes".into(),
-        About::Database(_) => "/alerts".into(),
+        About::Database(_) | About::Output(_) => "/alerts".into(),
         About::Subscriber(_) => "/subscribers".into(),
     };
     let alerts = web.telemetry.alerts.all().into_iter().filter(wanted);

@@ -1,8 +1,8 @@
 //! Recent calls: the search page, and the table that traffic pages share with it.
 
 use askama::Template;
-use axum::response::Response;
-use http::StatusCode;
+use axum::response::{IntoResponse, Redirect, Response};
+use http::{HeaderMap, StatusCode};
 
 use super::{
     link::link,
@@ -13,18 +13,24 @@ use super::{
 use crate::{
     admin::{
         Problem, Shared, Web,
-        api::calls::{Found, Search, TO_RECONCILE},
+        api::{
+            calls::{Found, Search, TO_RECONCILE, find_on_other_nodes},
+            journal::JournalQuery,
+        },
         extract::Params,
         guard::User,
     },
-    config::{Config, Kind, Selector},
+    config::{Config, Invalid, Kind, Selector},
     metrics::Outcome,
     traffic::{
-        MAX_RECENT, MAX_UNKNOWN, NO_UPSTREAM, RecentCall, UNROUTED, origin_name, resource_name,
+        AnyId, MAX_FAILURES, MAX_RECENT, MAX_UNKNOWN, NO_UPSTREAM, RecentCall, RequestId, UNROUTED,
+        origin_name, resource_name,
     },
 };
 
 const PAGE_SIZE: usize = 100;
+/// The header with which a live page fetches itself.
+const REFRESH: &str = "outweir-refresh";
 
 pub struct CallTable {
     pub rows: Vec<CallRow>,
@@ -33,7 +39,7 @@ pub struct CallTable {
 
 pub struct CallRow {
     pub call: RecentCall,
-    /// A key that is unique to this call.
+    /// Its request ID.
     pub key: String,
     pub resource: String,
     /// The link to the traffic view of similar calls.
@@ -48,34 +54,26 @@ pub struct CallRow {
 impl CallTable {
     /// The table's links keep the time range of `view`.
     pub fn new(calls: Vec<RecentCall>, view: &View, limits: &Limits, config: &Config) -> Self {
-        let row = |call: RecentCall| {
-            let (at_us, serial) = call.position();
-            CallRow {
-                key: format!("{at_us:x}-{serial:x}"),
-                resource: resource_name(
-                    &call.series_key.upstream,
-                    &call.series_key.resource,
-                    config,
-                ),
-                url: view.narrowed_to(call.counted_series_key()).url(),
-                offer: limits.offer_for_call(view, &call),
-                rule_url: rule_url(&call, config),
-                why_url: why_url(&call),
-                call,
-            }
+        let row = |call: RecentCall| CallRow {
+            key: call.request_id().to_string(),
+            resource: resource_name(&call.series_key.upstream, &call.series_key.resource, config),
+            url: view.narrowed_to(call.counted_series_key()).url(),
+            offer: limits.offer_for_call(view, &call),
+            rule_url: call.rule.as_ref().and_then(|rule| rule_url(rule, config)),
+            why_url: why_url(&call),
+            call,
         };
         Self { rows: calls.into_iter().map(row).collect(), may_limit: limits.may_change }
     }
 }
 
-fn rule_url(call: &RecentCall, config: &Config) -> Option<String> {
-    let rule = call.rule.as_ref()?;
+pub fn rule_url(rule: &str, config: &Config) -> Option<String> {
     let kinds = [(Kind::FlowRule, "flow-rules"), (Kind::ConnectionRule, "connection-rules")];
     let (_, slug) = kinds.into_iter().find(|(kind, _)| config.get(*kind, rule).is_some())?;
     Some(format!("/{slug}/{rule}/edit"))
 }
 
-fn why_url(call: &RecentCall) -> Option<String> {
+pub fn why_url(call: &RecentCall) -> Option<String> {
     let series_key = &call.series_key;
     let url = match (&*series_key.resource, &*series_key.upstream) {
         _ if !matches!(call.outcome, Outcome::Refused | Outcome::NotSent) => return None,
@@ -89,14 +87,19 @@ fn why_url(call: &RecentCall) -> Option<String> {
     ))
 }
 
+/// The CSS class of an outcome's colour.
+pub fn tone(outcome: &Outcome) -> &'static str {
+    match outcome {
+        Outcome::Success | Outcome::Redirect => "good",
+        Outcome::ClientError | Outcome::ServerError => "other",
+        Outcome::Refused => "warn",
+        Outcome::NotSent | Outcome::Unknown | Outcome::Aborted => "bad",
+    }
+}
+
 impl CallRow {
     pub fn tone(&self) -> &'static str {
-        match self.call.outcome {
-            Outcome::Success | Outcome::Redirect => "good",
-            Outcome::ClientError | Outcome::ServerError => "other",
-            Outcome::Refused => "warn",
-            Outcome::NotSent | Outcome::Unknown | Outcome::Aborted => "bad",
-        }
+        if self.call.status == Some(429) { "limited" } else { tone(&self.call.outcome) }
     }
 
     pub fn outcome(&self) -> String {
@@ -140,14 +143,49 @@ struct CallsPage<'a> {
 pub async fn show(
     web: Shared,
     user: User,
+    headers: HeaderMap,
     Params(search): Params<Search>,
 ) -> Result<Response, Problem> {
+    if let Ok(request_id) = search.q.parse::<RequestId>() {
+        return Ok(Redirect::to(&format!("/calls/{request_id}")).into_response());
+    }
+    let (shared, asked) = (web.0.clone(), Search { limit: None, ..search.clone() });
+    let found = web.workers.run(move || asked.run(&shared, PAGE_SIZE)).await?;
+    // A page that refreshes itself stays where it is.
+    if let Some(found) = found.as_ref().ok().filter(|_| !headers.contains_key(REFRESH))
+        && let Some(url) = only_match(&web, &search, found).await
+    {
+        return Ok(Redirect::to(&url).into_response());
+    }
     let shared = web.0.clone();
-    web.workers.run(move || page(&shared, &user, search)).await
+    web.workers.run(move || page(&shared, &user, search, found)).await
 }
 
-fn page(web: &Web, user: &User, search: Search) -> Response {
-    let (found, error) = match (Search { limit: None, ..search.clone() }).run(web, PAGE_SIZE) {
+/// The page to open in place of the list, if the search is for an ID that only one call has.
+async fn only_match(web: &Web, search: &Search, found: &Found) -> Option<String> {
+    let text = Some(search.q.trim()).filter(|text| !text.is_empty())?;
+    if *search != (Search { q: search.q.clone(), ..Search::default() }) {
+        return None;
+    }
+    let call_page = |call: &RecentCall| format!("/calls/{}", call.request_id());
+    match &found.calls[..] {
+        [] => {}
+        [call] if AnyId::new(text).names(call) => return Some(call_page(call)),
+        _ => return None,
+    }
+    if let Some(call) = find_on_other_nodes(web, text).await {
+        return Some(call_page(&call));
+    }
+    let in_journal = JournalQuery { q: text.into(), limit: Some(2), ..Default::default() };
+    match &in_journal.page(web).await.ok()?.entries[..] {
+        [] => None,
+        [entry] => Some(format!("/journal/{}", entry.request_id)),
+        _ => Some(link("/journal", [("q", text)])),
+    }
+}
+
+fn page(web: &Web, user: &User, search: Search, found: Result<Found, Invalid>) -> Response {
+    let (found, error) = match found {
         Ok(found) => (found, None),
         Err(invalid) => (Found::default(), Some(sentence(&invalid.to_string()))),
     };

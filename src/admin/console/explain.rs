@@ -110,6 +110,7 @@ fn answer<'a>(web: &Web, config: &Config, explanation: &'a Explanation) -> Answe
             CheckKind::FlowRule => ("Flow rule", item("flow-rules")),
             CheckKind::Pause => ("The vendor's", Some(("/budgets".into(), "budget"))),
             CheckKind::ConnectionRule => ("Connection rule", item("connection-rules")),
+            CheckKind::Journal => ("Journal of", item("upstreams")),
             CheckKind::Stamp => ("Allocator", item("allocators")),
         };
         let rule = config.flow_rule(&check.name).filter(|_| check.kind == CheckKind::FlowRule);

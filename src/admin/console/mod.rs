@@ -3,6 +3,7 @@
 mod advance;
 mod alerts;
 mod budgets;
+mod call;
 mod calls;
 mod delete;
 mod dependents;
@@ -15,6 +16,7 @@ mod forms;
 mod going_back;
 mod history;
 mod import;
+mod journal;
 mod link;
 mod list;
 mod login;
@@ -53,6 +55,10 @@ pub fn routes(web: &Arc<Web>) -> Router<Arc<Web>> {
     let pages = Router::new()
         .route("/", get(traffic::show))
         .route("/calls", get(calls::show))
+        .route("/calls/{request_id}", get(call::show))
+        .route("/journal", get(journal::show))
+        .route("/journal/acknowledge", post(journal::acknowledge))
+        .route("/journal/{request_id}", get(journal::show_entry).post(journal::resolve))
         .route("/limit", get(traffic::limit))
         .route("/alerts", get(alerts::show))
         .route("/alerts/banner", get(alerts::banner))

@@ -29,6 +29,8 @@ pub enum Notice {
     Unchanged,
     Lifted,
     Forgotten(Name),
+    Resolved,
+    Acknowledged,
 }
 
 #[derive(Clone, Copy)]
@@ -79,6 +81,8 @@ impl Notice {
             ["undone", revision] => revised(Revising::Undo, revision),
             ["unchanged"] => Some(Self::Unchanged),
             ["lifted"] => Some(Self::Lifted),
+            ["resolved"] => Some(Self::Resolved),
+            ["acknowledged"] => Some(Self::Acknowledged),
             _ => None,
         }
     }
@@ -118,6 +122,12 @@ impl Notice {
                 "Lifted the pause. Its calls go to the vendor again, which may ask for another."
                     .into(),
             ),
+            Self::Resolved => {
+                let link =
+                    Some(("/journal?state=unknown".into(), "See the unknown calls that are left"));
+                Some(NoticeView { text: "Saved.".into(), warnings: Vec::new(), link })
+            }
+            Self::Acknowledged => plain("Acknowledged. Journaled calls are sent again.".into()),
             Self::Forgotten(name) => {
                 plain(format!("Forgot subscriber {name}. It is listed again if it reports again."))
             }
@@ -137,6 +147,8 @@ impl fmt::Display for Notice {
             Self::Revised(Revising::Undo, revision) => write!(f, "undone.{revision}"),
             Self::Unchanged => f.write_str("unchanged"),
             Self::Lifted => f.write_str("lifted"),
+            Self::Resolved => f.write_str("resolved"),
+            Self::Acknowledged => f.write_str("acknowledged"),
         }
     }
 }

@@ -26,7 +26,8 @@ impl EventFilter<'_> {
                 About::Allocator(name) => has(Kind::Allocator, name),
                 About::Origin(origin) => origin.parse().is_ok_and(|origin| self.overlaps(&origin)),
                 About::Subscriber(_) => false,
-                About::Node(_) | About::Database(_) => true,
+                About::Upstream(name) => has(Kind::Upstream, name),
+                About::Node(_) | About::Database(_) | About::Output(_) => true,
             }
     }
 

@@ -3,7 +3,7 @@
 use super::{Check, CheckKind, Effect, Inquiry};
 use crate::{
     admin::api::allocators,
-    config::{Identity, Item, Kind, Unusable, Upstream},
+    config::{Identity, Item, JournalSettings, Kind, Unusable, Upstream},
     upstream::{Forbidden, is_public},
 };
 
@@ -14,6 +14,7 @@ impl Inquiry<'_> {
         for upstream in self.upstreams.iter().filter(|_| self.call.path.is_some()) {
             checks.extend(self.credentials(upstream));
             checks.extend(self.stamp(upstream));
+            checks.extend(self.journal(upstream));
         }
         checks
     }
@@ -69,7 +70,9 @@ impl Inquiry<'_> {
             checks.push(check(Effect::Refuses, condition, why.to_string()));
         }
         let item = self.config.get(Kind::Upstream, &upstream.name);
-        for missing in item.iter().flat_map(|item| self.web.missing_secrets(item)) {
+        let is_journaled = JournalSettings::governs(&self.call.method);
+        let missing = item.iter().flat_map(|item| self.web.missing_secrets(item));
+        for missing in missing.filter(|it| is_journaled || it.error.field() != "journal") {
             checks.push(check(Effect::Refuses, None, missing.error.message));
         }
         if checks.is_empty() && upstream.holds_credentials() {
@@ -91,6 +94,41 @@ impl Inquiry<'_> {
         let name = name.to_string();
         let condition = self.by_route(upstream, None);
         Some(Check { kind: CheckKind::Stamp, name, now, condition, reason: reason.into() })
+    }
+
+    fn journal(&self, upstream: &Upstream) -> Vec<Check> {
+        let is_governed = !self.has_method || JournalSettings::governs(&self.call.method);
+        let Some(journal) = upstream.journal.as_ref().filter(|_| is_governed) else {
+            return Vec::new();
+        };
+        let method = (!self.has_method).then_some("if it is no GET, HEAD or OPTIONS");
+        let check = |now, condition: Option<&str>, reason| {
+            let conditions = Vec::from_iter(method.into_iter().chain(condition)).join(", and ");
+            let condition = self.by_route(upstream, Some(&*conditions).filter(|it| !it.is_empty()));
+            Check {
+                kind: CheckKind::Journal,
+                name: upstream.name.to_string(),
+                now,
+                condition,
+                reason,
+            }
+        };
+        if self.web.journal.has_gap() {
+            let reason = "it was restored and lacks some keys, which an admin must acknowledge";
+            return vec![check(Effect::Refuses, None, reason.into())];
+        }
+        let header = &journal.key_header;
+        let unknown = if journal.resend_unknown { ", unless it is unknown" } else { "" };
+        let reason = format!(
+            "it records the call for {}, and sends each {header} once{unknown}",
+            journal.keep
+        );
+        let mut checks = vec![check(Effect::Passes, None, reason)];
+        if journal.require_key {
+            let condition = format!("if it has no {header}");
+            checks.push(check(Effect::Refuses, Some(&condition), "it requires a key".into()));
+        }
+        checks
     }
 
     fn unless_known(&self) -> Option<&'static str> {

@@ -72,6 +72,7 @@ pub enum CheckKind {
     Pause,
     ConnectionRule,
     Stamp,
+    Journal,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]

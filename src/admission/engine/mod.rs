@@ -13,7 +13,7 @@ use super::{
     LastMatches, Permit, Refusal,
     budgets::Known,
     clock::Clock,
-    gates::{Deployment, Entry, Gates, Layout, Ticket},
+    gates::{Deployment, Entry, Gates, Layout, Limit, Ticket},
     lease::LeaseSource,
     scheduler::{Claims, Rank},
 };
@@ -27,6 +27,13 @@ use crate::{
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) type Reply = oneshot::Sender<Result<Permit, Refusal>>;
+
+/// What holds a call back, as [`Engine::admit_observed`] reports it.
+pub enum Hindrance {
+    /// The call has begun to wait. The limit is not known if an edit has just landed.
+    Waits(Option<Limit>),
+    Refused(Limit),
+}
 
 /// The rules in force and their live state.
 ///
@@ -123,6 +130,16 @@ impl Engine {
         call: &Call,
         matched: &Matched,
     ) -> (Result<Permit, Refusal>, std::time::Duration) {
+        self.admit_observed(call, matched, |_| {}).await
+    }
+
+    /// Like [`Self::admit`], and tells `observe` of the limits that hold the call back.
+    pub async fn admit_observed(
+        self: &Arc<Self>,
+        call: &Call,
+        matched: &Matched,
+        mut observe: impl FnMut(Hindrance),
+    ) -> (Result<Permit, Refusal>, std::time::Duration) {
         let mut answer = None;
         let mut claims = Claims::new();
         let reply = || {
@@ -130,23 +147,40 @@ impl Engine {
             answer = Some(receiver);
             reply
         };
-        let (entry, arrived) = self.update(|state, now| match state.is_closed {
-            true => (Entry::Decided(Err(Refusal::Stopping)), now),
-            false => (state.gates.enter(call, matched, &mut claims, now, reply), now),
+        let mut awaited = None;
+        let (entry, arrived) = self.update(|State { gates, is_closed, .. }, now| {
+            if *is_closed {
+                return (Entry::Decided(Err(Refusal::Stopping)), now);
+            }
+            let entry = gates.enter(call, matched, &mut claims, now, reply);
+            if let Entry::Waiting(rank) = entry {
+                awaited = gates.limit_awaited(rank, matched, now).map(Box::new);
+            }
+            (entry, now)
         });
-        let rank = match entry {
-            Entry::Waiting(rank) => rank,
-            Entry::Decided(decision) => {
-                let permit = decision.map(|()| Permit::new(self, call, matched, claims, arrived));
-                return (permit, std::time::Duration::ZERO);
+        let (decision, waited) = match entry {
+            Entry::Decided(Ok(())) => {
+                let permit = Permit::new(self, call, matched, claims, arrived);
+                return (Ok(permit), std::time::Duration::ZERO);
+            }
+            Entry::Decided(Err(refusal)) => (Err(refusal), Duration::ZERO),
+            Entry::Waiting(rank) => {
+                let _queued = Queued { engine: self, rank };
+                observe(Hindrance::Waits(awaited.map(|limit| *limit)));
+                let decision = match answer {
+                    Some(answer) => answer.await.ok(),
+                    None => None,
+                };
+                (decision.unwrap_or(Err(Refusal::Stopping)), self.now() - arrived)
             }
         };
-        let _queued = Queued { engine: self, rank };
-        let decision = match answer {
-            Some(answer) => answer.await.ok(),
-            None => None,
-        };
-        (decision.unwrap_or(Err(Refusal::Stopping)), (self.now() - arrived).into())
+        if let Err(Refusal::Limited { by, .. }) = &decision
+            && let Some(limit) =
+                self.update(|state, now| state.gates.limit_reached(by, &claims, matched, now))
+        {
+            observe(Hindrance::Refused(limit));
+        }
+        (decision, waited.into())
     }
 
     /// Admits a call whose timeout is zero, and spends its quota in the same step. There is a
@@ -209,6 +243,10 @@ impl Engine {
 
     pub fn now(&self) -> Instant {
         self.clock.now()
+    }
+
+    pub fn to_tokio(&self, at: Instant) -> tokio::time::Instant {
+        self.clock.to_tokio(at)
     }
 
     /// Runs one step under the lock, then answers the waiters that it decided.

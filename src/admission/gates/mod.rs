@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 pub use edit::Layout;
 pub use origins::{Load, LoadScan};
-pub use readings::{RuleScan, RuleState};
+pub use readings::{Limit, RuleScan, RuleState};
 pub use specs::{DURABLE_BEYOND, Deployment};
 
 use self::{origins::OriginGates, rules::RuleTable};

@@ -1,12 +1,23 @@
 //! Reads the gates. Nothing is taken or counted.
 
+use std::sync::Arc;
+
 use super::{Gates, LoadScan};
 use crate::{
-    admission::scheduler::{BATCH, Forecast, GateId, GateSpec, Owner, Usage},
+    admission::{
+        RefusedBy,
+        scheduler::{BATCH, Claim, Forecast, GateId, GateSpec, Owner, Rank, Usage},
+    },
     config::{Call, Policy},
     limiter::{BreakerState, Instant},
     routing::{Hit, Matched},
 };
+
+/// One limit, and how full it is.
+pub struct Limit {
+    pub by: RefusedBy,
+    pub usage: Usage,
+}
 
 /// A rule's live state.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +46,31 @@ impl<R> Gates<R> {
     pub fn scan_loads(&mut self, scan: &mut LoadScan, now: Instant) -> bool {
         let origins = self.tables.origins.as_ref();
         origins.is_some_and(|origins| origins.scan(&mut self.scheduler, scan, now))
+    }
+
+    /// The limit that a call has just begun to wait for.
+    pub fn limit_awaited(&mut self, rank: Rank, matched: &Matched, now: Instant) -> Option<Limit> {
+        let claim = self.scheduler.blocking_claim(rank)?;
+        self.limit_of(&claim, matched, now)
+    }
+
+    /// The limit that has just refused a call with these claims.
+    pub fn limit_reached(
+        &mut self,
+        by: &RefusedBy,
+        claims: &[Claim],
+        matched: &Matched,
+        now: Instant,
+    ) -> Option<Limit> {
+        let mut limits = claims.iter().filter_map(|claim| self.limit_of(claim, matched, now));
+        limits.find(|limit| limit.by.is(by))
+    }
+
+    fn limit_of(&mut self, claim: &Claim, matched: &Matched, now: Instant) -> Option<Limit> {
+        // After an edit, the claim's tag may stand for another rule.
+        let is_current = Arc::ptr_eq(&matched.rules, &self.tables.layout.rules);
+        let by = is_current.then(|| matched.limit_of(claim.tag))?;
+        Some(Limit { by, usage: self.scheduler.usage(claim.gate, now) })
     }
 
     pub fn key_counts(&self) -> (usize, usize) {

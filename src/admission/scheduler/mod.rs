@@ -324,6 +324,12 @@ impl<W> Scheduler<W> {
         }
     }
 
+    /// The waiter's claim on the first gate that blocks it.
+    pub fn blocking_claim(&self, rank: Rank) -> Option<Claim> {
+        let waiter = self.waiters.get(&rank)?;
+        waiter.claim_on(waiter.parked_at?)
+    }
+
     pub fn last_waiter(&self) -> Option<Rank> {
         self.waiters.last_key_value().map(|(rank, _)| *rank)
     }

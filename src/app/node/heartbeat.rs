@@ -12,8 +12,8 @@ use crate::{
     app::Services,
     clock::unix_ms,
     cluster::{
-        Channel, Cleared, FollowerReport, Heartbeat, Message, NodeInfo, RuleReport, Tombstone,
-        Troubles,
+        Channel, Cleared, FollowerReport, FoundCall, Heartbeat, Message, NodeInfo, RuleReport,
+        Tombstone, Troubles,
     },
     config::Name,
     control::Report,
@@ -97,6 +97,7 @@ impl Services {
                 .map(follower)
                 .collect(),
             subscribers: Transport::counts(&self.telemetry),
+            has_alert_webhook: self.outputs.webhook.is_some(),
         })));
     }
 
@@ -152,6 +153,12 @@ impl Services {
             }
             Message::Cleared(tombstone) => self.handle_tombstone(&tombstone),
             Message::Stopped(node) => self.peers.forget(&node),
+            Message::FindCall { question, text } => {
+                let call = self.telemetry.recent.find(&text).map(Box::new);
+                let node = self.node.id.clone();
+                self.node.publish(Message::FoundCall(FoundCall { question, node, call }));
+            }
+            Message::FoundCall(found) => self.peers.handle_found_call(found),
         }
     }
 

@@ -102,7 +102,7 @@ impl Membership {
         );
         driver.until_joined().await?;
 
-        let (outbox, messages) = mpsc::channel(16);
+        let (outbox, messages) = mpsc::channel(64);
         node.driver.get_or_init(|| driver.clone());
         node.outbox.get_or_init(|| outbox);
         let subscribe = services.clone().run_subscriber(Channel::new(&redis));

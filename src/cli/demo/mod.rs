@@ -18,7 +18,7 @@ use crate::config::{
 
 fn mocks() -> [(&'static str, Vendor); 3] {
     [
-        ("ACQUIRER", Vendor { usual_ms: 160, fails_one_in: 200, limits: None }),
+        ("ACQUIRER", Vendor { usual_ms: 160, fails_one_in: 1500, limits: None }),
         ("MODELS", Vendor { usual_ms: 450, fails_one_in: 25, limits: Some(RateLimits::default()) }),
         ("CATALOG", Vendor { usual_ms: 25, fails_one_in: 40, limits: None }),
     ]

@@ -57,7 +57,17 @@ impl Flow {
                 if let Some(api) = self.route.strip_prefix("models/") {
                     request = request.bearer_auth("demo-key").json(&model_call(api));
                 }
-                calls.spawn(async { request.send().await?.bytes().await });
+                let mut retry = None;
+                if self.route == "acquirer/payments" {
+                    let order = format!("W-{}", rand::random_range(100_000_000..999_999_999));
+                    request = request.header("Idempotency-Key", format!("charge-{order}"));
+                    request = request.header("X-Order-Id", order).json(&json!({"amount": 1990}));
+                    // Some payments are sent twice, as by a customer's double click.
+                    retry = request.try_clone().filter(|_| rand::random_ratio(1, 30));
+                }
+                for request in [request].into_iter().chain(retry) {
+                    calls.spawn(async { request.send().await?.bytes().await });
+                }
             }
         }
     }

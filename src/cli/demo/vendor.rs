@@ -32,6 +32,8 @@ impl Handler for Vendor {
         _: &Arc<Client>,
     ) -> Response<Full<Bytes>> {
         let mut response = Response::new(Full::from("{\"demo\": true}\n"));
+        let request_id = rand::random::<u32>().into();
+        response.headers_mut().insert("x-request-id", request_id);
         if let Some(limits) = &self.limits {
             let body = Limited::new(body, 1 << 20).collect().await;
             let body = body.map(|body| body.to_bytes()).unwrap_or_default();

@@ -6,6 +6,7 @@ mod caller;
 mod connection_rule;
 mod daily_reset;
 mod flow_rule;
+mod journal;
 mod token;
 mod upstream;
 
@@ -17,6 +18,7 @@ pub use caller::Caller;
 pub use connection_rule::{ConnectionRule, SocketTimes};
 pub use daily_reset::DailyReset;
 pub use flow_rule::*;
+pub use journal::JournalSettings;
 use serde::Serialize;
 use serde_json::Value;
 pub use token::{Grant, Role, Token};

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::BaseUrl;
+use super::{BaseUrl, JournalSettings};
 use crate::config::{
     ConfigDuration, Identity, Invalid, Name, Scheme, Template, headers,
     reading::{Fields, values::*},
@@ -45,6 +45,12 @@ pub struct Upstream {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     pub account_headers: Vec<String>,
+    /// Request and reply headers to keep in each call's record.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub record_headers: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub journal: Option<JournalSettings>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -144,6 +150,10 @@ impl Upstream {
         let budget_wait = fields.optional("budget_wait", span).unwrap_or(Self::DEFAULT_BUDGET_WAIT);
         let account_headers =
             fields.optional("account_headers", list(20, account_header)).unwrap_or_default();
+        let record_headers = fields
+            .optional("record_headers", list(20, |value| shown_header(value, &headers)))
+            .unwrap_or_default();
+        let journal = fields.optional("journal", |value| JournalSettings::read(value, &headers));
         let stamp = fields.optional("stamp", |value| Stamp::read(value, &headers));
         fields.finish(|| {
             let name = name?;
@@ -161,6 +171,8 @@ impl Upstream {
                 vendor,
                 budget_wait,
                 account_headers,
+                record_headers,
+                journal,
             })
         })
     }
@@ -240,6 +252,27 @@ fn account_header(value: &Value) -> Result<String, Invalid> {
         }
         Ok(_) if name.len() <= 100 => Ok(name.to_owned()),
         _ => Err("is not a header name; give one name alone, such as X-Store-Id".into()),
+    }
+}
+
+/// Reads the name of a header whose value is stored and shown. `set` is the upstream's `headers`.
+pub(super) fn shown_header(
+    value: &Value,
+    set: &BTreeMap<String, HeaderSource>,
+) -> Result<String, Invalid> {
+    let name = text(value)?.trim();
+    let is_held = set.iter().any(|(held, source)| {
+        matches!(source, HeaderSource::Secret { .. }) && held.eq_ignore_ascii_case(name)
+    });
+    if is_held || headers::is_credential(name) {
+        return Err("holds a credential, which is never stored or shown; choose another".into());
+    }
+    match name.parse::<HeaderName>() {
+        Ok(parsed) if headers::stays_behind(&parsed) => {
+            Err("is a header that the gateway manages; choose another".into())
+        }
+        Ok(_) if name.len() <= 100 => Ok(name.to_owned()),
+        _ => Err("is not a header name; give one name alone, such as X-Order-Id".into()),
     }
 }
 

@@ -2,13 +2,22 @@
 
 mod file;
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::HashMap,
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use http::HeaderValue;
 use parking_lot::RwLock;
 
 use self::file::SecretFile;
-use crate::config::Name;
+use crate::{
+    config::{JournalSettings, Name},
+    store::sync_folder,
+};
 
 const VARIABLE_PREFIX: &str = "OUTWEIR_SECRET_";
 
@@ -83,6 +92,24 @@ impl Secrets {
         self.file(name).current().await
     }
 
+    /// The secret that stored replies are encrypted under. With `may_create`, a missing one is made.
+    pub(super) async fn journal_key(self: &Arc<Self>, may_create: bool) -> Value {
+        let name = journal_key_name();
+        match self.current(&name).await {
+            Err(SecretError::Missing(_)) if may_create => {}
+            value => return value,
+        }
+        let secrets = self.clone();
+        let create = move || {
+            let name = journal_key_name();
+            let created = create_file(&secrets.folder, &name);
+            let cause = |error| format!("it is not set, and its file cannot be made: {error}");
+            created.map_err(|error| SecretError::Unreadable(name.clone(), cause(error)))?;
+            secrets.get(&name)
+        };
+        tokio::task::spawn_blocking(create).await.unwrap_or(Err(SecretError::Missing(name)))
+    }
+
     pub(super) async fn header_value(
         &self,
         name: &Name,
@@ -108,6 +135,25 @@ impl Secrets {
 
     fn new_file(&self, name: &Name) -> Arc<SecretFile> {
         Arc::new(SecretFile::new(name.clone(), self.folder.join(&**name)))
+    }
+}
+
+pub fn journal_key_name() -> Name {
+    Name::from_static(JournalSettings::SECRET)
+}
+
+/// Writes a random secret, unless the file is there. It is durable before anything depends on it.
+fn create_file(folder: &Path, name: &str) -> io::Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    writeln!(draft, "{}", hex::encode(rand::random::<[u8; 32]>()))?;
+    draft.as_file().sync_all()?;
+    match draft.persist_noclobber(folder.join(name)) {
+        Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
+        _ => sync_folder(folder),
     }
 }
 

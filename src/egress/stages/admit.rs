@@ -1,12 +1,17 @@
 //! Waits until every limit on the call has room for it.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
-use futures_util::future::poll_immediate;
 use tokio::time::Instant;
 
 use super::Context;
-use crate::{admission::Permit, egress::Failure, traffic::CallRecord, upstream::FirstWriteHook};
+use crate::{
+    admission::{Hindrance, Limit, Permit, RefusedBy},
+    config::Policy,
+    egress::Failure,
+    traffic::{CallRecord, LimitState, StepKind},
+    upstream::FirstWriteHook,
+};
 
 /// A call that may be sent. Dropping it gives back all that the call was admitted to.
 pub struct Admitted {
@@ -16,17 +21,11 @@ pub struct Admitted {
 }
 
 pub async fn admit(cx: &mut Context<'_>) -> Result<Admitted, Failure> {
-    let mut admission = pin!(cx.egress.engine.admit(&cx.target.call, &cx.target.matched));
-    let (decision, waited) = match poll_immediate(&mut admission).await {
-        Some(decided) => decided,
-        None => {
-            let mut guard = WaitGuard { record: Some(&mut cx.record), since: Instant::now() };
-            let decided = admission.await;
-            guard.record = None;
-            decided
-        }
-    };
-    cx.record.waited(waited);
+    let mut wait = Wait { record: &mut cx.record, since: None };
+    let observe = |hindrance| wait.observe(hindrance);
+    let admission = cx.egress.engine.admit_observed(&cx.target.call, &cx.target.matched, observe);
+    let (decision, waited) = admission.await;
+    wait.end(waited);
     let mut permit = decision?;
     cx.record.rule = permit.shadowed_by.take();
     if waited > Duration::ZERO && cx.cancellation.is_cancelled() {
@@ -36,16 +35,59 @@ pub async fn admit(cx: &mut Context<'_>) -> Result<Admitted, Failure> {
     Ok(Admitted { on_first_write, permit })
 }
 
-/// Records the wait of a call that is dropped in a queue, and so is never told how long it was.
-struct WaitGuard<'a> {
-    record: Option<&'a mut CallRecord>,
-    since: Instant,
+/// Records a call's wait, even if the call is dropped in a queue.
+struct Wait<'a> {
+    record: &'a mut CallRecord,
+    /// It is set while the call is in a queue.
+    since: Option<Instant>,
 }
 
-impl Drop for WaitGuard<'_> {
-    fn drop(&mut self) {
-        if let Some(record) = &mut self.record {
-            record.waited(self.since.elapsed());
+impl Wait<'_> {
+    fn observe(&mut self, hindrance: Hindrance) {
+        match hindrance {
+            Hindrance::Waits(limit) => {
+                let now = Instant::now();
+                self.since = Some(now);
+                self.record.begin_step(StepKind::Wait, now);
+                let first = &mut self.record.details().waited_for;
+                *first = first.take().or(limit.map(state_of));
+            }
+            Hindrance::Refused(limit) => self.record.details().refused_by = Some(state_of(limit)),
         }
+    }
+
+    fn end(mut self, waited: Duration) {
+        if self.since.take().is_some() {
+            self.record.finish_step(Instant::now());
+        }
+        self.record.waited(waited);
+    }
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        if let Some(since) = self.since {
+            self.record.waited(since.elapsed());
+        }
+    }
+}
+
+fn state_of(Limit { by, usage }: Limit) -> LimitState {
+    let kind = match &by {
+        RefusedBy::Flow(rule) => match rule.policy {
+            Policy::Rate(_) => "rate",
+            Policy::Concurrency(_) => "concurrency",
+            Policy::Breaker(_) => "breaker",
+            Policy::Access(_) => "access",
+        },
+        RefusedBy::Sockets(_) => "sockets",
+        RefusedBy::Vendor => "vendor",
+    };
+    LimitState {
+        rule: by.rule().cloned(),
+        kind: kind.into(),
+        used: usage.used,
+        limit: usage.limit,
+        waiting: usage.waiting,
     }
 }

@@ -11,7 +11,8 @@ use super::{
 use crate::{
     admission::Permit,
     egress::Failure,
-    upstream::{ConnectParams, DialError, Stream, Tunnel},
+    traffic::StepKind,
+    upstream::{ConnectParams, DialError, DialStep, Stream, Tunnel},
 };
 
 /// How long a call yields to another's login, and how often before it closes that connection.
@@ -27,8 +28,13 @@ pub struct Connected {
 pub async fn connect(cx: &mut Context<'_>, mut admitted: Admitted) -> Result<Connected, Failure> {
     let mut yields = 0;
     loop {
-        let params = ConnectParams { yields_to_logins: yields < MAX_YIELDS, ..params(cx) };
-        match cx.egress.pool.stream(&params).await {
+        let pool = &cx.egress.pool;
+        let stream = {
+            let (mut params, mut observe) = dial_parts(cx);
+            params.yields_to_logins = yields < MAX_YIELDS;
+            pool.stream(&params, &mut observe).await
+        };
+        match stream {
             Ok(stream) if !stream.is_reused() && cx.cancellation.is_cancelled() => {
                 return Err(Failure::CallerLeft);
             }
@@ -56,20 +62,35 @@ pub async fn connect_tunnel(
     admitted: Admitted,
 ) -> Result<(Tunnel, Permit), Failure> {
     let Admitted { on_first_write, mut permit } = admitted;
-    let tunnel = cx.egress.pool.tunnel(&params(cx)).await;
+    let pool = &cx.egress.pool;
+    let tunnel = {
+        let (params, mut observe) = dial_parts(cx);
+        pool.tunnel(&params, &mut observe).await
+    };
     let tunnel = tunnel.map_err(|error| Failure::from(error).reported_to(&mut permit))?;
     if let Some(spend) = on_first_write {
         spend();
     }
     cx.record.took = Some(permit.admitted().elapsed());
     cx.record.status = Some(200);
+    cx.record.begin_step(StepKind::End, Instant::now());
     permit.answered(200);
     permit.end_for_breakers();
     Ok((tunnel, permit))
 }
 
-fn params<'a>(cx: &'a Context<'_>) -> ConnectParams<'a> {
-    ConnectParams {
+/// Where to connect, and an observer that adds the dial's steps to the call's timeline.
+fn dial_parts<'a>(cx: &'a mut Context<'_>) -> (ConnectParams<'a>, impl FnMut(DialStep) + use<'a>) {
+    let record = &mut cx.record;
+    let observe = move |step| {
+        let kind = match step {
+            DialStep::Dns => StepKind::Dns,
+            DialStep::Connect => StepKind::Connect,
+            DialStep::Tls => StepKind::Tls,
+        };
+        record.begin_step(kind, Instant::now());
+    };
+    let params = ConnectParams {
         origin: &cx.target.call.origin,
         tls: cx.tls.as_ref(),
         is_trusted: cx.is_trusted,
@@ -77,5 +98,6 @@ fn params<'a>(cx: &'a Context<'_>) -> ConnectParams<'a> {
         needs_new_socket: cx.is_retry,
         owner: cx.session.owner(),
         yields_to_logins: false,
-    }
+    };
+    (params, observe)
 }

@@ -4,10 +4,11 @@ use http::{HeaderValue, Request};
 use hyper::upgrade::OnUpgrade;
 use rustls::ClientConfig;
 
+use super::Journaled;
 use crate::{
     egress::{Cancellation, Egress, OutboundRequest, RequestBody, Target},
     socket::Session,
-    traffic::CallRecord,
+    traffic::{CallRecord, Side},
     upstream::Upload,
 };
 
@@ -33,6 +34,8 @@ pub struct Context<'a> {
     pub has_drawn_stamp: bool,
     /// `send` sets it when an attempt has failed and a second one is harmless.
     pub is_retry: bool,
+    /// It is set for a call that a journal governs, once its request has been read.
+    pub journaled: Option<Box<Journaled>>,
 }
 
 impl<'a> Context<'a> {
@@ -41,9 +44,11 @@ impl<'a> Context<'a> {
         let OutboundRequest { target, head, body, cancellation, session } = request;
         let resource = target.resource();
         let is_trusted = target.is_trusted();
+        let mut record = egress.begin_record(&target, &resource, is_trusted);
+        record.headers.keep(Side::Request, head.headers(), target.record_headers());
         let context = Self {
             egress,
-            record: egress.begin_record(&target, &resource, is_trusted),
+            record,
             target,
             request: head.map(|()| Upload::default()),
             cancellation,
@@ -55,6 +60,7 @@ impl<'a> Context<'a> {
             stamp: None,
             has_drawn_stamp: false,
             is_retry: false,
+            journaled: None,
         };
         (context, body)
     }

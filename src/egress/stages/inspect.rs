@@ -2,8 +2,9 @@
 
 use std::{sync::Arc, thread, time::Duration};
 
+use bytes::Bytes;
 use http::{HeaderMap, HeaderName, Method, header};
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
     Context,
@@ -14,6 +15,7 @@ use crate::{
     config::{Call, ConfigDuration, ModelCall, Upstream, Vendor, VendorCall, headers::linear_get},
     egress::{Failure, RequestBody, Target},
     routing::{Body, Matched, RequestValues},
+    traffic::StepKind,
     vendors,
 };
 
@@ -73,6 +75,9 @@ pub async fn inspect(cx: &mut Context<'_>, body: &mut RequestBody) -> Result<(),
             && content_type.starts_with("multipart/form-data")
             && vendors::is_model_api(call);
         let reader = &cx.egress.body_reader;
+        if matches!(body, RequestBody::Streamed(_)) {
+            cx.record.begin_step(StepKind::RequestBody, Instant::now());
+        }
         let content = Box::pin(read_ahead::read(body, headers, &reader.memory, is_form)).await?;
         if for_rule && matches!(content, Content::NoMemory) {
             return Err(Failure::NoMemory);
@@ -80,6 +85,7 @@ pub async fn inspect(cx: &mut Context<'_>, body: &mut RequestBody) -> Result<(),
         let parser = if is_form { vendors::model_in_form } else { vendors::model_call };
         model =
             Box::pin(reader.parse(content, &mut cx.target, for_vendor.then_some(parser))).await?;
+        cx.record.finish_step(Instant::now());
     }
     read_headers(cx)?;
     if vendor == Vendor::None {
@@ -103,6 +109,20 @@ pub async fn inspect(cx: &mut Context<'_>, body: &mut RequestBody) -> Result<(),
         keys: Default::default(),
     }));
     Ok(())
+}
+
+/// Reads all of a journaled call's body, which is hashed and must not depend on its caller staying.
+pub async fn read_whole_body(
+    cx: &mut Context<'_>,
+    body: &mut RequestBody,
+) -> Result<Bytes, Failure> {
+    if body.is_empty() {
+        return Ok(Bytes::new());
+    }
+    cx.record.begin_step(StepKind::RequestBody, Instant::now());
+    let bytes = read_ahead::read_whole(body, &cx.egress.body_reader.memory).await?;
+    cx.record.finish_step(Instant::now());
+    Ok(bytes)
 }
 
 /// Notes the keys, costs and timeouts that the headers and the query give.

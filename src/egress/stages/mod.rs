@@ -6,16 +6,32 @@ mod connect;
 mod context;
 mod credentials;
 mod inspect;
+mod journal;
 mod prepare;
 mod read_ahead;
 mod retry;
 mod send;
 mod stamp;
 
-pub use self::{context::Context, inspect::BodyReader, send::Answered};
+use std::sync::{Arc, atomic::AtomicBool};
+
+use tokio::time::Instant;
+
+pub use self::{context::Context, inspect::BodyReader, journal::Journaled, send::Answered};
 use self::{credentials::Credentials, send::Sent, stamp::PendingStamp};
 use super::{Failure, RequestBody};
-use crate::{admission::Permit, upstream::Tunnel};
+use crate::{
+    admission::Permit,
+    config::{JournalSettings, Upstream},
+    journal::{JournalError, StoredReply},
+    upstream::Tunnel,
+};
+
+/// Where a journaled call's reply comes from.
+pub enum Reply {
+    Upstream(Answered),
+    Journal(StoredReply),
+}
 
 /// Takes a call as far as its reply's headers.
 pub async fn run(cx: &mut Context<'_>, mut body: RequestBody) -> Result<Answered, Failure> {
@@ -25,10 +41,42 @@ pub async fn run(cx: &mut Context<'_>, mut body: RequestBody) -> Result<Answered
     prepare::prepare(cx, body).await?;
     match attempt(cx).await {
         Err(failure) if cx.is_retry => {
+            cx.record.attempt += 1;
             // Whatever stops the retry, the first attempt was written, so its outcome stands.
             Box::pin(attempt(cx)).await.map_err(|_| failure)
         }
         result => result,
+    }
+}
+
+/// Like [`run`], for a call that a journal governs. It sets `is_detached` before the commit.
+pub async fn run_journaled(
+    cx: &mut Context<'_>,
+    mut body: RequestBody,
+    (upstream, settings): (&Upstream, &JournalSettings),
+    is_detached: Arc<AtomicBool>,
+) -> Result<Reply, Failure> {
+    authorise::check_destination(cx)?;
+    let key = journal::read_key(cx, settings)?;
+    let bytes = inspect::read_whole_body(cx, &mut body).await?;
+    inspect::inspect(cx, &mut body).await?;
+    authorise::authorise(cx)?;
+    journal::describe(cx, upstream, key, bytes, is_detached).await;
+    let prepared = prepare::prepare(cx, body).await;
+    // A repeat is answered even if no call could be sent now.
+    if let Some(stored) = journal::look_up(cx, settings).await? {
+        return Ok(Reply::Journal(stored));
+    }
+    prepared?;
+    loop {
+        match attempt(cx).await {
+            // Another node has committed the key first, so this call is now a repeat.
+            Err(Failure::Journal(JournalError::KeyTaken)) => {}
+            result => return result.map(Reply::Upstream),
+        }
+        if let Some(stored) = journal::look_up(cx, settings).await? {
+            return Ok(Reply::Journal(stored));
+        }
     }
 }
 
@@ -40,9 +88,16 @@ async fn attempt(cx: &mut Context<'_>) -> Result<Answered, Failure> {
 
     let mut admitted = admit::admit(cx).await?;
     loop {
-        let connected = connect::connect(cx, admitted).await?;
+        let mut connected = connect::connect(cx, admitted).await?;
         credentials.add(cx);
         stamp.add(cx).await?;
+        if cx.journaled.is_some()
+            && let Err(failure) =
+                Box::pin(journal::commit(cx, &mut connected.admitted.permit)).await
+        {
+            connected.stream.release(Instant::now());
+            return Err(failure);
+        }
         match send::send(cx, connected).await? {
             Sent::Answered(answered) => return Ok(answered),
             Sent::Unwritten(unspent) => admitted = unspent,

@@ -11,11 +11,12 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderMap, header};
 use http_body::{Body, Frame};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{
     egress::{Failure, RequestBody},
+    journal::JournalError,
     upstream::{BodyStream, BoxError},
 };
 
@@ -73,6 +74,26 @@ pub async fn read(
             Ok(whole(bytes))
         }
     }
+}
+
+/// Reads all of a body, of any content, or fails. `body` is left with the same bytes to send.
+pub async fn read_whole(body: &mut RequestBody, memory: &Arc<Semaphore>) -> Result<Bytes, Failure> {
+    let mut stream = match std::mem::take(body) {
+        RequestBody::Empty => return Ok(Bytes::new()),
+        RequestBody::Buffered(bytes) => Full::new(bytes).map_err(Into::into).boxed(),
+        RequestBody::Streamed(stream) => stream,
+    };
+    let mut buffer = Buffer::default();
+    let end = tokio::time::timeout(MAX_TIME, buffer.fill(&mut stream, memory, true)).await;
+    let end = end.map_err(|_| JournalError::BodyTooSlow)?.map_err(|_| Failure::BodyUnread)?;
+    let bytes = Bytes::from_owner(buffer);
+    *body = match end {
+        End::Complete => RequestBody::Buffered(bytes.clone()),
+        End::Trailers(trailers) => resume(bytes.clone(), Some(trailers), None),
+        End::Stopped(Content::NoMemory) => return Err(Failure::NoMemory),
+        End::Stopped(_) => return Err(JournalError::BodyTooLarge.into()),
+    };
+    Ok(bytes)
 }
 
 fn whole(bytes: Bytes) -> Content {

@@ -3,11 +3,13 @@
 use http::{Response, StatusCode};
 use hyper::body::Incoming;
 use smallvec::SmallVec;
+use tokio::time::Instant;
 
 use super::{Context, admit::Admitted, connect::Connected, retry::RetryCopy};
 use crate::{
     admission::Permit,
     egress::{Failure, Target, exchange::Exchange, headers},
+    traffic::{self, StepKind},
     upstream::{DialError, SendError, SendOptions, Side, TimedOut, Timeouts, UploadProgress},
 };
 
@@ -39,6 +41,8 @@ pub async fn send(cx: &mut Context<'_>, mut connected: Connected) -> Result<Sent
         .map(|id| String::from_utf8_lossy(&id.as_bytes()[..id.len().min(MAX_RECORDED_ID)]).into());
     let upload = cx.request.body().progress();
     admitted.permit.sending();
+    let now = Instant::now();
+    cx.record.begin_step(StepKind::FirstByte, now);
     let was_sent = std::mem::replace(&mut cx.record.is_sent, true);
     let result = {
         let options = SendOptions {
@@ -47,6 +51,7 @@ pub async fn send(cx: &mut Context<'_>, mut connected: Connected) -> Result<Sent
                 upload_idle: cx.target.read_timeout().duration(),
                 response: cx.target.response_timeout().duration(),
             },
+            now,
             spellings: &spellings(&cx.target, cx.has_drawn_stamp),
         };
         let _guard = CallerTimeGuard { permit: &mut admitted.permit, upload: &upload };
@@ -68,9 +73,10 @@ pub async fn send(cx: &mut Context<'_>, mut connected: Connected) -> Result<Sent
         Err(SendError::TimedOut(which)) => timeout_failure(which, &cx.target),
         Err(SendError::Broken(error)) => match retry_copy {
             // A kept connection that closes under a call is no fault of the upstream.
-            Some(copy) if !error.is_parse() && cx.stamp.is_none() => {
+            Some(copy) if !error.is_parse() && cx.stamp.is_none() && cx.journaled.is_none() => {
                 cx.request = copy.restore(&cx.target);
                 cx.is_retry = true;
+                cx.record.finish_step(Instant::now());
                 cx.record.took = Some(admitted.permit.admitted().elapsed());
                 return Err(Failure::NoReply(error));
             }
@@ -81,9 +87,9 @@ pub async fn send(cx: &mut Context<'_>, mut connected: Connected) -> Result<Sent
     Err(failure.reported_to(&mut admitted.permit))
 }
 
-/// Tells the breakers and the vendor's budgets of the reply.
+/// Tells the breakers, the record and the vendor's budgets of the reply.
 fn answered(
-    cx: &Context<'_>,
+    cx: &mut Context<'_>,
     response: Response<Incoming>,
     connected: Connected,
     upload: UploadProgress,
@@ -95,6 +101,9 @@ fn answered(
     if !(may_have_given_up && upload.is_caller_behind()) {
         permit.answered(status.as_u16());
     }
+    cx.record.status = Some(status.as_u16());
+    cx.record.begin_step(StepKind::End, permit.answered_at().unwrap_or_else(Instant::now));
+    cx.record.headers.keep(traffic::Side::Reply, response.headers(), cx.target.record_headers());
     cx.egress.engine.handle_reply(&mut permit, &cx.target.call, status, response.headers());
     let exchange = Exchange { stream: connected.stream, permit, upload, late_upload: None };
     Answered { response, exchange: Box::new(exchange) }

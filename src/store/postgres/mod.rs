@@ -12,7 +12,7 @@ pub use address::Address;
 pub use instance_lock::{InstanceLock, LockMode, LockStatus};
 pub use pool::{Pool, PooledConnection};
 
-pub use witness::{NodeRow, Witness, WitnessReply, WitnessRequest};
+pub use witness::{CONNECTED_NODES, NodeRow, Witness, WitnessReply, WitnessRequest};
 
 use super::StoreError;
 

@@ -13,6 +13,12 @@ const KEEP_ENDED_MS: i64 = 300_000;
 const KEEPALIVE: &str = "SET idle_session_timeout = 0; SET tcp_keepalives_idle = 2; \
     SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 3; SET tcp_user_timeout = 5000";
 const MODE: &str = "coalesce((SELECT value::bigint FROM facts WHERE name = 'coordinator_mode'), 0)";
+/// Lists the nodes that have a session. The number is its parameter.
+pub const CONNECTED_NODES: (&str, i64) = (
+    "SELECT node FROM nodes WHERE lock_key::bigint IN
+     (SELECT objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND classid::bigint = $1)",
+    Class::Session as i64,
+);
 
 #[derive(Clone, Debug)]
 pub struct WitnessRequest {

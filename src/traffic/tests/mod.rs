@@ -50,7 +50,9 @@ impl Node {
             known_origin: true,
             known_caller: false,
         };
-        self.telemetry.begin_call(&labels, crate::limiter::Instant::from_millis(self.now_ms))
+        let request_id = RequestId::new(crate::limiter::Instant::from_millis(self.now_ms));
+        let arrival = Arrival { request_id, trace: None };
+        self.telemetry.begin_call(&labels, arrival, tokio::time::Instant::now())
     }
 
     fn call(&self, upstream: &str, path: &str, caller: &str) {

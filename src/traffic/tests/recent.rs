@@ -45,3 +45,27 @@ fn an_unknown_call_is_kept_once_however_often_it_is_heard_of() {
     }
     assert_eq!(node.telemetry.recent.calls().iter().count(), 4);
 }
+
+#[test]
+fn neither_a_flood_of_successes_nor_one_of_failures_pushes_out_another_callers_failure() {
+    let mut node = Node::start(None, NOON);
+    node.begin("a", "/", "checkout").end(Outcome::Refused);
+    node.begin("a", "/", "batch").end(Outcome::ServerError);
+    node.call("a", "/", "checkout");
+    for outcome in [Outcome::Refused, Outcome::Success] {
+        for number in 0..MAX_RECENT + 1000 {
+            node.begin("a", "/", "batch").end(outcome);
+            if number % 7000 == 0 {
+                node.tick();
+            }
+        }
+    }
+    let calls = node.telemetry.recent.calls();
+    let count = |caller: &str, outcome| {
+        calls.iter().filter(|it| &*it.series_key.caller == caller && it.outcome == outcome).count()
+    };
+    assert_eq!(count("checkout", Outcome::Refused), 1);
+    assert_eq!(count("batch", Outcome::ServerError), 1);
+    assert_eq!(count("checkout", Outcome::Success), 0);
+    assert_eq!(count("batch", Outcome::Refused), MAX_FAILURES - 2);
+}

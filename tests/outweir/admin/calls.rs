@@ -120,7 +120,7 @@ async fn a_call_whose_caller_leaves_is_filed_when_it_left_with_its_wait_or_its_d
         let chart = page.chart();
         let step =
             (call["ended_ms"].as_u64().unwrap() - chart["start_ms"].as_u64().unwrap()) / 1000;
-        assert_eq!(chart["series"][2]["calls"][step as usize], 1);
+        assert_eq!(chart["series"][3]["calls"][step as usize], 1);
     }
     assert_eq!(found(&server, "outcome=to-reconcile", "caller").await, ["holder"]);
 }

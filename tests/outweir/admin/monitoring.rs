@@ -11,14 +11,17 @@ const ALERTS: &str = include_str!("../../../deploy/prometheus-alerts.yml");
 #[cfg_attr(not(target_os = "linux"), ignore = "only Linux has the process metrics")]
 async fn every_metric_they_use_is_exported() {
     let mock = Mock::start().await;
-    let server = Server::before(&mock).await;
+    let server = Server::with(|settings| settings.alert_webhook = mock.url().parse().ok()).await;
+    server.put("upstreams/up", json!({"url": mock.url(), "journal": {}})).await;
+    server.rate(100, "1s", "0s").await;
     server.rule("breaker", json!({"type": "breaker", "trip": "error_count", "threshold": 5})).await;
     server.put("allocators/ids", json!({})).await;
     server.get("/up/").await.is(200);
     // A forecast needs a rate.
     eventually("IDs have a forecast", async || {
         server.draw("ids").await;
-        server.metrics().await.contains("\noutweir_ids_left_seconds{")
+        let metrics = server.metrics().await;
+        metrics.contains("\noutweir_ids_left_seconds{") && metrics.contains("\noutweir_journal_")
     })
     .await;
     let metrics = server.metrics().await;

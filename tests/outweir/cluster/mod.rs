@@ -2,6 +2,7 @@
 
 mod budgets;
 mod faults;
+mod journal;
 mod limits;
 mod no_rule;
 mod nodes;

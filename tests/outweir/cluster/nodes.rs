@@ -13,7 +13,7 @@ pub struct Cluster {
     pub redis: Redis,
     /// All nodes reach PostgreSQL through it.
     pub database: Relay,
-    _postgres: Postgres,
+    pub postgres: Postgres,
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -23,6 +23,8 @@ pub struct Node {
     pub redis: Relay,
     pub gateway: SocketAddr,
     pub admin: SocketAddr,
+    /// More options for its next start.
+    pub options: Vec<String>,
     database: String,
     folder: TempDir,
 }
@@ -43,13 +45,14 @@ impl Cluster {
                 gateway: "127.0.0.1:0".parse().unwrap(),
                 admin: "127.0.0.1:0".parse().unwrap(),
                 database: postgres.url_at(database.address),
+                options: Vec::new(),
                 folder: TempDir::new().unwrap(),
             };
             node.start().await;
             node
         }))
         .await;
-        Self { nodes, redis, database, _postgres: postgres, _turn: turn }
+        Self { nodes, redis, database, postgres, _turn: turn }
     }
 
     pub fn gateways(&self) -> Vec<SocketAddr> {
@@ -93,6 +96,7 @@ impl Node {
         serve.args(["--database", &self.database]);
         serve.args(["--redis", &format!("redis://{}", self.redis.address)]);
         serve.args(["--gateway", &self.gateway.to_string(), "--admin", &self.admin.to_string()]);
+        serve.args(&self.options).env("OUTWEIR_SECRET_JOURNAL_KEY", "the same on every node");
         let process = Process::start(&mut serve).await;
         (self.gateway, self.admin) =
             (process.gateway.parse().unwrap(), process.admin.parse().unwrap());

@@ -43,7 +43,9 @@ async fn hop_by_hop_headers_and_outweirs_own_stay_behind_both_ways() {
     let host = mock.address.to_string();
     let expected = [("authorization", "mine"), ("cookie", "a=1; b=2"), ("host", &host)];
     assert_eq!(sent, expected.map(|(name, value)| (name.to_owned(), value.to_owned())));
-    reply.headers.retain(|(name, _)| name != "date" && name != "content-length");
+    reply
+        .headers
+        .retain(|(name, _)| !["date", "content-length", "outweir-request-id"].contains(&&**name));
     assert_eq!(reply.headers, [("set-cookie".to_owned(), "theirs=1; Path=/up".to_owned())]);
 }
 

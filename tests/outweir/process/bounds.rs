@@ -46,17 +46,17 @@ async fn a_hundred_thousand_hosts_paths_and_callers_leave_memory_and_series_boun
     flood(0, 20_000).await;
     let series = server.metrics().await.lines().count();
     // The first 22,000 calls fill the cache of labels, which keeps theirs. So memory grows until
-    // 50,000 later calls have filled the list of recent calls.
-    let full = flood(20_000, 76_000).await;
-    let later = flood(76_000, 100_000).await;
-    let last = flood(100_000, 124_000).await;
+    // 50,000 later calls have filled the list of recent calls, and 20,000 more the older failures.
+    let full = flood(20_000, 100_000).await;
+    let later = flood(100_000, 124_000).await;
+    let last = flood(124_000, 148_000).await;
     // A leak would show in both rounds. Storing the first minute takes up to 5 MB, in one at most.
     let growth = later.saturating_sub(full).min(last.saturating_sub(later));
     assert!(growth <= 2048 && last <= full + 10 * 1024, "{full} kB grew to {later}, then {last}");
     assert_eq!(server.metrics().await.lines().count(), series);
     assert_eq!(
         server.metric("outweir_calls_total", "resource=\"other\"").await,
-        124_000.0 - 1999.0
+        148_000.0 - 1999.0
     );
     assert_eq!(server.burst(2, "/up/new").await, [200, 429]);
 }

@@ -94,9 +94,7 @@ async fn more_threads_than_there_are_descriptors_for_is_an_error_that_says_so() 
 async fn with_the_disk_full_only_what_needs_it_fails_and_nothing_is_lost() {
     let mock = Mock::start().await;
     let folder = TempDir::new().unwrap();
-    // With the signal ignored, a write past the limit on a file's size fails as on a full disk.
-    let script = ["-c", "trap '' XFSZ; exec \"$0\" serve", env!("CARGO_BIN_EXE_outweir")];
-    let server = Process::start(&mut outweir_by("sh", folder.path(), &script)).await;
+    let server = Process::serve_with_file_limits(folder.path(), "").await;
     server.upstream(&mock).await;
     server.put("allocators/a", json!({"block_size": 5, "max": 1000})).await;
     let quota = format!("{}/quota", mock.url());

@@ -24,6 +24,10 @@ impl Reply {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }
 
+    pub fn request_id(&self) -> &str {
+        self.header("outweir-request-id")
+    }
+
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.text).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
     }
@@ -130,6 +134,21 @@ impl Api {
 
     pub async fn read(&self, path: &str) -> Reply {
         self.api(Method::GET, path).reply().await
+    }
+
+    /// The record of the call that got this reply.
+    pub async fn record(&self, reply: &Reply) -> Value {
+        self.read(&format!("calls/{}", reply.request_id())).await.is(200).json()
+    }
+
+    /// The kinds of the alerts that are active.
+    pub async fn alert_kinds(&self) -> Vec<Value> {
+        let status = self.read("status").await.is(200).json();
+        status["alerts"].as_array().unwrap().iter().map(|alert| alert["kind"].clone()).collect()
+    }
+
+    pub async fn until_alert(&self, kind: &str) {
+        eventually(kind, async || self.alert_kinds().await.contains(&kind.into())).await;
     }
 
     pub async fn delete(&self, path: &str) -> Reply {

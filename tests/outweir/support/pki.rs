@@ -29,6 +29,10 @@ impl Pki {
     }
 
     pub fn acceptor(&self, wants_client_certificate: bool) -> TlsAcceptor {
+        self.acceptor_for("127.0.0.1", wants_client_certificate)
+    }
+
+    pub fn acceptor_for(&self, host: &str, wants_client_certificate: bool) -> TlsAcceptor {
         let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
@@ -38,7 +42,7 @@ impl Pki {
                 .unwrap(),
             false => WebPkiClientVerifier::no_client_auth(),
         };
-        let (certificate, key) = self.issue("127.0.0.1");
+        let (certificate, key) = self.issue(host);
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let config =
             ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();

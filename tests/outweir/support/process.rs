@@ -15,7 +15,9 @@ pub fn outweir(folder: &Path, arguments: &[&str]) -> Command {
 /// The same for another build, or for a program that starts one.
 pub fn outweir_by(program: &str, folder: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(program);
-    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("OUTWEIR_")) {
+    for (name, _) in std::env::vars()
+        .filter(|(name, _)| name.starts_with("OUTWEIR_") || name.starts_with("OTEL_"))
+    {
         command.env_remove(name);
     }
     command
@@ -51,6 +53,19 @@ pub struct Process {
 impl Process {
     pub async fn serve(folder: &Path) -> Self {
         Self::start(&mut outweir(folder, &["serve"])).await
+    }
+
+    /// A server whose writes past [`Self::limit_file_size`] fail, as on a full disk.
+    pub async fn serve_with_file_limits(folder: &Path, options: &str) -> Self {
+        let script = format!("trap '' XFSZ; exec \"$0\" serve {options}");
+        let arguments = ["-c", &script, env!("CARGO_BIN_EXE_outweir")];
+        Self::start(&mut outweir_by("sh", folder, &arguments)).await
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn limit_file_size(&self, bytes: Option<u64>) {
+        let limits = (bytes.unwrap_or(rlimit::INFINITY), rlimit::INFINITY);
+        rlimit::prlimit(self.id() as i32, rlimit::Resource::FSIZE, Some(limits), None).unwrap();
     }
 
     pub async fn start(command: &mut Command) -> Self {

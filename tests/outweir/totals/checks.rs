@@ -69,10 +69,12 @@ pub fn check_page(page: &Page, expected: Figures) {
     assert_eq!(page.tiles(), expected, "{url}");
     assert_eq!(sent + refused + page.tile("unsent"), calls, "{url}");
     let chart = page.chart();
-    let drawn = [0, 1, 2, 3].map(|series| {
-        let steps = chart["series"][series]["calls"].as_array().unwrap();
-        steps.iter().map(|calls| calls.as_u64().unwrap()).sum::<u64>()
-    });
+    let [served, limited, other_errors, drawn_failed, drawn_refused] =
+        [0, 1, 2, 3, 4].map(|series| {
+            let steps = chart["series"][series]["calls"].as_array().unwrap();
+            steps.iter().map(|calls| calls.as_u64().unwrap()).sum::<u64>()
+        });
+    let drawn = [served, limited + other_errors, drawn_failed, drawn_refused];
     assert_eq!(drawn, [calls - errors - failed - refused, errors, failed, refused], "{url}");
     for table in ["places", "callers", "resources"] {
         let Some(rows) = page.table(table) else { continue };

@@ -73,7 +73,7 @@ async fn each_step_of_a_chart_leads_to_just_as_many_calls_as_it_shows() {
         for step in 0..steps {
             let of_series =
                 |series: usize| chart["series"][series]["calls"][step].as_u64().unwrap();
-            let shown: u64 = (0..4).map(of_series).sum();
+            let shown: u64 = (0..5).map(of_series).sum();
             if shown == 0 {
                 continue;
             }

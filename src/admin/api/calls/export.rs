@@ -2,47 +2,41 @@
 
 use serde_json::json;
 
-use super::listed;
-use crate::traffic::RecentCall;
+use crate::{
+    admin::csv::{optional, push_row},
+    traffic::RecentCall,
+};
 
-const CSV_HEADER: &str = "at,id,outcome,status,caller,upstream,resource,rule,wait_ms,duration_ms";
+const CSV_HEADER: &str = "at,id,outcome,status,caller,upstream,resource,rule,wait_ms,duration_ms,\
+                          request_id,own_status,cause,trace_id";
 
-/// Writes the calls as CSV (RFC 4180).
 pub fn csv(calls: &[RecentCall]) -> String {
     let mut text = format!("{CSV_HEADER}\r\n");
-    for call in calls.iter().map(listed) {
-        let fields = [
+    for call in calls.iter().map(RecentCall::view) {
+        let cells = [
             call.at,
-            csv_text(call.id.unwrap_or_default()),
+            optional(call.id),
             call.outcome.into(),
-            call.status.map(|status| status.to_string()).unwrap_or_default(),
-            csv_text(call.caller),
-            csv_text(call.upstream.unwrap_or_default()),
-            csv_text(call.resource),
-            csv_text(call.rule.map_or("", |rule| rule)),
+            optional(call.status),
+            call.caller.into(),
+            optional(call.upstream),
+            call.resource.into(),
+            optional(call.rule),
             call.wait_ms.to_string(),
-            call.duration_ms.map(|ms| ms.to_string()).unwrap_or_default(),
+            optional(call.duration_ms),
+            call.request_id.to_string(),
+            optional(call.own_status),
+            optional(call.cause),
+            optional(call.trace_id),
         ];
-        text += &fields.join(",");
-        text += "\r\n";
+        push_row(&mut text, cells);
     }
     text
 }
 
-/// Prevents CSV injection. Callers choose their own names and IDs, and a spreadsheet would run one
-/// that looks like a formula.
-fn csv_text(text: &str) -> String {
-    let guard = if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" };
-    if text.contains([',', ';', '"', '\t', '\r', '\n']) {
-        format!("\"{guard}{}\"", text.replace('"', "\"\""))
-    } else {
-        format!("{guard}{text}")
-    }
-}
-
 /// Writes one JSON object per line, oldest call first.
 pub fn for_replay(mut calls: Vec<RecentCall>) -> String {
-    calls.sort_by_key(RecentCall::position);
+    calls.sort_by_key(RecentCall::request_id);
     calls.iter().filter_map(replay_line).collect()
 }
 

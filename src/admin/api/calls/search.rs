@@ -9,7 +9,9 @@ use crate::{
     admin::{Web, extract::parameter},
     config::{Config, Invalid, Name, Selector, reading::values::choice},
     metrics::Outcome,
-    traffic::{Filter, MAX_RECENT, Position, RecentCall, RecentCalls, SeriesKey, resource_name},
+    traffic::{
+        AnyId, Filter, MAX_RECENT, RecentCall, RecentCalls, RequestId, SeriesKey, resource_name,
+    },
 };
 
 /// The `outcome` filter that matches unknown outcomes, and stamped calls whose caller disconnected
@@ -19,12 +21,12 @@ pub const TO_RECONCILE: &str = "to-reconcile";
 const MAX_LIMIT: usize = 2 * MAX_RECENT;
 
 /// Every filter that is given must fit. Names may be in any letter case.
-#[derive(Clone, Default, Deserialize, Serialize, IntoParams)]
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(default, deny_unknown_fields)]
 pub struct Search {
-    /// Part of a resource, upstream, caller, outcome, status, rule or ID. Calls with this very ID
-    /// come first.
+    /// Part of a resource, upstream, caller, outcome, status, rule or stamp; or a whole request ID,
+    /// trace ID, idempotency key or recorded header. Calls with this very ID come first.
     pub q: String,
     /// A selector, or a route such as `/payments/charges` or `POST /payments/charges`.
     #[serde(rename = "match")]
@@ -63,7 +65,7 @@ pub struct Found {
 
 /// Results are sorted by this key, descending. A cursor is the key of a page's last call, so calls
 /// added or evicted between two requests do not move other calls across pages.
-type SortKey = (u8, Position);
+type SortKey = (u8, RequestId);
 
 impl Search {
     pub fn run_all(&self, web: &Web) -> Result<Found, Invalid> {
@@ -100,6 +102,7 @@ impl Search {
                 && caller.fits(Some(&series_key.caller))
         };
         let text = self.q.trim().to_lowercase();
+        let any_id = AnyId::new(&self.q);
         let span_ms = self.from_ms.unwrap_or(0)..self.to_ms.unwrap_or(u64::MAX);
 
         // Many calls share a series key, which is evaluated once.
@@ -121,10 +124,10 @@ impl Search {
             is_taken
                 && id.fits(call.id.as_deref())
                 && rule.fits(call.rule.as_deref())
-                && (series_key_has_text || call_shows(call, &text))
+                && (series_key_has_text || call_shows(call, &text) || any_id.names(call))
         };
         let found = calls.iter().filter(fits);
-        let found = found.map(|call| ((id_rank(call, &text), call.position()), call));
+        let found = found.map(|call| ((id_rank(call, &text, &any_id), call.request_id()), call));
         Ok(Found::page(found.collect(), after, limit, exact))
     }
 
@@ -149,7 +152,7 @@ impl Found {
             .iter()
             .filter(|call| span_ms.contains(&call.ended_ms()))
             .filter(|call| filter.takes(call.counted_series_key()));
-        Self::page(found.map(|call| ((0, call.position()), call)).collect(), None, limit, 0)
+        Self::page(found.map(|call| ((0, call.request_id()), call)).collect(), None, limit, 0)
     }
 
     fn page(
@@ -201,7 +204,7 @@ fn read_match(text: &str, config: &Config) -> Result<(Selector, Option<Name>), I
 }
 
 /// `exact` is the result of [`exact_names`] for the first page.
-fn write_cursor((rank, (at_us, serial)): SortKey, exact: u64) -> String {
+fn write_cursor((rank, RequestId { at_us, serial }): SortKey, exact: u64) -> String {
     format!("{rank:x}-{at_us:x}-{serial:x}-{exact:x}")
 }
 
@@ -209,7 +212,7 @@ fn read_cursor(text: &str) -> Result<(SortKey, u64), Invalid> {
     let read = || {
         let numbers = text.split('-').map(|part| u64::from_str_radix(part, 16).ok());
         let [rank, at_us, serial, exact] = numbers.collect::<Option<Vec<_>>>()?.try_into().ok()?;
-        Some(((rank.try_into().ok()?, (at_us, serial)), exact))
+        Some(((rank.try_into().ok()?, RequestId { at_us, serial }), exact))
     };
     read().ok_or_else(|| {
         Invalid::field("cursor", "must be the one that the page before gave; leave it out to start")
@@ -270,12 +273,16 @@ fn call_shows(call: &RecentCall, text: &str) -> bool {
         || call.id.as_deref().into_iter().chain(call.rule.as_deref()).any(|it| holds(it, text))
 }
 
-/// Returns 2 if the text is the call's ID, 1 if it is the ID's number (`42` for `T0042`), else 0.
-fn id_rank(call: &RecentCall, text: &str) -> u8 {
-    let Some(id) = call.id.as_deref().filter(|_| !text.is_empty()) else { return 0 };
-    if id.to_lowercase() == text {
+/// Returns 2 if the text is one of the call's IDs, 1 if it is its stamp's number (`42` for `T0042`),
+/// else 0.
+fn id_rank(call: &RecentCall, text: &str, any_id: &AnyId<'_>) -> u8 {
+    if text.is_empty() {
+        return 0;
+    }
+    if any_id.names(call) {
         return 2;
     }
+    let Some(id) = call.id.as_deref() else { return 0 };
     let number = &id[id.trim_end_matches(|sign: char| sign.is_ascii_digit()).len()..];
     u8::from(!number.is_empty() && number.trim_start_matches('0') == text.trim_start_matches('0'))
 }

@@ -10,6 +10,8 @@ pub enum Input {
     Text,
     Number,
     Flag,
+    /// A checkbox for an object that is there or not. Its own fields follow it.
+    Section,
     /// Values and their labels.
     Choice(&'static [(&'static str, &'static str)]),
     /// A list with one entry per line.
@@ -33,6 +35,7 @@ impl Input {
             list.iter().map(|entry| self.show(entry)).collect::<Vec<_>>().join(between)
         };
         match (self, value) {
+            (Self::Section, Value::Object(_)) => "true".into(),
             (Self::Headers, _) => header_lines::show(value),
             (Self::Statuses, Value::Array(list)) if list.is_empty() => "none".into(),
             (Self::Statuses, Value::Array(list)) => each(list, ", "),
@@ -58,6 +61,7 @@ impl Input {
             Self::Text | Self::Choice(_) => text.into(),
             Self::Number => numbers::read(text)?,
             Self::Flag => true.into(),
+            Self::Section => json!({}),
             Self::Lines => lines().collect(),
             Self::Words => {
                 let is_stored =

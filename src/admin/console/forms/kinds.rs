@@ -71,6 +71,34 @@ const UPSTREAM: Form = Form {
         )
         .advanced(),
         Field::new(
+            "journal",
+            "Keep a journal",
+            Section,
+            "",
+            "For payments. Each call other than GET, HEAD and OPTIONS is on disk before it is sent, and calls with one idempotency key reach the vendor once.",
+        )
+        .advanced(),
+        Field::new("journal.keep", "Keep entries for", Text, "30d", "Up to 400d. After that a key is free again. Unknown calls are kept until they are resolved.")
+            .with("journal", "true")
+            .advanced(),
+        Field::new("journal.key_header", "Header with the idempotency key", Text, "Idempotency-Key", "")
+            .with("journal", "true")
+            .advanced(),
+        Field::new("journal.require_key", "Refuse calls without a key", Flag, "", "Otherwise they are recorded, and each is sent.")
+            .with("journal", "true")
+            .advanced(),
+        Field::new("journal.resend_unknown", "Send a repeat of an unknown call again", Flag, "", "Only for a vendor that honours the key itself. Any other would execute the call twice.")
+            .with("journal", "true")
+            .advanced(),
+        Field::new(
+            "record_headers",
+            "Headers to record",
+            Words,
+            "X-Order-Id",
+            "One on each line. They are kept in each call's record, and can be searched. Vendors' request IDs are kept anyway.",
+        )
+        .advanced(),
+        Field::new(
             "vendor",
             "Rate-limit headers",
             Choice(VENDORS),

@@ -176,7 +176,7 @@ impl Field {
     /// Formats a value for use in a sentence.
     pub fn in_words(&self, text: &str) -> String {
         match self.input {
-            Input::Flag => if text.is_empty() { "no" } else { "yes" }.into(),
+            Input::Flag | Input::Section => if text.is_empty() { "no" } else { "yes" }.into(),
             _ if text.trim().is_empty() => "(empty)".into(),
             _ => text.trim().lines().collect::<Vec<_>>().join(", "),
         }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     config::Config,
     metrics::Outcome,
-    traffic::{RangeQuery, SocketStats, Step, origin_name},
+    traffic::{RangeQuery, SocketStats, Stats, Step, origin_name},
 };
 
 pub const SERVED: &[Outcome] = &[Outcome::Success, Outcome::Redirect];
@@ -90,8 +90,8 @@ pub fn charts(query: &RangeQuery, limit: Option<RateLimit>, config: &Config) -> 
 }
 
 fn outcomes(query: &RangeQuery, limit: Option<RateLimit>) -> Chart {
-    let rate = |name, tone, outcomes| {
-        let calls = |step: &Step| step.stats.calls.of(outcomes);
+    let rate = |name, tone, count: fn(&Stats) -> u64| {
+        let calls = |step: &Step| count(&step.stats);
         let in_first = |step| [calls(step)].into_iter().chain([0].into_iter().cycle());
         Series {
             calls: query.steps().flat_map(|it| in_first(it).take(width(query, it))).collect(),
@@ -99,10 +99,13 @@ fn outcomes(query: &RangeQuery, limit: Option<RateLimit>) -> Chart {
         }
     };
     let mut series = vec![
-        rate("2xx and 3xx", "good", SERVED),
-        rate("4xx and 5xx", "other", ERRORS),
-        rate("Failed", "bad", FAILED),
-        rate("Refused", "warn", REFUSED),
+        rate("2xx and 3xx", "good", |it| it.calls.of(SERVED)),
+        rate("Vendor's 429", "limited", |it| it.rate_limited),
+        rate("Other 4xx and 5xx", "other", |it| {
+            it.calls.of(ERRORS).saturating_sub(it.rate_limited)
+        }),
+        rate("Failed", "bad", |it| it.calls.of(FAILED)),
+        rate("Refused", "warn", |it| it.calls.of(REFUSED)),
     ];
     if let Some(RateLimit { rule, per_second, since_ms }) = limit {
         let in_force = |step: &Step| (step.span_ms.end > since_ms).then_some(per_second);

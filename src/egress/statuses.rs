@@ -4,11 +4,12 @@ use std::io;
 
 use http::StatusCode;
 
+use super::Failure;
 use crate::{
     admission::{Cause, Refusal, RefusedBy},
     config::Policy,
-    egress::Failure,
     ids::DrawError,
+    journal::JournalError,
     upstream::{DialError, Forbidden},
 };
 
@@ -27,6 +28,7 @@ pub fn classify(failure: &Failure) -> (StatusCode, &'static str) {
         Failure::Refused(Refusal::Limited { by: RefusedBy::Vendor, .. }) => {
             (StatusCode::TOO_MANY_REQUESTS, "http_request_denied")
         }
+        Failure::Journal(error) => classify_journal(error),
         Failure::Cost(_) | Failure::BadMaxWait => (StatusCode::BAD_REQUEST, "http_request_error"),
         Failure::Refused(Refusal::Limited { by: RefusedBy::Flow(rule), .. }) => match rule.policy {
             Policy::Access(_) => (StatusCode::FORBIDDEN, "http_request_denied"),
@@ -85,5 +87,23 @@ pub fn classify(failure: &Failure) -> (StatusCode, &'static str) {
         Failure::ClosedBeforeWrite | Failure::NoReply(_) => bad_gateway("connection_terminated"),
         Failure::NoReplyIn(_) => timeout("http_response_timeout"),
         Failure::UnaskedUpgrade => bad_gateway("http_upgrade_failed"),
+    }
+}
+
+fn classify_journal(error: &JournalError) -> (StatusCode, &'static str) {
+    use JournalError::*;
+    match error {
+        NoKey(_) | BadHeader(_) => (StatusCode::BAD_REQUEST, "http_request_error"),
+        BodyTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "http_request_error"),
+        BodyTooSlow => (StatusCode::REQUEST_TIMEOUT, "http_request_error"),
+        Mismatch => (StatusCode::UNPROCESSABLE_ENTITY, "http_request_error"),
+        Unavailable(_) | Gap(_) | KeyTaken => {
+            (StatusCode::SERVICE_UNAVAILABLE, "proxy_internal_error")
+        }
+        NoSecret(_) => (StatusCode::SERVICE_UNAVAILABLE, "proxy_configuration_error"),
+        Executed | NoStoredReply(_) => (StatusCode::CONFLICT, "proxy_internal_response"),
+        Unknown | StillPending | Interrupted => {
+            (StatusCode::BAD_GATEWAY, "proxy_internal_response")
+        }
     }
 }

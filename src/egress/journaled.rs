@@ -1,0 +1,204 @@
+//! Runs a journaled call on a task of its own, so that it is finished even if its caller leaves.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
+use http_body::Frame;
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{
+    Completion, Egress, Failure, OutboundRequest, ReplyBody,
+    stages::{self, Context, Reply},
+};
+use crate::{
+    journal::{Ending, JournalError, MAX_REPLY_BYTES, Notes, PendingEntry, ReplyKey, StoredReply},
+    metrics::Outcome,
+};
+
+const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
+
+/// What the task has read of a reply, for the caller.
+enum Piece {
+    Frame(io::Result<Frame<Bytes>>),
+    /// The part of a body that is too large to store, which the caller reads at its own pace.
+    Rest(Box<ReplyBody>),
+}
+
+impl Egress {
+    pub(super) async fn send_journaled(self: &Arc<Self>, request: OutboundRequest) -> Completion {
+        let target = request.target.clone();
+        let (caller, completion) = oneshot::channel();
+        let egress = self.clone();
+        let open_call = self.journal.open_call();
+        tokio::spawn(async move {
+            egress.run_journaled(request, caller).await;
+            drop(open_call);
+        });
+        completion.await.unwrap_or_else(|_| Completion {
+            target,
+            stamp: None,
+            reply: Err(JournalError::Interrupted.into()),
+        })
+    }
+
+    async fn run_journaled(
+        &self,
+        request: OutboundRequest,
+        mut caller: oneshot::Sender<Completion>,
+    ) {
+        let Some(upstream) = request.target.upstream.clone() else { return };
+        let Some(settings) = &upstream.journal else { return };
+        let (mut cx, body) = Context::begin(self, request);
+        let is_detached = Arc::new(AtomicBool::new(false));
+        let result = {
+            let stages =
+                stages::run_journaled(&mut cx, body, (&upstream, settings), is_detached.clone());
+            let mut stages = std::pin::pin!(stages);
+            tokio::select! {
+                biased;
+                result = &mut stages => result,
+                () = caller.closed() => {
+                    if !is_detached.load(Relaxed) {
+                        return;
+                    }
+                    stages.await
+                }
+            }
+        };
+        // It holds the key's lock, so it lives until the entry is finished.
+        let mut journaled = cx.journaled.take();
+        let notes = journaled.as_ref().map(|it| it.notes(&cx)).unwrap_or_default();
+        let entry = journaled.as_mut().and_then(|it| it.entry.take());
+        let completion = match result {
+            Ok(Reply::Journal(stored)) => replay(cx, stored),
+            Ok(Reply::Upstream(answered)) => self.pass_on(cx, answered),
+            Err(failure) => {
+                let is_unsent =
+                    failure.outcome() == Outcome::NotSent && !failure.is_ended_by_caller();
+                if let Some(journaled) = journaled.as_ref().filter(|_| is_unsent && entry.is_none())
+                {
+                    self.journal.record_unsent(journaled.attempt(&cx), failure.to_string()).await;
+                }
+                self.record_failure(cx, failure)
+            }
+        };
+        let reply_key = journaled.as_ref().and_then(|it| it.reply_key.as_ref().ok());
+        match (entry, completion) {
+            (Some(entry), Completion { target, stamp, reply: Ok(response) }) => {
+                let deliver =
+                    |response| drop(caller.send(Completion { target, stamp, reply: Ok(response) }));
+                store_reply(entry, notes, reply_key, response, deliver).await;
+            }
+            (entry, completion) => {
+                let ending = completion.reply.as_ref().err().map(ending_of);
+                if let Some((entry, ending)) = entry.zip(ending) {
+                    let saved = self.telemetry.recent.until_saved();
+                    tokio::join!(entry.finish(ending, notes), saved);
+                }
+                drop(caller.send(completion));
+            }
+        }
+    }
+}
+
+fn ending_of(failure: &Failure) -> Ending<'static> {
+    match failure.outcome() {
+        Outcome::Unknown => Ending::NoReply(failure.to_string()),
+        _ => Ending::NotSent(failure.to_string()),
+    }
+}
+
+fn replay(mut cx: Context<'_>, stored: StoredReply) -> Completion {
+    let StoredReply { status, mut headers, body, trailers } = stored;
+    headers.insert(REPLAYED, HeaderValue::from_static("true"));
+    let body = if trailers.is_empty() {
+        ReplyBody::buffered(Full::new(body).map_err(|never| match never {}))
+    } else {
+        let frames = [Frame::data(body), Frame::trailers(trailers)].map(Ok);
+        ReplyBody::buffered(StreamBody::new(stream::iter(frames)))
+    };
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
+    cx.record.status = Some(status.as_u16());
+    cx.record.end(Outcome::of_status(status));
+    Completion { target: cx.target, stamp: cx.stamp, reply: Ok(response) }
+}
+
+/// Reads the reply, finishes the entry, and only then gives the reply to `deliver`. An event stream
+/// is delivered at once, and only its end waits for the entry.
+async fn store_reply(
+    entry: PendingEntry,
+    notes: Notes,
+    reply_key: Option<&ReplyKey>,
+    response: Response<ReplyBody>,
+    deliver: impl FnOnce(Response<ReplyBody>),
+) {
+    let (head, mut body) = response.into_parts();
+    let (status, headers) = (head.status, head.headers.clone());
+    if status == StatusCode::SWITCHING_PROTOCOLS {
+        entry.finish(Ending::Answered(status.as_u16(), None), notes).await;
+        return deliver(Response::from_parts(head, body));
+    }
+    // It holds at most the bytes that are stored, and one frame more.
+    let (pieces, receiver) = mpsc::unbounded_channel();
+    let mut undelivered = Some((head, deliver, receiver));
+    if is_event_stream(&headers)
+        && let Some((head, deliver, receiver)) = undelivered.take()
+    {
+        deliver(Response::from_parts(head, body_from(receiver)));
+    }
+    let mut bytes = Vec::new();
+    let mut trailers = HeaderMap::new();
+    let is_whole = loop {
+        let Some(frame) = body.frame().await else { break true };
+        let is_broken = frame.is_err();
+        if let Ok(frame) = &frame {
+            bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+            trailers.extend(frame.trailers_ref().cloned().unwrap_or_default());
+        }
+        let _ = pieces.send(Piece::Frame(frame));
+        if is_broken {
+            break false;
+        }
+        if bytes.len() > MAX_REPLY_BYTES {
+            let _ = pieces.send(Piece::Rest(body.into()));
+            break false;
+        }
+    };
+    let stored = StoredReply { status, headers, body: bytes.into(), trailers };
+    let sealable = reply_key.filter(|_| is_whole).map(|key| (&stored, key));
+    entry.finish(Ending::Answered(status.as_u16(), sealable), notes).await;
+    drop(pieces);
+    if let Some((head, deliver, receiver)) = undelivered {
+        let body = match is_whole && stored.trailers.is_empty() {
+            true => ReplyBody::buffered(Full::new(stored.body).map_err(|never| match never {})),
+            false => body_from(receiver),
+        };
+        deliver(Response::from_parts(head, body));
+    }
+}
+
+/// Without a length, a caller cannot take the stream for whole before its entry is finished.
+fn is_event_stream(headers: &HeaderMap) -> bool {
+    let content_type = headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    content_type.to_ascii_lowercase().starts_with(b"text/event-stream")
+        && !headers.contains_key(header::CONTENT_LENGTH)
+}
+
+fn body_from(mut pieces: mpsc::UnboundedReceiver<Piece>) -> ReplyBody {
+    let frames = stream::poll_fn(move |cx| pieces.poll_recv(cx)).flat_map(|piece| match piece {
+        Piece::Frame(frame) => stream::iter([frame]).left_stream(),
+        Piece::Rest(body) => BodyStream::new(body).right_stream(),
+    });
+    ReplyBody::buffered(StreamBody::new(frames))
+}

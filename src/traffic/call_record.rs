@@ -1,0 +1,162 @@
+//! One call's record while the call is under way.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{Arrival, Details, RecentCall, RecordedHeaders, StepKind, Timeline, calls::Handle};
+use crate::{config::Name, metrics::Outcome};
+
+/// Counts one call when dropped: as `aborted`, unless it was told otherwise.
+pub struct CallRecord {
+    handle: Arc<Handle>,
+    arrival: Arrival,
+    arrived: Instant,
+    is_known_caller: bool,
+    waited: Option<Duration>,
+    /// Whether it has been handed to a socket, and has not come back unwritten.
+    pub is_sent: bool,
+    /// For calls that were answered, however briefly: the time since admission.
+    pub took: Option<Duration>,
+    pub status: Option<u16>,
+    /// The rule that refused it or, as a shadow, would have.
+    pub rule: Option<Name>,
+    /// Whether it was a vendor's budget that refused it.
+    pub is_over_vendor_budget: bool,
+    /// Its stamp.
+    pub id: Option<Box<str>>,
+    pub headers: RecordedHeaders,
+    /// From 1. It marks the steps that begin from now on.
+    pub attempt: u8,
+    timeline: Timeline,
+    details: Option<Box<Details>>,
+    outcome: Outcome,
+}
+
+impl CallRecord {
+    pub(super) fn new(
+        handle: Arc<Handle>,
+        arrival: Arrival,
+        arrived: Instant,
+        is_known_caller: bool,
+    ) -> Self {
+        Self {
+            handle,
+            arrival,
+            arrived,
+            is_known_caller,
+            waited: None,
+            is_sent: false,
+            took: None,
+            status: None,
+            rule: None,
+            is_over_vendor_budget: false,
+            id: None,
+            headers: RecordedHeaders::default(),
+            attempt: 1,
+            timeline: Timeline::default(),
+            details: None,
+            outcome: Outcome::Aborted,
+        }
+    }
+
+    pub fn details(&mut self) -> &mut Details {
+        self.details.get_or_insert_default()
+    }
+
+    /// Also finishes the step before.
+    pub fn begin_step(&mut self, kind: StepKind, at: Instant) {
+        self.timeline.begin(kind, self.attempt, micros_between(self.arrived, at));
+    }
+
+    pub fn finish_step(&mut self, at: Instant) {
+        self.timeline.finish(micros_between(self.arrived, at));
+    }
+
+    /// Ends its wait for admission. A call that is retried waits twice.
+    pub fn waited(&mut self, time: Duration) {
+        if self.waited.is_none() {
+            self.handle.series.decided.fetch_add(1, Relaxed);
+        }
+        self.waited = Some(self.waited.unwrap_or_default() + time);
+    }
+
+    pub fn end(mut self, outcome: Outcome) {
+        self.outcome = outcome;
+    }
+}
+
+impl Drop for CallRecord {
+    fn drop(&mut self) {
+        let Handle { series_key, counted_as, series, recent } = &*self.handle;
+        let outcome = self.outcome;
+        let waited = self.waited.unwrap_or_default();
+        series.resource.calls.count(outcome);
+        series.caller.calls.count(outcome);
+        match self.waited {
+            None => drop(series.decided.fetch_add(1, Relaxed)),
+            Some(_) if outcome == Outcome::Refused => {}
+            Some(waited) => series.caller.wait.observe(waited.as_secs_f64()),
+        }
+        let answered_in = self.took.filter(|_| self.status.is_some());
+        if let Some(took) = answered_in {
+            series.resource.took(took);
+        }
+        let is_aborted = outcome == Outcome::Aborted;
+        let is_sent = self.is_sent || self.status.is_some();
+        let is_replayed = self.details.as_ref().is_some_and(|details| details.is_replayed);
+        let vendors_status = self.status.filter(|_| !is_replayed);
+        if let Some(status) = vendors_status {
+            series.caller.responses.count(status);
+        }
+        self.timeline.close(self.attempt, || micros_between(self.arrived, Instant::now()));
+        let second_ms = {
+            let mut open = series.open.lock();
+            open.stats.calls.0[outcome as usize] += 1;
+            open.stats.aborted_unsent += u64::from(is_aborted && !is_sent);
+            open.stats.rate_limited +=
+                u64::from(outcome == Outcome::ClientError && vendors_status == Some(429));
+            if let Some(took) = answered_in {
+                open.stats.latencies.observe(took);
+            }
+            open.ever_ended += 1;
+            open.start_ms
+        };
+        let at_us = self.arrival.request_id.at_us;
+        let waited_us = waited.as_micros() as u64;
+        let mut took_us = self.took.map(|took| took.as_micros() as u64);
+        if is_aborted && is_sent && took_us.is_none() {
+            // Nothing that would have timed it ran to its end.
+            took_us = Some(self.timeline.length_us().saturating_sub(waited_us));
+        }
+        let ended_ms = (at_us + self.timeline.length_us()) / 1000;
+        recent.push(RecentCall {
+            at_us,
+            serial: self.arrival.request_id.serial,
+            counted_ms: ended_ms.clamp(second_ms, second_ms + 999),
+            series_key: series_key.clone(),
+            counted_as: counted_as.clone(),
+            is_known_caller: self.is_known_caller,
+            outcome,
+            status: self.status,
+            rule: self.rule.take(),
+            is_over_vendor_budget: self.is_over_vendor_budget,
+            waited_us,
+            took_us,
+            id: self.id.take(),
+            timeline: std::mem::take(&mut self.timeline),
+            headers: std::mem::take(&mut self.headers),
+            trace: self.arrival.trace,
+            details: self.details.take(),
+            is_own: true,
+        });
+    }
+}
+
+fn micros_between(start: Instant, end: Instant) -> u64 {
+    let time = end.saturating_duration_since(start);
+    time.as_secs() * 1_000_000 + u64::from(time.subsec_micros())
+}

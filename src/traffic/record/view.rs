@@ -1,0 +1,120 @@
+//! A record as the API and the access log give it.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use jiff::{Timestamp, fmt::temporal::DateTimePrinter};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{LimitState, RecentCall, RequestId, StepKind, Trace, timeline::Step};
+use crate::config::Name;
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Call)]
+pub struct CallView<'a> {
+    /// As in `Outweir-Request-Id`.
+    #[schema(value_type = String)]
+    pub request_id: RequestId,
+    /// Its arrival, in RFC 3339.
+    pub at: String,
+    pub at_ms: u64,
+    /// Its end, which `from_ms` and `to_ms` are about.
+    pub ended_ms: u64,
+    pub caller: &'a str,
+    /// The one whose route it came by or, for a proxy call, whose `url` it lies under.
+    pub upstream: Option<&'a str>,
+    pub resource: &'a str,
+    pub outcome: &'static str,
+    /// The upstream's.
+    pub status: Option<u16>,
+    /// That of Outweir's own reply.
+    pub own_status: Option<u16>,
+    /// Why it failed.
+    pub cause: Option<Cow<'a, str>>,
+    /// The rule that refused it or, as a shadow, would have.
+    pub rule: Option<&'a Name>,
+    pub wait_ms: f64,
+    pub duration_ms: Option<f64>,
+    /// Its stamp.
+    pub id: Option<&'a str>,
+    pub trace_id: Option<String>,
+    /// The recorded headers of the request and the reply, by their names in lower case.
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub headers: BTreeMap<&'a str, Cow<'a, str>>,
+    pub timeline: Vec<StepView<'a>>,
+    /// The limit that refused it or made it wait, as it was then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule_state: Option<&'a LimitState>,
+    /// Its idempotency key, if a journal governs it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<&'a str>,
+    /// The `request_id` of its entry in the journal, which for a repeat is the first call's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub journal_entry: Option<&'a str>,
+    /// Whether the journal answered it, so that it was not sent.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    pub replayed: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Step)]
+pub struct StepView<'a> {
+    pub step: StepKind,
+    /// From 1.
+    pub attempt: u8,
+    /// Since the call's arrival.
+    pub start_ms: f64,
+    pub duration_ms: f64,
+    /// The rule that a `wait` was for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<&'a Name>,
+}
+
+impl RecentCall {
+    pub fn view(&self) -> CallView<'_> {
+        let details = self.details.as_deref();
+        let waited_for = details.and_then(|details| details.waited_for.as_ref()?.rule.as_ref());
+        let step = |step: &Step| StepView {
+            step: step.kind,
+            attempt: step.attempt,
+            start_ms: milliseconds(step.start_us),
+            duration_ms: milliseconds(step.end_us.saturating_sub(step.start_us)),
+            rule: waited_for.filter(|_| step.kind == StepKind::Wait),
+        };
+        CallView {
+            request_id: self.request_id(),
+            at: rfc3339(self.at_us / 1000),
+            at_ms: self.at_us / 1000,
+            ended_ms: self.ended_ms(),
+            caller: &self.series_key.caller,
+            upstream: Some(&*self.series_key.upstream).filter(|name| !name.is_empty()),
+            resource: &self.series_key.resource,
+            outcome: self.outcome.as_str(),
+            status: self.status,
+            own_status: self.own_status(),
+            cause: self.cause(),
+            rule: self.rule.as_ref(),
+            wait_ms: milliseconds(self.waited_us),
+            duration_ms: self.took_us.map(milliseconds),
+            id: self.id.as_deref(),
+            trace_id: self.trace.as_ref().map(Trace::id_text),
+            headers: self.headers.by_name(),
+            timeline: self.timeline.steps().iter().map(step).collect(),
+            rule_state: self.deciding_limit(),
+            key: self.key(),
+            journal_entry: details.and_then(|details| details.entry.as_deref()),
+            replayed: self.is_replayed(),
+        }
+    }
+}
+
+/// A Unix millisecond, in UTC.
+pub fn rfc3339(ms: u64) -> String {
+    const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
+    PRINTER.timestamp_to_string(&Timestamp::from_millisecond(ms as i64).unwrap_or_default())
+}
+
+fn milliseconds(micros: u64) -> f64 {
+    micros as f64 / 1000.0
+}
