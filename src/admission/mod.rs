@@ -21,7 +21,7 @@ mod refusal;
 mod replay;
 pub mod scheduler;
 
-pub use engine::{Engine, Hindrance};
+pub use engine::{AdmissionEvent, Engine};
 pub use gates::{DEFAULT_MAX_KEYS, DURABLE_BEYOND, Deployment, Limit, RuleState};
 pub use last_matches::LastMatches;
 pub use permit::Permit;

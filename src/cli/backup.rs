@@ -35,9 +35,10 @@ impl BackupFile {
         let Restored { follow_up, replaced } =
             store::restore(&self.data_dir.path()?, &self.file).await?;
         let mut text = format!("Restored {}.\n", self.file.display());
-        if let Some(replaced) = replaced {
-            text += &format!("The database that was here is kept as {}.\n", replaced.display());
-        }
+        text += &match replaced {
+            Some(file) => format!("The database that was here is kept as {}.\n", file.display()),
+            None => "No token or secret comes from a backup, so services need new tokens.\n".into(),
+        };
         print(&(text + &advice(&follow_up)))
     }
 }
@@ -53,8 +54,10 @@ pub fn advice(FollowUp { to_advance: allocators, journal_gap }: &FollowUp) -> St
         let [from, to] = [gap.from_ms, gap.to_ms].map(rfc3339);
         text += &format!(
             "The journal lacks the calls from {from} to {to}, so their keys could be sent again.\n\
+             If a server has used the database since it lost calls, the span began earlier.\n\
              Journaled calls get 503 until an admin acknowledges that, on the console's Journal page\n\
-             or with POST /api/v1/journal/acknowledge.\n"
+             or with POST /api/v1/journal/acknowledge. Stored replies open only under the secret\n\
+             journal-key that they were stored with, which is in no backup.\n"
         );
     }
     text

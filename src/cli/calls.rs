@@ -52,7 +52,11 @@ impl Calls {
     pub async fn run(self) -> Result<(), Error> {
         if let Some(request_id) = self.request_id {
             let record = self.server.get(&format!("calls/{request_id}"), &[]).await?;
-            return self.output.print(&record, record_as_text);
+            let entry = match record["journal_entry"].as_str() {
+                Some(id) => self.server.get(&format!("journal/{id}"), &[]).await.ok(),
+                None => None,
+            };
+            return self.output.print(&record, |record| record_as_text(record, entry.as_ref()));
         }
         if self.follow {
             return self.follow().await;
@@ -133,12 +137,15 @@ fn row(call: &Value) -> [String; 8] {
 
 fn list_as_text(list: &Value) -> String {
     match items(&list["items"]) {
-        [] => "No such call is remembered.\n".into(),
+        [] => {
+            "No such call is remembered. Older journaled calls are on the console's Journal page.\n"
+                .into()
+        }
         calls => table(heading(COLUMNS).into_iter().chain(calls.iter().rev().map(row))),
     }
 }
 
-fn record_as_text(call: &Value) -> String {
+fn record_as_text(call: &Value, entry: Option<&Value>) -> String {
     const FACTS: [(&str, &str); 15] = [
         ("Request ID", "request_id"),
         ("Arrived", "at"),
@@ -158,6 +165,14 @@ fn record_as_text(call: &Value) -> String {
     ];
     let known = FACTS.into_iter().filter(|(_, key)| !call[key].is_null());
     let mut facts = Vec::from_iter(known.map(|(label, key)| [label.into(), cell(&call[key])]));
+    if let Some(entry) = entry {
+        let finding = match entry["resolution"]["executed"].as_bool() {
+            Some(true) => " as executed",
+            Some(false) => " as not executed",
+            None => "",
+        };
+        facts.push(["Entry now".into(), cell(&entry["state"]) + finding]);
+    }
     if let Some(state) = call.get("rule_state") {
         let [kind, used, limit, waiting] =
             ["type", "used", "limit", "waiting"].map(|key| cell(&state[key]));

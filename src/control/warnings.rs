@@ -67,6 +67,17 @@ impl Edit {
             let stranded = stranded_rules(before, after).into_iter();
             warnings.extend(stranded.filter(|it| !warned.contains(&(it.kind, it.name.clone()))));
         }
+        warnings.extend(changes.iter().filter_map(lost_journal));
         warnings
     }
+}
+
+/// A key belongs to an upstream's name, so a rename loses it too.
+fn lost_journal(change: &Change) -> Option<Finding> {
+    let has_journal = |item: &&Item| matches!(item, Item::Upstream(it) if it.journal.is_some());
+    let before = change.before.as_ref().filter(has_journal)?;
+    let message =
+        "its journal ends, so a retry of an earlier call is sent again, here or under a new name";
+    let is_lost = change.after.as_ref().filter(has_journal).is_none();
+    is_lost.then(|| Finding::warning(before, &["journal"], message.into()))
 }

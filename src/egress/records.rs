@@ -6,6 +6,7 @@ use super::{Completion, Egress, Failure, Target, classify, stages::Context};
 use crate::{
     admission::{Cause, Refusal, RefusedBy},
     config::{Call, Identity, Upstream},
+    journal::JournalError,
     limiter::Instant,
     metrics::Outcome,
     traffic::{About, AlertKind, Arrival, CallRecord, Labels, UNROUTED},
@@ -90,6 +91,20 @@ impl Egress {
             record.is_over_vendor_budget =
                 matches!(refusal, Refusal::Limited { by: RefusedBy::Vendor, .. });
             self.alert_if_queue_is_full(&target, refusal);
+        } else if failure.outcome() == Outcome::Refused {
+            // A shadow rule that is named here would seem to have refused the call.
+            record.rule = None;
+        }
+        if let Failure::Journal(
+            error @ (JournalError::NoSecret(_) | JournalError::Unavailable(_)),
+        ) = &failure
+        {
+            let message = format!("Journaled calls get 503: {error}");
+            self.telemetry.alerts.raise(
+                AlertKind::JournalUnavailable,
+                About::Database("journal".into()),
+                message,
+            );
         }
         let (status, error) = classify(&failure);
         let rule = failure.fallback_rule(&target.call.method);

@@ -35,6 +35,8 @@ pub struct Attempt {
 pub enum Ending<'a> {
     /// The reply is absent if it is too large, or broke off.
     Answered(u16, Option<(&'a StoredReply, &'a ReplyKey)>),
+    /// A redirect that the caller will follow on the same route, and so with the same key.
+    RedirectedOnRoute(u16),
     NotSent(String),
     NoReply(String),
 }
@@ -113,7 +115,8 @@ impl Journal {
         let Some(mut unknown) = attempt.resends else {
             let cause = notes.cause.clone().or(Some("its commit was not confirmed in time".into()));
             let notes = Notes { cause, ..notes }.to_json();
-            let unsent = Entry { state: EntryState::NotSent, notes, ..entry.clone() };
+            let unsent =
+                Entry { state: EntryState::NotSent, holds_key: false, notes, ..entry.clone() };
             return (
                 JournalWrite { kind: WriteKind::Begin, entry, reply: Vec::new(), terms },
                 unsent,
@@ -143,8 +146,19 @@ impl PendingEntry {
     fn last_write(&self, ending: Ending<'_>, mut notes: Notes) -> JournalWrite {
         let mut entry = self.entry.clone();
         let mut reply = Vec::new();
-        let is_unexecuted = matches!(ending, Ending::NotSent(_) | Ending::Answered(401 | 429, _));
+        let is_resend = !entry.resends.is_empty();
+        let is_unexecuted = match ending {
+            Ending::NotSent(_) | Ending::RedirectedOnRoute(_) => true,
+            Ending::Answered(401 | 429, _) => true,
+            // Vendors answer so while they still work on the first call with the key.
+            Ending::Answered(409, _) => is_resend,
+            _ => false,
+        };
         match ending {
+            Ending::RedirectedOnRoute(status) => {
+                entry.status = Some(status);
+                entry.state = EntryState::Answered;
+            }
             Ending::Answered(status, stored) => {
                 entry.status = Some(status);
                 entry.state = if status < 500 { EntryState::Answered } else { EntryState::Unknown };
@@ -162,10 +176,16 @@ impl PendingEntry {
             }
         }
         notes.ended_ms = Some(unix_ms());
+        if is_resend {
+            // The vendor's ID for an earlier attempt may be the one that finds the charge.
+            notes.headers = Notes::of(&self.if_unexecuted).headers.followed_by(&notes.headers);
+        }
         entry.notes = notes.to_json();
-        // That a resend was not executed says nothing of the attempt before it.
-        if is_unexecuted && !entry.resends.is_empty() {
-            entry = self.if_unexecuted.clone();
+        match (is_unexecuted, is_resend) {
+            // That a resend was not executed says nothing of the attempt before it.
+            (true, true) => entry = self.if_unexecuted.clone(),
+            (true, false) => entry.holds_key = false,
+            (false, _) => {}
         }
         entry.changed_ms = unix_ms();
         JournalWrite { kind: WriteKind::Finish, entry, reply, terms: notes.terms() }

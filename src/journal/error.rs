@@ -29,7 +29,7 @@ pub enum JournalError {
     #[error("another call has just taken this idempotency key")]
     KeyTaken,
     #[error(
-        "this idempotency key was used for a call with another method, path, query, body or credential; use a new key for a new call"
+        "this idempotency key was used for a call with another method, path, query, body or credential; that call may have been executed, so read its entry at /_/journal/UPSTREAM/KEY before you send this one under a new key"
     )]
     Mismatch,
     #[error(
@@ -45,7 +45,7 @@ pub enum JournalError {
     )]
     Executed,
     #[error(
-        "an earlier call with this idempotency key was answered with status {0}, so this one was not sent; that reply was over 1 MiB, broke off, or cannot be read with this journal-key"
+        "an earlier call with this idempotency key was answered with status {0}, so this one was not sent; that reply was over 1 MiB, broke off, led off this route, or was encrypted under another journal-key"
     )]
     NoStoredReply(u16),
     #[error("Outweir stopped work on this call, which may have been sent")]

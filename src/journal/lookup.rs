@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Journal, JournalError, KeyLock, ReplyKey, StoredReply, key_locks::Holder};
 use crate::store::{Entry, EntryKey, EntryState};
@@ -10,6 +10,8 @@ use crate::store::{Entry, EntryKey, EntryState};
 /// An entry that another node is sending is read again at doubling gaps, between these two.
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const LONGEST_POLL: Duration = Duration::from_millis(250);
+/// After this many, an unknown entry waits for an operator.
+const MAX_RESENDS: usize = 1000;
 
 /// A call that may repeat an earlier one.
 pub struct Repeat<'a> {
@@ -37,8 +39,10 @@ impl Journal {
             // The lock comes first, so that no call here can finish between the read and the lock.
             let lock = self.key_locks.try_lock(call.key);
             let entry = self.read(async |store| store.key_holder(call.key).await).await?;
-            let is_resent =
-                |entry: &Entry| call.resends_unknown && entry.state == EntryState::Unknown;
+            let is_resent = |entry: &Entry| {
+                let is_unknown = entry.state == EntryState::Unknown;
+                call.resends_unknown && is_unknown && entry.resends.len() < MAX_RESENDS
+            };
             match (entry, lock) {
                 (Some(entry), _) if entry.fingerprint != call.fingerprint => {
                     return Ok(Found::Earlier(entry, Err(JournalError::Mismatch)));
@@ -51,7 +55,9 @@ impl Journal {
                 }
                 (Some(entry), Ok(lock)) => return Ok(Found::Resend(lock, entry)),
                 (None, Ok(lock)) => return Ok(Found::Free(lock)),
-                (_, Err(holder)) => holder.until_progress().await,
+                (_, Err(holder)) => timeout_at(deadline, holder.until_progress())
+                    .await
+                    .map_err(|_| JournalError::StillPending)?,
             }
         }
     }

@@ -166,7 +166,10 @@ impl Journal {
 
     async fn connections(&self) -> Result<&Connections, StoreError> {
         let connect = || self.store.with_own_connections(self.runtime.clone());
-        let open = async || Ok(Connections { reader: connect().await?, writer: connect().await? });
+        let open = async || {
+            self.store.check_journal_encoding().await?;
+            Ok(Connections { reader: connect().await?, writer: connect().await? })
+        };
         self.connections.get_or_try_init(open).await
     }
 }

@@ -30,7 +30,7 @@ impl Losses {
         self.telemetry.alerts.raise(AlertKind::OutputLost, about, message);
     }
 
-    /// Counts the records that find the queue full. Its reader cannot, since it is what is stuck.
+    /// Counts the records that find the queue full. The queue's reader may be blocked, so it cannot.
     pub async fn watch(&self, queue: &RecordQueue) -> Infallible {
         loop {
             tokio::time::sleep(Duration::from_millis(500)).await;

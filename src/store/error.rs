@@ -34,6 +34,8 @@ pub enum StoreError {
     Open { path: PathBuf, source: sqlx::Error },
     #[error("the database holds {0} that cannot be read: {1}")]
     Damaged(String, String),
+    #[error("the database's encoding is {0}, and the journal needs UTF8")]
+    Encoding(String),
     #[error("the configuration was changed by someone else")]
     Outdated,
     #[error(

@@ -96,6 +96,20 @@ impl Store {
         Ok(true)
     }
 
+    /// The last version of each deleted item of a kind, as far as revisions are kept.
+    pub(super) async fn load_deleted(&self, kind: Kind) -> Result<Config, StoreError> {
+        let sql =
+            "SELECT kind, name, old_body FROM changes WHERE new_body IS NULL ORDER BY revision";
+        let mut deleted = Config::default();
+        for (its_kind, name, old) in self.rows::<(String, String, _)>(sql, args![]).await? {
+            let (its_kind, name) = read_key(&its_kind, &name)?;
+            if its_kind == kind {
+                deleted.set(kind, &name, read_body(kind, &name, old)?);
+            }
+        }
+        Ok(deleted)
+    }
+
     /// The number of the oldest revision that is kept, or 0 if there is none.
     pub async fn oldest_revision(&self) -> Result<i64, StoreError> {
         let sql = "SELECT coalesce(min(number), 0) FROM revisions";

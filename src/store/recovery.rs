@@ -15,7 +15,7 @@ pub async fn recover(address: &Address, keep_tokens: bool) -> Result<FollowUp, S
         names.iter().map(|name| (name.to_string(), HighWaterMark::default())).collect();
     marks.extend(store.load_marks().await?);
 
-    let gap = store.open_journal_gap().await?;
+    let gap = store.open_journal_gap(store.last_known_ms().await?).await?;
     let mut writing = store.write(Lock::Everything).await?;
     for (name, mark) in marks {
         write_mark(&mut writing, &name, &HighWaterMark { needs_advance: true, ..mark }).await?;

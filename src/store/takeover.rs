@@ -5,7 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{JournalGap, Lock, Login, Store, StoreError, StoredToken, args, marks::write_mark};
+use ipnet::IpNet;
+
+use super::{
+    JournalFilter, JournalGap, Lock, Login, Store, StoreError, StoredToken, args, marks::write_mark,
+};
 use crate::config::{Change, Config, HighWaterMark, Item, Kind, Name, Pause, Quota, Upstream};
 
 /// What a restore keeps of the database that it replaces.
@@ -13,7 +17,9 @@ use crate::config::{Change, Config, HighWaterMark, Item, Kind, Name, Pause, Quot
 pub(super) struct Replaced {
     file: PathBuf,
     identity: Option<String>,
-    config: Config,
+    /// Absent if it cannot be read.
+    config: Option<Config>,
+    deleted_upstreams: Config,
     tokens: Vec<StoredToken>,
     logins: Vec<Login>,
     marks: Vec<(String, HighWaterMark)>,
@@ -35,7 +41,8 @@ impl Replaced {
             store.check_not_moved().await?;
             Ok::<_, StoreError>(Self {
                 file: database.to_owned(),
-                config: store.load_config().await.map(|(_, config)| config).unwrap_or_default(),
+                config: store.load_config().await.map(|(_, config)| config).ok(),
+                deleted_upstreams: store.load_deleted(Kind::Upstream).await.unwrap_or_default(),
                 identity: store.metadata("identity").await?,
                 tokens: store.load_tokens().await?,
                 logins: store.load_logins().await?,
@@ -121,21 +128,26 @@ impl Store {
         replaced: &Replaced,
         same_database: bool,
     ) -> Result<(), StoreError> {
+        let last_known_ms = self.last_known_ms().await?;
+        let (revision, config) = self.load_config().await?;
         let is_whole = same_database
             && match self.take_journal_from(&replaced.file).await {
                 Err(error) if error.is_damage() => false,
                 taken => taken.map(|()| true)?,
             };
-        if !is_whole {
-            self.open_journal_gap().await?;
+        let present = replaced.config.as_ref().filter(|_| same_database);
+        // A key belongs to a caller's name, so it is not found once an address has another name.
+        let are_callers_kept =
+            present.is_some_and(|present| networks(present) == networks(&config));
+        let has_entries = !self.search_journal(&JournalFilter::default(), 1).await?.is_empty();
+        if !is_whole || (has_entries && !are_callers_kept) {
+            self.open_journal_gap(last_known_ms).await?;
         }
-        if !same_database {
-            return Ok(());
-        }
+        let Some(present) = present else { return Ok(()) };
         // An upstream that lost its `journal` would send every key again.
-        let (revision, config) = self.load_config().await?;
         let change = |restored: &Upstream| {
-            let present = replaced.config.upstream(&restored.name)?;
+            let deleted = || replaced.deleted_upstreams.upstream(&restored.name);
+            let present = present.upstream(&restored.name).or_else(deleted)?;
             let journal =
                 present.journal.clone().filter(|it| Some(it) != restored.journal.as_ref())?;
             let kept = Upstream { journal: Some(journal), ..restored.clone() };
@@ -152,4 +164,10 @@ impl Store {
         }
         Ok(())
     }
+}
+
+/// The callers that are known by their addresses.
+fn networks(config: &Config) -> Vec<(&Name, &[IpNet])> {
+    let callers = config.callers().filter(|caller| !caller.networks.is_empty());
+    callers.map(|caller| (&caller.name, &caller.networks[..])).collect()
 }

@@ -26,6 +26,7 @@ pub enum AlertKind {
     TooManyKeys,
     UnresolvedCalls,
     JournalGap,
+    JournalUnavailable,
     OutputLost,
 }
 

@@ -35,6 +35,9 @@ pub struct Stats {
     /// Those of the 4xx replies that were a vendor's 429.
     #[serde(default)]
     pub rate_limited: u64,
+    /// Repeats that the journal answered with the first call's result, and so were not sent.
+    #[serde(default)]
+    pub replayed: u64,
     pub latencies: Latencies,
     pub in_flight: u64,
     pub waiting: u64,
@@ -74,6 +77,7 @@ impl Stats {
         }
         self.aborted_unsent += other.aborted_unsent;
         self.rate_limited += other.rate_limited;
+        self.replayed += other.replayed;
         self.latencies.add(&other.latencies);
         self.in_flight += other.in_flight;
         self.waiting += other.waiting;
@@ -81,7 +85,8 @@ impl Stats {
 
     /// Calls that were written to the upstream.
     pub fn sent(&self) -> u64 {
-        self.calls.all().saturating_sub(self.calls.of(&[Outcome::Refused]) + self.failed_unsent())
+        let unsent = self.calls.of(&[Outcome::Refused]) + self.failed_unsent() + self.replayed;
+        self.calls.all().saturating_sub(unsent)
     }
 
     /// Calls that were not refused, and yet never written.

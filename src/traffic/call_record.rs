@@ -108,7 +108,8 @@ impl Drop for CallRecord {
         let is_aborted = outcome == Outcome::Aborted;
         let is_sent = self.is_sent || self.status.is_some();
         let is_replayed = self.details.as_ref().is_some_and(|details| details.is_replayed);
-        let vendors_status = self.status.filter(|_| !is_replayed);
+        let is_tunnel = self.details.as_ref().is_some_and(|details| details.is_tunnel);
+        let vendors_status = self.status.filter(|_| !is_replayed && !is_tunnel);
         if let Some(status) = vendors_status {
             series.caller.responses.count(status);
         }
@@ -117,6 +118,7 @@ impl Drop for CallRecord {
             let mut open = series.open.lock();
             open.stats.calls.0[outcome as usize] += 1;
             open.stats.aborted_unsent += u64::from(is_aborted && !is_sent);
+            open.stats.replayed += u64::from(is_replayed && outcome != Outcome::Refused);
             open.stats.rate_limited +=
                 u64::from(outcome == Outcome::ClientError && vendors_status == Some(429));
             if let Some(took) = answered_in {

@@ -11,14 +11,30 @@ pub struct RecordQueue {
     calls: Mutex<Vec<RecentCall>>,
     capacity: usize,
     overflowed: AtomicU64,
+    filter: Option<Filter>,
 }
+
+type Filter = Box<dyn Fn(&RecentCall) -> bool + Send + Sync>;
 
 impl RecordQueue {
     pub fn new(capacity: usize) -> Self {
-        Self { calls: Mutex::default(), capacity, overflowed: 0.into() }
+        Self { calls: Mutex::default(), capacity, overflowed: 0.into(), filter: None }
+    }
+
+    /// Makes it take only the calls for which `filter` is true.
+    pub fn only(self, filter: impl Fn(&RecentCall) -> bool + Send + Sync + 'static) -> Self {
+        Self { filter: Some(Box::new(filter)), ..self }
+    }
+
+    /// Whether it holds `calls`, or is half full.
+    pub fn has_batch(&self, calls: usize) -> bool {
+        self.calls.lock().len() >= calls.min(self.capacity.div_ceil(2))
     }
 
     pub(super) fn push(&self, call: &RecentCall) {
+        if self.filter.as_ref().is_some_and(|filter| !filter(call)) {
+            return;
+        }
         let call = call.clone();
         let mut calls = self.calls.lock();
         if calls.len() < self.capacity {

@@ -21,8 +21,9 @@ const FEW_RESOURCES: usize = 32;
 const MAX_BYTES: usize = 64 << 10;
 /// Stands for the row's origin in its resource, which has no space of its own.
 const ORIGIN: &str = " ";
-/// The number under which [`Stats::rate_limited`] is stored among the outcomes.
+/// The numbers under which two more of [`Stats`]' counts are stored among the outcomes.
 const RATE_LIMITED: usize = 429;
+const REPLAYED: usize = 430;
 
 #[derive(Serialize, Deserialize)]
 struct Minute {
@@ -117,7 +118,8 @@ impl TimeBucket {
             let [origin, upstream, resource, caller] = series_key.labels();
             let resource = resource.replacen(origin, ORIGIN, 1);
             let calls = stats.calls.0.into_iter().enumerate();
-            let calls = calls.chain([(RATE_LIMITED, stats.rate_limited)]);
+            let calls =
+                calls.chain([(RATE_LIMITED, stats.rate_limited), (REPLAYED, stats.replayed)]);
             Row {
                 labels: [origin.into(), upstream.into(), resource, caller.into()]
                     .map(&mut index_of),
@@ -144,13 +146,23 @@ impl Minute {
             let mut series_key = SeriesKey::new(origin?, upstream?, &resource, caller?);
             series_key.is_proxied = row.flags & 1 != 0;
             series_key.is_folded = row.flags & 2 != 0;
-            let rate_limited = row.calls.iter().find(|(number, _)| *number == RATE_LIMITED);
-            let rate_limited = rate_limited.map_or(0, |(_, calls)| *calls);
+            let [rate_limited, replayed] = [RATE_LIMITED, REPLAYED].map(|wanted| {
+                let found = row.calls.iter().find(|(number, _)| *number == wanted);
+                found.map_or(0, |(_, calls)| *calls)
+            });
             let calls = Counts::from_numbered(row.calls);
             let Row { aborted_unsent, latencies, in_flight, waiting, .. } = row;
             Some((
                 series_key.into(),
-                Stats { calls, aborted_unsent, rate_limited, latencies, in_flight, waiting },
+                Stats {
+                    calls,
+                    aborted_unsent,
+                    rate_limited,
+                    replayed,
+                    latencies,
+                    in_flight,
+                    waiting,
+                },
             ))
         };
         let rows = rows.into_iter().map(row).collect::<Option<_>>()?;
@@ -236,6 +248,7 @@ mod tests {
         let mut stats = Stats {
             aborted_unsent: 1,
             rate_limited: 4,
+            replayed: 5,
             in_flight: 2,
             waiting: 3,
             ..Stats::default()

@@ -60,7 +60,9 @@ pub async fn banner(web: Shared) -> Response {
 fn with_details(web: &Web, wanted: impl Fn(&Alert) -> bool) -> Vec<(Alert, String)> {
     let detail = |alert: &Alert| match &alert.about {
         _ if alert.kind == AlertKind::BudgetPaused => "/budgets".into(),
-        _ if alert.kind == AlertKind::JournalGap => "/journal".into(),
+        _ if matches!(alert.kind, AlertKind::JournalGap | AlertKind::JournalUnavailable) => {
+            "/journal".into()
+        }
         About::Upstream(name) => link("/journal", [("state", "unknown"), ("upstream", name)]),
         About::FlowRule(name) => {
             let config = web.control.snapshot().config;

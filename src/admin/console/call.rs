@@ -62,7 +62,7 @@ impl CallPage<'_> {
         }
     }
 
-    fn verdict(&self) -> String {
+    fn headline(&self) -> String {
         let status =
             |status: Option<u16>| status.map(|it| format!(" with {it}")).unwrap_or_default();
         let (vendors, own) = (status(self.view.status), status(self.view.own_status));
@@ -74,6 +74,9 @@ impl CallPage<'_> {
             Outcome::NotSent => format!("Not sent; Outweir answered{own}"),
             Outcome::Unknown => "Unknown: the vendor may or may not have executed it".into(),
             Outcome::Aborted => "Aborted before its end".into(),
+            _ if self.call.details.as_ref().is_some_and(|it| it.is_tunnel) => {
+                "A tunnel was opened".into()
+            }
             _ => format!("Answered by the vendor{vendors}"),
         }
     }
@@ -81,7 +84,8 @@ impl CallPage<'_> {
     /// Each limit that held the call back: what it did, its name, its link, and its state then.
     fn limits(&self) -> Vec<(&'static str, String, Option<String>, String)> {
         let Some(details) = &self.call.details else { return Vec::new() };
-        let limits = [("Waited for", &details.waited_for), ("Refused by", &details.refused_by)];
+        let waits = details.waited_for.iter().map(|limit| ("Waited for", limit));
+        let limits = waits.chain([("Refused by", &details.refused_by)]);
         let line = |(action, limit): (&'static str, &Option<LimitState>)| {
             let limit = limit.as_ref()?;
             let url = match &limit.rule {
@@ -90,7 +94,7 @@ impl CallPage<'_> {
             };
             Some((action, limit_name(limit), url, state_in_words(limit)))
         };
-        limits.into_iter().filter_map(line).collect()
+        limits.filter_map(line).collect()
     }
 
     /// The rule in the record, where [`Self::limits`] does not name it: an access rule, or a shadow.
@@ -105,8 +109,8 @@ impl CallPage<'_> {
     fn bars(&self) -> Vec<Bar> {
         let total_ms = (self.call.timeline.length_us() as f64 / 1000.0).max(0.001);
         let has_retry = self.view.timeline.iter().any(|step| step.attempt > 1);
-        let waited_for = self.call.details.as_ref().and_then(|it| it.waited_for.as_ref());
-        let bars = self.view.timeline.iter().map(|step| {
+        let waited_for = self.call.steps().map(|(_, limit)| limit);
+        let bars = self.view.timeline.iter().zip(waited_for).map(|(step, waited_for)| {
             let mut label = match (step.step, waited_for) {
                 (StepKind::Wait, Some(limit)) => format!("Wait for {}", limit_name(limit)),
                 (StepKind::FirstByte, _) => "Wait for the first byte".into(),

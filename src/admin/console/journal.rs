@@ -50,6 +50,7 @@ struct EntryPage<'a> {
     chrome: Chrome,
     entry: EntryView,
     resource: String,
+    is_key_free: bool,
     may_resolve: bool,
     typed: &'a Typed,
     error: Option<String>,
@@ -150,11 +151,14 @@ async fn entry_page(
     typed: &Typed,
     problem: Option<Problem>,
 ) -> Result<Response, Problem> {
-    let entry = EntryView::from(journal::entry(web, request_id).await?);
+    let entry = journal::entry(web, request_id).await?;
+    let is_key_free = entry.key.is_some() && !entry.holds_key;
+    let entry = EntryView::from(entry);
     let page = EntryPage {
         chrome: Chrome::new(web, user, Some("journal")),
         resource: resource_name(&entry.upstream, &entry.resource, &web.control.snapshot().config),
         entry,
+        is_key_free,
         may_resolve: user.author.role != Role::Viewer,
         typed,
         error: problem.as_ref().map(|problem| sentence(&problem.detail)),
@@ -181,7 +185,7 @@ impl JournalPage<'_> {
 }
 
 impl EntryPage<'_> {
-    fn verdict(&self) -> String {
+    fn headline(&self) -> String {
         match (self.entry.state, &self.entry.resolution, self.entry.status) {
             (_, Some(resolution), _) if resolution.executed => {
                 "Resolved: it was executed, and a repeat gets 409".into()
@@ -189,7 +193,7 @@ impl EntryPage<'_> {
             (_, Some(_), _) => "Resolved: it was not executed, so its key is free again".into(),
             (EntryState::Pending, ..) => "Pending: the call is under way".into(),
             (EntryState::NotSent, ..) => "Not sent, so its key is free".into(),
-            (EntryState::Answered, _, Some(status @ (401 | 429))) => {
+            (EntryState::Answered, _, Some(status)) if self.is_key_free => {
                 format!("Answered with {status}, so its key is free")
             }
             (EntryState::Answered, _, Some(status)) => format!("Answered with {status}"),

@@ -58,6 +58,9 @@ pub fn rehearse(telemetry: &Telemetry, config: &Config, draft: &FlowRule) -> Reh
     let recent = telemetry.recent.calls();
     let since_us = telemetry.recent.complete_since_us(telemetry.started_ms);
     let mut calls = recent.newest(usize::MAX, |call| {
+        if call.is_replayed() {
+            return false;
+        }
         call.at_us >= since_us
             && (call.outcome != Outcome::Refused || call.rule.as_ref() == Some(&draft.name))
     });

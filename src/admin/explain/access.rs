@@ -117,6 +117,12 @@ impl Inquiry<'_> {
             let reason = "it was restored and lacks some keys, which an admin must acknowledge";
             return vec![check(Effect::Refuses, None, reason.into())];
         }
+        let item = self.config.get(Kind::Upstream, &upstream.name);
+        let mut missing = item.iter().flat_map(|item| self.web.missing_secrets(item));
+        if missing.any(|it| it.error.field() == "journal") {
+            // The check of the upstream's secrets has said so.
+            return Vec::new();
+        }
         let header = &journal.key_header;
         let unknown = if journal.resend_unknown { ", unless it is unknown" } else { "" };
         let reason = format!(

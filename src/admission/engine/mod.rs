@@ -18,6 +18,7 @@ use super::{
     scheduler::{Claims, Rank},
 };
 use crate::{
+    admission::gates::LaterWaits,
     config::{Call, Origin},
     limiter::{Duration, Hold, Instant},
     routing::{Matched, Rules},
@@ -26,12 +27,13 @@ use crate::{
 /// A server looks for idle gates at least this often, so that memory is freed with no calls too.
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) type Reply = oneshot::Sender<Result<Permit, Refusal>>;
+pub(super) type Reply = oneshot::Sender<(Result<Permit, Refusal>, LaterWaits)>;
 
 /// What holds a call back, as [`Engine::admit_observed`] reports it.
-pub enum Hindrance {
-    /// The call has begun to wait. The limit is not known if an edit has just landed.
-    Waits(Option<Limit>),
+pub enum AdmissionEvent {
+    /// The call has waited for a limit since then. The first wait is reported as it begins, and the
+    /// others with the decision. The limit is not known if an edit has just landed.
+    Waits(Option<Limit>, tokio::time::Instant),
     Refused(Limit),
 }
 
@@ -138,7 +140,7 @@ impl Engine {
         self: &Arc<Self>,
         call: &Call,
         matched: &Matched,
-        mut observe: impl FnMut(Hindrance),
+        mut observe: impl FnMut(AdmissionEvent),
     ) -> (Result<Permit, Refusal>, std::time::Duration) {
         let mut answer = None;
         let mut claims = Claims::new();
@@ -166,19 +168,23 @@ impl Engine {
             Entry::Decided(Err(refusal)) => (Err(refusal), Duration::ZERO),
             Entry::Waiting(rank) => {
                 let _queued = Queued { engine: self, rank };
-                observe(Hindrance::Waits(awaited.map(|limit| *limit)));
+                observe(AdmissionEvent::Waits(awaited.map(|limit| *limit), self.to_tokio(arrived)));
                 let decision = match answer {
                     Some(answer) => answer.await.ok(),
                     None => None,
                 };
-                (decision.unwrap_or(Err(Refusal::Stopping)), self.now() - arrived)
+                let (decision, later) = decision.unwrap_or((Err(Refusal::Stopping), Vec::new()));
+                for (limit, since) in later {
+                    observe(AdmissionEvent::Waits(Some(limit), self.to_tokio(since)));
+                }
+                (decision, self.now() - arrived)
             }
         };
         if let Err(Refusal::Limited { by, .. }) = &decision
             && let Some(limit) =
                 self.update(|state, now| state.gates.limit_reached(by, &claims, matched, now))
         {
-            observe(Hindrance::Refused(limit));
+            observe(AdmissionEvent::Refused(limit));
         }
         (decision, waited.into())
     }
@@ -286,10 +292,10 @@ impl Engine {
             self.earlier_deadline.notify_one();
         }
         drop(state);
-        for (Ticket { call, matched, reply }, decision) in decided {
+        for (Ticket { call, matched, later_waits, reply }, decision) in decided {
             let permit = |claims| Permit::new(self, &call, &matched, claims, now);
             // If the caller has just left, the permit is dropped here and gives everything back.
-            let _ = reply.send(matched.conclude(decision).map(permit));
+            let _ = reply.send((matched.conclude(decision).map(permit), later_waits));
         }
     }
 }

@@ -20,7 +20,7 @@ use self::{origins::OriginGates, rules::RuleTable};
 use super::{
     Refusal,
     budgets::VendorGates,
-    scheduler::{Arrival, Blocked, Claims, Owner, QueueParameters, Rank, Scheduler},
+    scheduler::{Arrival, Blocked, Claims, Owner, QueueParameters, Rank, Scheduler, Usage},
 };
 use crate::{
     config::Call,
@@ -41,7 +41,20 @@ pub(super) const VENDOR_BUDGET: u32 = u32::MAX - 2;
 pub struct Ticket<R> {
     pub call: Call,
     pub matched: Matched,
+    pub later_waits: LaterWaits,
     pub reply: R,
+}
+
+/// Each limit that a call went on to wait for after its first, and since when.
+pub type LaterWaits = Vec<(Limit, Instant)>;
+
+impl<R> Ticket<R> {
+    fn note_wait(&mut self, tag: u32, usage: Usage, now: Instant) {
+        const MOST: usize = 8;
+        // A call can go back and forth between two limits, and the last one decides.
+        self.later_waits.truncate(MOST - 1);
+        self.later_waits.push((Limit { by: self.matched.limit_of(tag), usage }, now));
+    }
 }
 
 pub enum Entry {
@@ -75,7 +88,7 @@ impl<R> Gates<R> {
             origins: None,
             vendors: is_server.then(|| VendorGates::new(deployment)),
         };
-        Self { scheduler: Scheduler::default(), tables }
+        Self { scheduler: Scheduler::observed(Ticket::note_wait), tables }
     }
 
     pub fn add_origin_gates(&mut self, deployment: Deployment, capacity: origins::PoolCapacity) {
@@ -112,7 +125,12 @@ impl<R> Gates<R> {
             caller: call.caller.name().map_or(0, |name| matched.rules.fingerprints.of(name)),
             timeout: call.timeout.map(Into::into),
         };
-        let ticket = || Ticket { call: call.clone(), matched: matched.clone(), reply: reply() };
+        let ticket = || Ticket {
+            call: call.clone(),
+            matched: matched.clone(),
+            later_waits: Vec::new(),
+            reply: reply(),
+        };
         match self.scheduler.arrive(claims, now, parameters, ticket) {
             Arrival::Admitted => {
                 matched.count_passes(claims);

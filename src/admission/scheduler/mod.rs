@@ -114,11 +114,21 @@ pub struct Scheduler<W> {
     decided: Vec<(W, Result<Claims, Blocked>)>,
     leases: LeaseSchedule,
     stale: StaleClaims,
+    on_next_wait: fn(&mut W, u32, Usage, Instant),
 }
 
 impl<W> Default for Scheduler<W> {
     fn default() -> Self {
+        Self::observed(|_, _, _, _| {})
+    }
+}
+
+impl<W> Scheduler<W> {
+    /// When a waiter goes on to wait at another gate, `on_next_wait` gets its ticket, its claim's
+    /// tag, and the gate's usage.
+    pub fn observed(on_next_wait: fn(&mut W, u32, Usage, Instant)) -> Self {
         Self {
+            on_next_wait,
             gates: SlotMap::default(),
             waiters: BTreeMap::new(),
             arrivals: 0,
@@ -130,9 +140,7 @@ impl<W> Default for Scheduler<W> {
             stale: StaleClaims::default(),
         }
     }
-}
 
-impl<W> Scheduler<W> {
     /// If the call is admitted, its claims say what it holds. `ticket` is called only if it waits.
     #[inline]
     pub fn arrive(

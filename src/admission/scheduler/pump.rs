@@ -181,6 +181,9 @@ impl<W> Scheduler<W> {
         }
         let Some(waiter) = self.waiters.get_mut(&rank) else { return };
         if let Some(before) = waiter.parked_at.replace(first).filter(|before| *before != first) {
+            if let Some((claim, gate)) = waiter.claim_on(first).zip(self.gates.get_mut(first)) {
+                (self.on_next_wait)(&mut waiter.ticket, claim.tag, gate.usage(now), now);
+            }
             if let Some(queue) = self.queue_mut(before) {
                 queue.unpark(rank);
             }

@@ -61,7 +61,7 @@ impl<W> Scheduler<W> {
     /// of the others.
     pub fn refresh_claims(&mut self, tag: u32, now: Instant, claims_of: impl Fn(&W) -> Claims) {
         let mut ranks = std::mem::take(&mut self.stale.skipped);
-        self.candidates.extend(&ranks);
+        self.candidates.extend(ranks.iter().filter(|rank| self.waiters.contains_key(rank)));
         if let Some(scan) = self.stale.scan.take() {
             let batch = self.batch_after(scan.after);
             let version = self.stale.version;

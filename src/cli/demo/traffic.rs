@@ -26,7 +26,7 @@ const fn flow(
 }
 
 pub const FLOWS: [Flow; 7] = [
-    flow("checkout", Method::POST, "acquirer/payments", (20.0, 68.0), 23.0),
+    flow("checkout", Method::POST, "acquirer/payments", (20.0, 60.0), 23.0),
     flow("back-office", Method::GET, "acquirer/payments/#", (3.0, 8.0), 37.0),
     flow("assistant", Method::POST, "models/chat/completions", (6.0, 12.0), 31.0),
     flow("nightly-batch", Method::POST, "models/embeddings", (1.0, 36.0), 41.0),

@@ -6,10 +6,10 @@ use tokio::time::Instant;
 
 use super::Context;
 use crate::{
-    admission::{Hindrance, Limit, Permit, RefusedBy},
+    admission::{AdmissionEvent, Limit, Permit, RefusedBy},
     config::Policy,
     egress::Failure,
-    traffic::{CallRecord, LimitState, StepKind},
+    traffic::{CallRecord, LimitState, MAX_STEPS, StepKind},
     upstream::FirstWriteHook,
 };
 
@@ -22,7 +22,7 @@ pub struct Admitted {
 
 pub async fn admit(cx: &mut Context<'_>) -> Result<Admitted, Failure> {
     let mut wait = Wait { record: &mut cx.record, since: None };
-    let observe = |hindrance| wait.observe(hindrance);
+    let observe = |event| wait.observe(event);
     let admission = cx.egress.engine.admit_observed(&cx.target.call, &cx.target.matched, observe);
     let (decision, waited) = admission.await;
     wait.end(waited);
@@ -43,16 +43,19 @@ struct Wait<'a> {
 }
 
 impl Wait<'_> {
-    fn observe(&mut self, hindrance: Hindrance) {
-        match hindrance {
-            Hindrance::Waits(limit) => {
-                let now = Instant::now();
-                self.since = Some(now);
-                self.record.begin_step(StepKind::Wait, now);
-                let first = &mut self.record.details().waited_for;
-                *first = first.take().or(limit.map(state_of));
+    fn observe(&mut self, event: AdmissionEvent) {
+        match event {
+            AdmissionEvent::Waits(limit, since) => {
+                self.since.get_or_insert(since);
+                self.record.begin_step(StepKind::Wait, since);
+                let limits = &mut self.record.details().waited_for;
+                if limits.len() < MAX_STEPS {
+                    limits.push(limit.map(state_of));
+                }
             }
-            Hindrance::Refused(limit) => self.record.details().refused_by = Some(state_of(limit)),
+            AdmissionEvent::Refused(limit) => {
+                self.record.details().refused_by = Some(state_of(limit))
+            }
         }
     }
 

@@ -73,6 +73,7 @@ pub async fn connect_tunnel(
     }
     cx.record.took = Some(permit.admitted().elapsed());
     cx.record.status = Some(200);
+    cx.record.details().is_tunnel = true;
     cx.record.begin_step(StepKind::End, Instant::now());
     permit.answered(200);
     permit.end_for_breakers();

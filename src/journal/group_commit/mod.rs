@@ -116,8 +116,11 @@ impl GroupCommit {
         let mut peak_since = Instant::now();
         // The last writes that a failed commit has left.
         let mut backlog = Vec::new();
+        // A group may fail for its size alone, so each failure halves the next.
+        let mut most_writes = MAX_WRITES;
         loop {
             if backlog.is_empty() {
+                most_writes = MAX_WRITES;
                 let Some(first) = requests.recv().await else { return };
                 if peak_since.elapsed() >= PEAK_PERIOD {
                     peak_since = Instant::now();
@@ -127,9 +130,14 @@ impl GroupCommit {
                 let _ = commit_group(group, &commit, &mut backlog).await;
                 continue;
             }
-            let group = Vec::from_iter(backlog.drain(..group_length(&backlog)));
+            let length = group_length(&backlog).min(most_writes);
+            let group = Vec::from_iter(backlog.drain(..length));
             let mut failed = Vec::new();
-            let Err(error) = commit_group(group, &commit, &mut failed).await else { continue };
+            let Err(error) = commit_group(group, &commit, &mut failed).await else {
+                most_writes = MAX_WRITES.min(2 * most_writes);
+                continue;
+            };
+            most_writes = length.div_ceil(2);
             backlog.splice(0..0, failed);
             // No new entry is tried while the backlog cannot be written, so it stays bounded.
             while let Ok(request) = requests.try_recv() {

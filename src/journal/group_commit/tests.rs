@@ -12,13 +12,14 @@ const SYNC: Duration = Duration::from_millis(1);
 struct Disk {
     commits: RefCell<Vec<Vec<(WriteKind, String, EntryState)>>>,
     is_failing: Cell<bool>,
+    most_writes: Option<usize>,
 }
 
 impl Disk {
     async fn serve<T>(&self, commits: &GroupCommit, calls: impl Future<Output = T>) -> T {
         let commit = |writes: Vec<Arc<JournalWrite>>| async move {
             sleep(SYNC).await;
-            if self.is_failing.get() {
+            if self.is_failing.get() || self.most_writes.is_some_and(|most| writes.len() > most) {
                 return Err(StoreError::Timeout);
             }
             let summary =
@@ -114,6 +115,15 @@ async fn after_a_failed_commit_results_are_written_later_and_entries_in_doubt_ar
     let expected = [("done", EntryState::Answered), ("doubt", EntryState::NotSent)];
     let expected = expected.map(|(id, state)| (WriteKind::Finish, id.to_owned(), state));
     assert_eq!(disk.commits.borrow().concat(), expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn results_that_are_too_many_for_one_commit_are_written_in_several() {
+    let (disk, commits) =
+        (Disk { most_writes: Some(3), ..Disk::default() }, GroupCommit::default());
+    let results = join_all((0..40).map(|_| finish(&commits, "a")));
+    let written = tokio::time::timeout(Duration::from_secs(10), disk.serve(&commits, results));
+    assert!(written.await.unwrap().into_iter().all(|answer| answer.unwrap().unwrap()));
 }
 
 #[tokio::test(start_paused = true)]

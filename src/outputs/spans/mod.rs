@@ -8,9 +8,9 @@ use opentelemetry::{InstrumentationScope, Key, KeyValue};
 use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::{
     Resource,
-    trace::{Config, ShouldSample, SpanExporter as _},
+    trace::{Config, SpanExporter as _},
 };
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::Instant};
 
 use super::{http_client, losses::Losses};
 use crate::traffic::{RecordQueue, Telemetry};
@@ -19,12 +19,13 @@ const MAX_QUEUED: usize = 50_000;
 const BATCH: usize = 512;
 const DELAY_MS: usize = 1000;
 const TIMEOUT_MS: usize = 10_000;
+/// How often the queue is checked for a full batch, which does not wait for the delay.
+const POLL: Duration = Duration::from_millis(25);
 
 pub struct Spans {
     pub queue: Arc<RecordQueue>,
     /// It is held during an export, so that a flush also waits for one that has begun.
     exporter: Mutex<SpanExporter>,
-    sampler: Box<dyn ShouldSample>,
     scope: InstrumentationScope,
     batch_size: usize,
     delay: Duration,
@@ -66,10 +67,11 @@ impl Spans {
         })?;
         exporter.set_resource(&resource());
         let version = env!("CARGO_PKG_VERSION");
+        let sampler = Config::default().sampler;
+        let queue = RecordQueue::new(number(variable("OTEL_BSP_MAX_QUEUE_SIZE"), MAX_QUEUED));
         Ok(Some(Self {
-            queue: RecordQueue::new(number(variable("OTEL_BSP_MAX_QUEUE_SIZE"), MAX_QUEUED)).into(),
+            queue: queue.only(move |call| span::is_sampled(call, &*sampler)).into(),
             exporter: exporter.into(),
-            sampler: Config::default().sampler,
             scope: InstrumentationScope::builder("outweir").with_version(version).build(),
             batch_size: number(variable("OTEL_BSP_MAX_EXPORT_BATCH_SIZE"), BATCH),
             delay: Duration::from_millis(
@@ -82,7 +84,10 @@ impl Spans {
     pub async fn run(&self) {
         let export = async {
             loop {
-                tokio::time::sleep(self.delay).await;
+                let began = Instant::now();
+                while began.elapsed() < self.delay && !self.queue.has_batch(self.batch_size) {
+                    tokio::time::sleep(POLL.min(self.delay)).await;
+                }
                 self.flush().await;
             }
         };
@@ -94,7 +99,6 @@ impl Spans {
         let exporter = self.exporter.lock().await;
         let mut calls = Vec::new();
         self.queue.take_into(&mut calls);
-        calls.retain(|call| span::is_sampled(call, &*self.sampler));
         let mut left = calls.len();
         for batch in calls.chunks(self.batch_size) {
             let spans = batch.iter().filter_map(|call| span::of(call, &self.scope)).collect();

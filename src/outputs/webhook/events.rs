@@ -10,7 +10,7 @@ use crate::traffic::{About, Alert};
 /// An alert about the webhook itself is not posted, since each failure would make another.
 pub const OWN_OUTPUT: &str = "webhook";
 /// A node that is not the sender keeps its messages for as long as the sender's death can go
-/// unnoticed. A message may then come twice, but none is lost.
+/// unnoticed. A message may then come twice. One that a dying sender was still retrying is lost.
 const KEEP_UNTAKEN: Duration = Duration::from_secs(5);
 
 #[derive(Default)]

@@ -83,9 +83,9 @@ impl Webhook {
                 return Err(PostError { why: why.into(), is_final: false });
             }
         };
-        let may_pass = status.is_server_error()
+        let is_transient = status.is_server_error()
             || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT);
-        Err(PostError { why: format!("it answered {status}"), is_final: !may_pass })
+        Err(PostError { why: format!("it answered {status}"), is_final: !is_transient })
     }
 }
 

@@ -29,14 +29,21 @@ impl Store {
         writing.commit().await
     }
 
-    /// Notes that the journal may lack every call since the last moment that the database knows of.
-    pub(in crate::store) async fn open_journal_gap(&self) -> Result<JournalGap, StoreError> {
+    /// The last moment that the database knows of.
+    pub(in crate::store) async fn last_known_ms(&self) -> Result<u64, StoreError> {
         let sql = "SELECT coalesce(max(at_ms), 0) FROM (SELECT max(at_ms) AS at_ms FROM revisions
                    UNION ALL SELECT max(start_ms) FROM minutes
                    UNION ALL SELECT changed_ms FROM journal
                    WHERE request_id = (SELECT max(request_id) FROM journal)) AS times";
-        let last_ms = self.connection().await?.value::<i64>(sql, args![]).await?.unwrap_or(0);
-        let from_ms = self.journal_gap().await?.map_or(last_ms as u64, |earlier| earlier.from_ms);
+        Ok(self.connection().await?.value::<i64>(sql, args![]).await?.unwrap_or(0) as u64)
+    }
+
+    /// Notes that the journal may lack every key that was used since `from_ms`.
+    pub(in crate::store) async fn open_journal_gap(
+        &self,
+        from_ms: u64,
+    ) -> Result<JournalGap, StoreError> {
+        let from_ms = self.journal_gap().await?.map_or(from_ms, |earlier| earlier.from_ms);
         let gap = JournalGap { from_ms, to_ms: unix_ms() as u64 };
         self.set_metadata(GAP, &serde_json::json!(gap).to_string()).await?;
         Ok(gap)

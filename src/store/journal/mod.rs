@@ -134,6 +134,17 @@ impl Entry {
 }
 
 impl Store {
+    /// A vendor's header may hold any character, and a result that cannot be stored blocks the rest.
+    pub async fn check_journal_encoding(&self) -> Result<(), StoreError> {
+        if !self.is_shared() {
+            return Ok(());
+        }
+        let sql = "SELECT current_setting('server_encoding')";
+        let encoding = self.connection().await?.value::<String>(sql, args![]).await?;
+        let is_narrow = |name: &String| !matches!(&**name, "UTF8" | "SQL_ASCII");
+        encoding.filter(is_narrow).map_or(Ok(()), |name| Err(StoreError::Encoding(name)))
+    }
+
     pub async fn journal_entry(&self, request_id: &str) -> Result<Option<Entry>, StoreError> {
         let mut connection = self.connection().await?;
         Ok(select(&mut connection, "request_id = $1", args![request_id]).await?.pop())

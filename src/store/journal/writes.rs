@@ -13,7 +13,7 @@ pub enum WriteKind {
     /// its `resends` is the new attempt.
     Resend,
     /// Stores how an attempt ended, unless a later one has begun. It is safe to repeat, and adds
-    /// the entry if it is not there.
+    /// the entry if it is not there. It frees the key unless the entry `holds_key`.
     Finish,
 }
 
@@ -25,16 +25,16 @@ pub struct JournalWrite {
     pub terms: Vec<String>,
 }
 
-/// A key is only ever given up here. An operator's resolution outlasts a late reply, and a resend
-/// that is not executed leaves its entry unknown.
+/// An operator's resolution outlasts a late reply.
 const FINISH: &str = "INSERT INTO journal VALUES {rows} ON CONFLICT (request_id) DO UPDATE SET
-    claim = CASE WHEN journal.state <> 'resolved' AND (excluded.state = 'not-sent'
-        OR (excluded.state = 'answered' AND excluded.status IN (401, 429)))
-        THEN NULL ELSE journal.claim END,
     state = CASE WHEN journal.state = 'resolved' THEN journal.state ELSE excluded.state END,
     stamp = excluded.stamp, status = excluded.status, changed_ms = excluded.changed_ms,
     notes = excluded.notes, reply = excluded.reply
     WHERE journal.resends = excluded.resends";
+
+/// A call gives up its key only here, and only if it is the entry's one attempt.
+const FREE_KEYS: &str = "UPDATE journal SET claim = NULL
+    WHERE request_id IN (VALUES {rows}) AND resends = '' AND state <> 'resolved'";
 
 impl Store {
     /// Makes all the writes in one transaction. Says of each whether it took effect, which for a
@@ -93,7 +93,7 @@ impl Store {
 async fn finish(writing: &mut Connection, writes: Vec<&JournalWrite>) -> Result<(), StoreError> {
     let mut rows = Vec::new();
     let mut request_ids = HashSet::new();
-    for write in writes {
+    for write in &writes {
         // PostgreSQL lets one statement change a row only once.
         if !request_ids.insert(&write.entry.request_id) {
             writing.run_for(FINISH, std::mem::take(&mut rows)).await?;
@@ -101,7 +101,9 @@ async fn finish(writing: &mut Connection, writes: Vec<&JournalWrite>) -> Result<
         // If the entry is not there, another may hold its key by now.
         rows.push(Entry { holds_key: false, ..write.entry.clone() }.to_args(&write.reply));
     }
-    writing.run_for(FINISH, rows).await
+    writing.run_for(FINISH, rows).await?;
+    let freed = writes.iter().filter(|write| write.entry.key.is_some() && !write.entry.holds_key);
+    writing.run_for(FREE_KEYS, freed.map(|write| args![&*write.entry.request_id]).collect()).await
 }
 
 async fn resend(writing: &mut Connection, entry: &Entry) -> Result<bool, StoreError> {

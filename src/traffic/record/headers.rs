@@ -9,6 +9,7 @@ const MAX_VALUE_BYTES: usize = 256;
 /// A repeated header could otherwise make one record large.
 const MAX_BYTES: usize = 8 << 10;
 const MAX_VENDOR_IDS: usize = 4;
+const MAX_VENDOR_ID_NAME_BYTES: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -49,6 +50,16 @@ impl RecordedHeaders {
         self.0.extend([mark, name.as_str(), ":", &value, "\n"]);
     }
 
+    /// Adds those of `later` that are new.
+    pub fn followed_by(mut self, later: &Self) -> Self {
+        for line in later.0.split_inclusive('\n') {
+            if self.0.len() < MAX_BYTES && !self.0.split_inclusive('\n').any(|it| it == line) {
+                self.0.push_str(line);
+            }
+        }
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -80,7 +91,7 @@ fn is_vendor_id(name: &HeaderName) -> bool {
     const ENDINGS: [&str; 6] =
         ["request-id", "requestid", "req-id", "correlation-id", "debug-id", "trace-id"];
     let name = name.as_str();
-    if name.ends_with("id") {
+    if name.ends_with("id") && name.len() <= MAX_VENDOR_ID_NAME_BYTES {
         return ENDINGS.iter().any(|ending| name.ends_with(ending));
     }
     matches!(name, "cf-ray" | "pspreference")
@@ -130,5 +141,10 @@ mod tests {
         recorded.keep(Side::Reply, &map(&[("x-order", &*long); 900]), &["x-order".into()]);
         assert!(recorded.0.len() < MAX_BYTES + 300);
         assert_eq!(recorded.iter().next().unwrap().2.len(), MAX_VALUE_BYTES);
+
+        let name: HeaderName = format!("{long}-request-id").parse().unwrap();
+        let mut recorded = RecordedHeaders::default();
+        recorded.keep(Side::Reply, &HeaderMap::from_iter([(name, 1.into())]), &[]);
+        assert!(recorded.is_empty());
     }
 }

@@ -17,7 +17,9 @@ use http::StatusCode;
 pub use request_id::RequestId;
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
-pub use timeline::{StepKind, Timeline};
+pub use timeline::{MAX_STEPS, StepKind, Timeline};
+
+use self::timeline::Step;
 pub use trace::Trace;
 use utoipa::ToSchema;
 pub use view::{CallView, rfc3339};
@@ -41,8 +43,8 @@ pub struct Details {
     /// One of RFC 9209's error types.
     pub error: Option<Cow<'static, str>>,
     pub cause: Option<Box<str>>,
-    /// The limit that it first waited for.
-    pub waited_for: Option<LimitState>,
+    /// The limit of each of its waits, in order. It is not known if an edit had just landed.
+    pub waited_for: Vec<Option<LimitState>>,
     pub refused_by: Option<LimitState>,
     /// Its idempotency key, if a journal governs it.
     pub key: Option<Box<str>>,
@@ -50,6 +52,8 @@ pub struct Details {
     pub entry: Option<Box<str>>,
     /// Whether the journal answered it, so that it was not sent.
     pub is_replayed: bool,
+    /// Whether it opened a tunnel, so that its status is not the vendor's.
+    pub is_tunnel: bool,
 }
 
 /// A limit at the moment when it held a call back. On several nodes, it is one node's part.
@@ -153,10 +157,21 @@ impl RecentCall {
         !matches!(self.outcome, Outcome::Success | Outcome::Redirect)
     }
 
-    /// The limit that refused it or, if none did, the one that it waited for.
+    /// The limit that refused it or, if none did, the one that it waited for longest.
     pub fn deciding_limit(&self) -> Option<&LimitState> {
         let details = self.details.as_ref()?;
-        details.refused_by.as_ref().or(details.waited_for.as_ref())
+        let waits = self.steps().filter_map(|(step, limit)| Some((step, limit?)));
+        let longest = waits.max_by_key(|(step, _)| step.end_us.saturating_sub(step.start_us));
+        details.refused_by.as_ref().or(longest.map(|(_, limit)| limit))
+    }
+
+    /// Each step with, for a wait, its limit.
+    pub fn steps(&self) -> impl Iterator<Item = (&Step, Option<&LimitState>)> {
+        let mut limits = self.details.iter().flat_map(|details| &details.waited_for);
+        self.timeline.steps().iter().map(move |step| match step.kind {
+            StepKind::Wait => (step, limits.next().and_then(Option::as_ref)),
+            _ => (step, None),
+        })
     }
 
     /// Why it failed, if it did.

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use utoipa::ToSchema;
 
 /// A call that keeps yielding its socket repeats steps. Past this many, only its end is added.
-const MAX_STEPS: usize = 32;
+pub const MAX_STEPS: usize = 32;
 const UNFINISHED: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

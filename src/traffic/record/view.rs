@@ -6,7 +6,7 @@ use jiff::{Timestamp, fmt::temporal::DateTimePrinter};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{LimitState, RecentCall, RequestId, StepKind, Trace, timeline::Step};
+use super::{LimitState, RecentCall, RequestId, StepKind, Trace};
 use crate::config::Name;
 
 #[derive(Serialize, ToSchema)]
@@ -74,14 +74,13 @@ pub struct StepView<'a> {
 impl RecentCall {
     pub fn view(&self) -> CallView<'_> {
         let details = self.details.as_deref();
-        let waited_for = details.and_then(|details| details.waited_for.as_ref()?.rule.as_ref());
-        let step = |step: &Step| StepView {
+        let steps = self.steps().map(|(step, limit)| StepView {
             step: step.kind,
             attempt: step.attempt,
             start_ms: milliseconds(step.start_us),
             duration_ms: milliseconds(step.end_us.saturating_sub(step.start_us)),
-            rule: waited_for.filter(|_| step.kind == StepKind::Wait),
-        };
+            rule: limit.and_then(|limit| limit.rule.as_ref()),
+        });
         CallView {
             request_id: self.request_id(),
             at: rfc3339(self.at_us / 1000),
@@ -100,7 +99,7 @@ impl RecentCall {
             id: self.id.as_deref(),
             trace_id: self.trace.as_ref().map(Trace::id_text),
             headers: self.headers.by_name(),
-            timeline: self.timeline.steps().iter().map(step).collect(),
+            timeline: steps.collect(),
             rule_state: self.deciding_limit(),
             key: self.key(),
             journal_entry: details.and_then(|details| details.entry.as_deref()),

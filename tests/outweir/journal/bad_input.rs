@@ -173,3 +173,18 @@ async fn no_secret_query_value_or_body_is_readable_in_the_database_or_the_access
         }
     }
 }
+
+#[tokio::test]
+async fn an_edit_that_ends_a_journal_warns_and_fails_under_strict() {
+    let (mock, server) = start(json!({})).await;
+    let folder = tempfile::TempDir::new().unwrap();
+    for upstream in ["name = 'up'", "name = 'renamed'\njournal = {}"] {
+        let document = format!("[[upstreams]]\n{upstream}\nurl = '{}'\n", mock.url());
+        std::fs::write(folder.path().join("new.toml"), document).unwrap();
+        let mut apply = outweir(folder.path(), &["apply", "new.toml", "--prune", "--strict"]);
+        apply.env("OUTWEIR_SERVER", format!("http://{}", server.admin)).env("OUTWEIR_TOKEN", TOKEN);
+        assert_has(&run(&mut apply, "").await.unwrap_err(), "its journal ends");
+    }
+    server.read("upstreams/up").await.is(200);
+    server.read("journal?from=2030-01-09&to=2030-01-02").await.is(422);
+}

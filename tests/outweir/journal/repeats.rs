@@ -1,6 +1,7 @@
 //! What a repeat gets, for each way in which the first call can go.
 
 use super::*;
+use crate::totals::page::Page;
 
 #[tokio::test]
 async fn a_repeat_of_an_answered_call_gets_its_reply_and_spends_nothing_even_after_a_restart() {
@@ -21,6 +22,11 @@ async fn a_repeat_of_an_answered_call_gets_its_reply_and_spends_nothing_even_aft
         json!([true, paid.request_id()])
     );
     assert_eq!(server.metric("outweir_upstream_responses_total", "").await, 0.0);
+    eventually("the repeats are counted, and not as sent", async || {
+        let page = Page::open(&server, "/").await;
+        page.tile("calls") == 4 && [page.tile("sent"), page.tile("replayed")] == [2, 2]
+    })
+    .await;
     // The record in memory is gone, but the entry is not.
     assert_eq!(server.record(&paid).await["id"], paid.header("outweir-id"));
 }
@@ -329,4 +335,72 @@ async fn a_stop_waits_for_a_call_whose_caller_has_left() {
     };
     let (server, ()) = tokio::join!(server.restart(), release);
     assert_eq!(server.states("a").await, ["answered"]);
+}
+
+#[tokio::test]
+async fn a_vendors_409_to_a_resend_leaves_it_unknown_and_every_attempts_id_is_kept() {
+    let mock = Mock::with(|mut socket| async move {
+        socket.request().await;
+        let headers = format!("connection: close\r\nrequest-id: req_{}\r\n", socket.number);
+        let status = [500, 409, 201][socket.number];
+        socket.reply(status, &headers, "").await;
+    })
+    .await;
+    let server = Server::start().await;
+    configure(&server, &mock, json!({"resend_unknown": true})).await;
+    for (status, state) in [(500, "unknown"), (409, "unknown"), (201, "answered")] {
+        server.pay("/up/pay", "a").await.is(status);
+        assert_eq!(server.states("a").await, [state]);
+    }
+    assert_eq!(server.entries("key=a").await[0]["headers"]["request-id"], "req_0, req_2");
+}
+
+#[tokio::test]
+async fn a_redirect_that_sends_the_call_again_is_followed_once() {
+    let mock = Mock::with(|mut socket| async move {
+        while let Some(request) = socket.request().await {
+            match request.header("x-to") {
+                Some(to) => socket.reply(307, &format!("location: {to}\r\n"), "").await,
+                None => socket.reply(201, "", "paid").await,
+            }
+        }
+    })
+    .await;
+    let server = Server::start().await;
+    server.put("upstreams/up", json!({"url": format!("{}/v1", mock.url()), "journal": {}})).await;
+    let redirected =
+        async |to: &str| server.payment("/up/old", to).header("x-to", to).reply().await;
+    for to in ["/v1/new".to_owned(), format!("{}/v1/new", mock.url())] {
+        assert!(redirected(&to).await.is(307).header("location").ends_with("/up/new"));
+        server.pay("/up/new", &to).await.is(201);
+        redirected(&to).await.own(422, "refused");
+    }
+    for to in ["https://other.test/v1/new", "//other.test/v1/new", "/v2/new", "/v1/../new"] {
+        redirected(to).await.is(307);
+        assert_eq!(redirected(to).await.own(409, "refused").json()["first_status"], 307);
+    }
+    assert_eq!(mock.count(), 8);
+}
+
+#[tokio::test]
+async fn a_stream_that_outlasts_its_caller_is_ended_after_the_response_timeout() {
+    let mock = Mock::with(|mut socket| async move {
+        socket.request().await;
+        let head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
+        socket.write(head).await;
+        loop {
+            socket.write_chunk(":\n\n").await;
+            pause(50).await;
+        }
+    })
+    .await;
+    let server = Server::start().await;
+    let fields = json!({"url": mock.url(), "journal": {}, "response_timeout": "500ms"});
+    server.put("upstreams/up", fields).await;
+    let stream = server.payment("/up/run", "a").send().await.unwrap();
+    pause(1000).await;
+    assert_eq!(server.states("a").await, ["pending"]);
+    drop(stream);
+    eventually("it is answered", async || server.states("a").await == ["answered"]).await;
+    server.pay("/up/run", "a").await.own(409, "refused");
 }

@@ -39,6 +39,29 @@ async fn a_restore_over_the_same_database_keeps_the_present_journal_and_its_sett
 }
 
 #[tokio::test]
+async fn a_restore_sends_no_key_again_for_a_deleted_upstream_or_a_callers_lost_name() {
+    let (mock, folder) = (acquirer().await, TempDir::new().unwrap());
+    let folder = folder.path();
+    let server = Process::serve(folder).await;
+    server.upstream(&mock).await;
+    command(folder, &["backup", "before"]).await;
+    configure(&server, &mock, json!({})).await;
+    let paid = server.pay("/up/pay", "a").await.is(201);
+    server.delete("upstreams/up").await.is(204);
+    server.stop().await;
+    command(folder, &["restore", "before"]).await;
+    let server = Process::serve(folder).await;
+    assert_replayed(&server.pay("/up/pay", "a").await, &paid);
+
+    server.put("callers/billing", json!({"networks": ["127.0.0.0/8"]})).await;
+    server.pay("/up/pay", "b").await.is(201);
+    server.stop().await;
+    assert_has(&command(folder, &["restore", "before"]).await, "until an admin acknowledges");
+    Process::serve(folder).await.pay("/up/pay", "b").await.own(503, "refused");
+    assert_eq!(mock.count(), 2);
+}
+
+#[tokio::test]
 async fn after_a_restore_over_another_database_calls_wait_for_an_admin() {
     let (mock, old, new) = (acquirer().await, TempDir::new().unwrap(), TempDir::new().unwrap());
     let server = Process::serve(old.path()).await;
@@ -108,6 +131,7 @@ async fn the_journal_moves_to_postgresql_and_waits_for_an_admin_after_a_recovery
         &server.pay("/up/pay", "b").await.own(503, "refused").text,
         "OUTWEIR_SECRET_JOURNAL_KEY",
     );
+    server.until_alert("journal_unavailable").await;
     std::fs::rename(folder.join("moved"), &secret).unwrap();
 
     relay.cut();

@@ -197,3 +197,27 @@ async fn each_attempt_is_in_the_timeline_and_an_unknown_calls_record_outlasts_a_
     let before = server.record(&lost).await;
     assert_eq!(server.restart().await.record(&lost).await, before);
 }
+
+#[tokio::test]
+async fn a_call_that_waits_for_two_limits_names_each_and_is_put_down_to_the_longer() {
+    let mock = Mock::start().await;
+    let server = Server::before(&mock).await;
+    server
+        .rule("a-rate", json!({"type": "rate", "limit": 1, "per": "1s", "max_wait": "30s"}))
+        .await;
+    server.rule("b-slot", json!({"type": "concurrency", "limit": 1, "max_wait": "30s"})).await;
+    let queued = async {
+        mock.until_count(1).await;
+        server.get("/up/queued").await
+    };
+    let release = async {
+        server.until_waiting(1).await;
+        pause(2500).await;
+        mock.release();
+    };
+    let (_, queued, ()) = tokio::join!(server.get("/up/hold"), queued, release);
+    let record = server.record(&queued).await;
+    let rules = [0, 1].map(|step| &record["timeline"][step]["rule"]);
+    assert_eq!(rules, ["a-rate", "b-slot"], "{record}");
+    assert_eq!(fields(&record["rule_state"], ["rule", "used"]), json!(["b-slot", 1]));
+}

@@ -126,3 +126,38 @@ async fn a_collector_that_hangs_loses_only_spans_and_they_are_counted() {
     server.until_alert("output_lost").await;
     server.stop().await;
 }
+
+#[tokio::test]
+async fn a_collector_that_asks_for_a_retry_holds_up_no_probe() {
+    let collector = Mock::with(|mut socket| async move {
+        while socket.request().await.is_some() {
+            socket.reply(503, "retry-after: 30\r\n", "").await;
+        }
+    })
+    .await;
+    let folder = TempDir::new().unwrap();
+    let variables = [("OTEL_BSP_SCHEDULE_DELAY", "10"), ("OTEL_EXPORTER_OTLP_TIMEOUT", "100000")];
+    let server = exporting_to(&folder, &collector, &variables).await;
+    server.get("/nowhere").await.is(404);
+    collector.until_count(1).await;
+    pause(200).await;
+    server.page(Method::GET, "/readyz").reply().await.is(200);
+    assert_eq!(collector.count(), 1, "the probe was answered before the retry");
+}
+
+#[tokio::test]
+async fn neither_a_long_delay_nor_calls_that_are_not_sampled_overflow_the_queue() {
+    let (collector, folder) = (collector().await, TempDir::new().unwrap());
+    let variables = [("OTEL_BSP_SCHEDULE_DELAY", "600000"), ("OTEL_BSP_MAX_QUEUE_SIZE", "4")];
+    let server = exporting_to(&folder, &collector, &variables).await;
+    let unsampled = format!("00-{}-{}-00", "4b".repeat(16), "7c".repeat(8));
+    for batch in 1..=4 {
+        for _ in 0..10 {
+            server.get_with("/nowhere", "traceparent", &unsampled).await.is(404);
+        }
+        assert_eq!(server.burst(2, "/nowhere").await, [404; 2]);
+        collector.until_count(batch).await;
+    }
+    pause(600).await;
+    assert_eq!(server.metric("outweir_output_dropped_total", "spans").await, 0.0);
+}

@@ -41,7 +41,7 @@ pub fn for_replay(mut calls: Vec<RecentCall>) -> String {
 }
 
 fn replay_line(call: &RecentCall) -> Option<String> {
-    call.series_key.call()?;
+    call.series_key.call().filter(|_| !call.is_replayed())?;
     let mut line = json!({"at_ms": call.at_us / 1000, "resource": call.series_key.resource});
     let optional = [
         ("caller", json!(call.series_key.caller_name())),

@@ -51,6 +51,10 @@ impl JournalQuery {
         let states = EntryState::ALL.map(|state| (state.as_str(), state));
         let state = given("state", &self.state)?.map(|word| choice(&states)(&word.into()));
         let to = bound("to", &self.to, Date::tomorrow)?;
+        let from = bound("from", &self.from, Ok)?;
+        if from.zip(to).is_some_and(|(from, to)| from > to) {
+            return Err(Invalid::field("to", "must not be before from"));
+        }
         let next = given("next", &self.next)?.map(|text| text.parse::<RequestId>()).transpose();
         let next =
             next.map_err(|_| Invalid::field("next", "must be the one that the page before gave"))?;
@@ -62,7 +66,7 @@ impl JournalQuery {
             stamp: given("id", &self.id)?,
             any_id: given("q", &self.q)?.map(as_stored),
             state: state.transpose().map_err(|why| why.under("state"))?,
-            from: bound("from", &self.from, Ok)?.map(|id| id.to_string()),
+            from: from.map(|id| id.to_string()),
             before: to.into_iter().chain(next).min().map(|id| id.to_string()),
         })
     }

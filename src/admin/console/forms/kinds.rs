@@ -30,7 +30,7 @@ const VENDORS: &[(&str, &str)] = &[
 
 const UPSTREAM: Form = Form {
     purpose: "An upstream is an outside API. Services set their base URL to /NAME on the gateway, and their API key to a caller's token.",
-    on_delete: "New calls to it get 404. Calls under way finish.",
+    on_delete: "New calls to it get 404. Calls under way finish. Its journal's entries stay, but stop no repeat under another name.",
     fields: &[
         name("payments"),
         Field::new(

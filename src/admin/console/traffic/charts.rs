@@ -101,9 +101,7 @@ fn outcomes(query: &RangeQuery, limit: Option<RateLimit>) -> Chart {
     let mut series = vec![
         rate("2xx and 3xx", "good", |it| it.calls.of(SERVED)),
         rate("Vendor's 429", "limited", |it| it.rate_limited),
-        rate("Other 4xx and 5xx", "other", |it| {
-            it.calls.of(ERRORS).saturating_sub(it.rate_limited)
-        }),
+        rate("Other 4xx, 5xx", "other", |it| it.calls.of(ERRORS).saturating_sub(it.rate_limited)),
         rate("Failed", "bad", |it| it.calls.of(FAILED)),
         rate("Refused", "warn", |it| it.calls.of(REFUSED)),
     ];

@@ -1,5 +1,7 @@
 //! Runs a journaled call on a task of its own, so that it is finished even if its caller leaves.
 
+mod redirects;
+
 use std::{
     io,
     sync::{
@@ -15,8 +17,9 @@ use http_body::Frame;
 use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 use tokio::sync::{mpsc, oneshot};
 
+use self::redirects::{keeps_method, leads_to_route};
 use super::{
-    Completion, Egress, Failure, OutboundRequest, ReplyBody,
+    Completion, Egress, Failure, OutboundRequest, ReplyBody, Target,
     stages::{self, Context, Reply},
 };
 use crate::{
@@ -31,6 +34,20 @@ enum Piece {
     Frame(io::Result<Frame<Bytes>>),
     /// The part of a body that is too large to store, which the caller reads at its own pace.
     Rest(Box<ReplyBody>),
+}
+
+/// Where a vendor's reply goes.
+struct Caller {
+    sender: oneshot::Sender<Completion>,
+    target: Target,
+    stamp: Option<HeaderValue>,
+}
+
+impl Caller {
+    fn deliver(self, response: Response<ReplyBody>) {
+        let Self { sender, target, stamp } = self;
+        drop(sender.send(Completion { target, stamp, reply: Ok(response) }));
+    }
 }
 
 impl Egress {
@@ -94,9 +111,8 @@ impl Egress {
         let reply_key = journaled.as_ref().and_then(|it| it.reply_key.as_ref().ok());
         match (entry, completion) {
             (Some(entry), Completion { target, stamp, reply: Ok(response) }) => {
-                let deliver =
-                    |response| drop(caller.send(Completion { target, stamp, reply: Ok(response) }));
-                store_reply(entry, notes, reply_key, response, deliver).await;
+                let caller = Caller { sender: caller, target, stamp };
+                store_reply(entry, notes, reply_key, response, caller).await;
             }
             (entry, completion) => {
                 let ending = completion.reply.as_ref().err().map(ending_of);
@@ -134,57 +150,78 @@ fn replay(mut cx: Context<'_>, stored: StoredReply) -> Completion {
     Completion { target: cx.target, stamp: cx.stamp, reply: Ok(response) }
 }
 
-/// Reads the reply, finishes the entry, and only then gives the reply to `deliver`. An event stream
+/// Reads the reply, finishes the entry, and only then gives the reply to the caller. An event stream
 /// is delivered at once, and only its end waits for the entry.
 async fn store_reply(
     entry: PendingEntry,
     notes: Notes,
     reply_key: Option<&ReplyKey>,
     response: Response<ReplyBody>,
-    deliver: impl FnOnce(Response<ReplyBody>),
+    caller: Caller,
 ) {
     let (head, mut body) = response.into_parts();
     let (status, headers) = (head.status, head.headers.clone());
-    if status == StatusCode::SWITCHING_PROTOCOLS {
-        entry.finish(Ending::Answered(status.as_u16(), None), notes).await;
-        return deliver(Response::from_parts(head, body));
+    // A replayed redirect would make each retry send the call to its target again.
+    let is_resent_by_caller = keeps_method(status, &caller.target.call.method);
+    if status == StatusCode::SWITCHING_PROTOCOLS || is_resent_by_caller {
+        let ending = match is_resent_by_caller && leads_to_route(&headers, &caller.target) {
+            true => Ending::RedirectedOnRoute(status.as_u16()),
+            false => Ending::Answered(status.as_u16(), None),
+        };
+        entry.finish(ending, notes).await;
+        return caller.deliver(Response::from_parts(head, body));
     }
+    let time_without_caller = caller.target.response_timeout().duration();
     // It holds at most the bytes that are stored, and one frame more.
     let (pieces, receiver) = mpsc::unbounded_channel();
-    let mut undelivered = Some((head, deliver, receiver));
+    let mut undelivered = Some((head, caller, receiver));
     if is_event_stream(&headers)
-        && let Some((head, deliver, receiver)) = undelivered.take()
+        && let Some((head, caller, receiver)) = undelivered.take()
     {
-        deliver(Response::from_parts(head, body_from(receiver)));
+        caller.deliver(Response::from_parts(head, body_from(receiver)));
     }
     let mut bytes = Vec::new();
     let mut trailers = HeaderMap::new();
-    let is_whole = loop {
-        let Some(frame) = body.frame().await else { break true };
-        let is_broken = frame.is_err();
-        if let Ok(frame) = &frame {
-            bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-            trailers.extend(frame.trailers_ref().cloned().unwrap_or_default());
+    let read = async {
+        loop {
+            let Some(frame) = body.frame().await else { break true };
+            let is_broken = frame.is_err();
+            if let Ok(frame) = &frame {
+                bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+                trailers.extend(frame.trailers_ref().cloned().unwrap_or_default());
+            }
+            let _ = pieces.send(Piece::Frame(frame));
+            if is_broken {
+                break false;
+            }
+            if bytes.len() > MAX_REPLY_BYTES {
+                let _ = pieces.send(Piece::Rest(body.into()));
+                break false;
+            }
         }
-        let _ = pieces.send(Piece::Frame(frame));
-        if is_broken {
-            break false;
+    };
+    // A reply that never ends would otherwise keep its entry pending, and hold its limits.
+    let abandoned = async {
+        match &mut undelivered {
+            Some((_, caller, _)) => caller.sender.closed().await,
+            None => pieces.closed().await,
         }
-        if bytes.len() > MAX_REPLY_BYTES {
-            let _ = pieces.send(Piece::Rest(body.into()));
-            break false;
-        }
+        tokio::time::sleep(time_without_caller).await;
+    };
+    let is_whole = tokio::select! {
+        is_whole = read => is_whole,
+        () = abandoned => false,
     };
     let stored = StoredReply { status, headers, body: bytes.into(), trailers };
     let sealable = reply_key.filter(|_| is_whole).map(|key| (&stored, key));
     entry.finish(Ending::Answered(status.as_u16(), sealable), notes).await;
     drop(pieces);
-    if let Some((head, deliver, receiver)) = undelivered {
+    if let Some((head, caller, receiver)) = undelivered {
         let body = match is_whole && stored.trailers.is_empty() {
             true => ReplyBody::buffered(Full::new(stored.body).map_err(|never| match never {})),
             false => body_from(receiver),
         };
-        deliver(Response::from_parts(head, body));
+        caller.deliver(Response::from_parts(head, body));
     }
 }
 
