@@ -5,6 +5,7 @@
 mod calls;
 mod cluster;
 mod coordinator;
+mod credentials;
 mod ids;
 mod journal;
 mod large_bodies;
@@ -30,6 +31,7 @@ const PARTS: &[(&str, Part)] = &[
     ("calls-large", calls::cpu_with_large_bodies),
     ("calls-latency", calls::latency),
     ("calls-refused", calls::cpu_per_refusal),
+    ("credentials", credentials::cpu_beside_fixed_header),
     ("records-access-log", records::cpu_with_access_log),
     ("records-spans", records::cpu_with_spans),
     ("records-other-build", records::cpu_beside_other_build),

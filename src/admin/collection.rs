@@ -97,6 +97,10 @@ impl Collection {
             }
             Self::Tokens => {
                 let token = Token::read(fields)?;
+                if token.has_expired(crate::clock::unix_ms()) {
+                    let why = "is in the past; to end a token now, delete it";
+                    return Err(crate::config::Invalid::field("expires_at", why).into());
+                }
                 let name = token.name.clone();
                 let fields = json!(token);
                 let secret = web.control.put_token(author, token, expect).await?;

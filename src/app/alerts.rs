@@ -27,6 +27,27 @@ impl Services {
         self.alert_on_followers();
         self.alert_on_keys(gauges);
         self.alert_on_journal(&gauges.unresolved);
+        self.alert_on_tokens();
+    }
+
+    fn alert_on_tokens(&self) {
+        const DAY_MS: i64 = 86_400_000;
+        for token in self.control.snapshot().tokens.values().map(|stored| &stored.token) {
+            let Some(at) = token.expires_at else { continue };
+            let left_ms = at.as_millisecond() - unix_ms() as i64;
+            if (-DAY_MS..=7 * DAY_MS).contains(&left_ms) {
+                let verb = if left_ms > 0 { "expires" } else { "expired" };
+                let message = format!(
+                    "Token {} {verb} at {at:.0}; replace it, or give it a later time",
+                    token.name
+                );
+                self.telemetry.alerts.raise(
+                    AlertKind::TokenExpiring,
+                    About::Token(token.name.clone()),
+                    message,
+                );
+            }
+        }
     }
 
     fn alert_on_journal(&self, unresolved: &[(String, u64)]) {

@@ -5,7 +5,7 @@ mod database;
 #[cfg(test)]
 mod detached_calls;
 mod gateway_threads;
-mod last_matches;
+mod last_uses;
 mod node;
 mod outputs;
 mod priority_thread;
@@ -218,7 +218,7 @@ fn background_tasks(services: &Arc<Services>, lock_keeper: &LockKeeper) -> JoinS
     tasks.spawn_on(supervisor.essential("grants", services.clone().run_grants()), priority_runtime);
     tasks.spawn(restartable(services, "sampler", Services::run_sampler));
     tasks.spawn(restartable(services, "pause saver", Services::run_pause_saver));
-    tasks.spawn(restartable(services, "match saver", Services::run_match_saver));
+    tasks.spawn(restartable(services, "last use saver", Services::run_last_use_saver));
     tasks.spawn(restartable(services, "minute saver", Services::run_minute_saver));
     tasks.spawn_on(
         restartable(services, "unknown saver", Services::run_unknown_saver),

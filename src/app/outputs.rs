@@ -9,6 +9,8 @@ use futures_util::future::OptionFuture;
 
 use super::{Services, Settings, StartError};
 use crate::{
+    config::{Name, Origin, ProxyUrl},
+    egress::Secrets,
     outputs::{AccessLog, Spans, Webhook},
     traffic::Telemetry,
 };
@@ -23,7 +25,11 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    pub fn open(settings: &Settings, telemetry: &Arc<Telemetry>) -> Result<Self, StartError> {
+    pub fn open(
+        settings: &Settings,
+        telemetry: &Arc<Telemetry>,
+        secrets: &Secrets,
+    ) -> Result<Self, StartError> {
         let access_log = settings.access_log.as_ref().map(|file| {
             let opened = AccessLog::open(file, telemetry);
             opened.map_err(|source| StartError::AccessLog { file: file.clone(), source })
@@ -39,7 +45,10 @@ impl Outputs {
             }
             None => None,
         };
-        let webhook = settings.alert_webhook.clone().map(|url| Webhook::new(url, telemetry));
+        let webhook = settings.alert_webhook.clone().map(|url| {
+            let proxy = Origin::of_url(&url).ok().and_then(|it| settings.proxy.for_origin(&it));
+            Webhook::new(url, proxy.map(|proxy| with_login(proxy, secrets)).transpose()?, telemetry)
+        });
         let webhook = webhook.transpose().map_err(StartError::Webhook)?;
 
         let queues =
@@ -55,6 +64,16 @@ impl Outputs {
         let _ =
             tokio::time::timeout(FLUSH_TIMEOUT, async { tokio::join!(access_log, spans) }).await;
     }
+}
+
+fn with_login(url: &ProxyUrl, secrets: &Secrets) -> reqwest::Result<reqwest::Proxy> {
+    let proxy = reqwest::Proxy::all(url.origin.as_str())?;
+    let secret =
+        || Some(secrets.get(&Name::from_static(ProxyUrl::DEFAULT_SECRET)).ok()?.to_string());
+    Ok(match url.user().zip(url.password().or_else(secret)) {
+        Some((user, password)) => proxy.basic_auth(&user, &password),
+        None => proxy,
+    })
 }
 
 impl Services {

@@ -17,7 +17,7 @@ impl Services {
     pub(super) async fn load_saved(&self) -> Result<(), StoreError> {
         self.restore_quotas().await?;
         self.restore_pauses(self.store.load_pauses().await?);
-        self.sync_last_matches(0).await?;
+        self.sync_last_uses().await?;
         self.load_traffic().await
     }
 
@@ -73,8 +73,8 @@ impl Services {
         let quotas = self.save_quotas().await;
         let pauses = self.store.save_pauses(&self.share_pauses()).await;
         let ids = self.ids.give_back().await;
-        if let Err(error) = self.sync_last_matches(0).await {
-            tracing::warn!(%error, "could not store when rules last matched");
+        if let Err(error) = self.sync_last_uses().await {
+            tracing::warn!(%error, "could not store when rules and tokens were last used");
         }
         self.close_stores().await;
         quotas.and(pauses).and(ids)

@@ -41,6 +41,7 @@ pub struct Services {
     pub ids: Arc<Ids>,
     pub secrets: Arc<Secrets>,
     pub journal: Arc<Journal>,
+    pub egress: Arc<Egress>,
     salt: [u8; 16],
     pub telemetry: Arc<Telemetry>,
     pub outputs: Outputs,
@@ -89,9 +90,20 @@ impl Services {
         let control = Arc::new(Control::open(store.clone(), address, enforce).await?);
         let secrets = Arc::new(Secrets::new(settings.secrets_dir.clone()));
         let journal = Journal::open(store.clone(), &node.id, priority_runtime.clone()).await?;
+        let journal = Arc::new(journal);
+        let egress = Egress::new(
+            engine.clone(),
+            pool.clone(),
+            ids.clone(),
+            telemetry.clone(),
+            secrets.clone(),
+            journal.clone(),
+            settings.proxy.clone(),
+        );
         let services = Self {
-            journal: journal.into(),
-            outputs: Outputs::open(settings, &telemetry)?,
+            journal,
+            egress: egress.into(),
+            outputs: Outputs::open(settings, &telemetry, &secrets)?,
             auth,
             engine,
             pool,
@@ -140,14 +152,7 @@ impl Services {
             auth: self.auth.clone(),
             engine: self.engine.clone(),
             journal: self.journal.clone(),
-            egress: Arc::new(Egress::new(
-                self.engine.clone(),
-                self.pool.clone(),
-                self.ids.clone(),
-                self.telemetry.clone(),
-                self.secrets.clone(),
-                self.journal.clone(),
-            )),
+            egress: self.egress.clone(),
             ids: self.ids.clone(),
             upstreams_only: settings.upstreams_only,
             address: match &settings.gateway_url {
@@ -173,6 +178,7 @@ impl Services {
             engine: self.engine.clone(),
             ids: self.ids.clone(),
             secrets: self.secrets.clone(),
+            egress: self.egress.clone(),
             journal: self.journal.clone(),
             telemetry: self.telemetry.clone(),
             gauges: Box::new(move || services.gauges_for_scrape()),

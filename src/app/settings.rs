@@ -11,7 +11,7 @@ use url::Url;
 
 use crate::{
     admission::DEFAULT_MAX_KEYS,
-    config::Document,
+    config::{DefaultProxy, Document},
     server::{ClientLimits, TlsFiles},
     upstream::{Resolver, SystemResolver},
 };
@@ -49,6 +49,7 @@ pub struct Settings {
     pub public_metrics: bool,
     pub require_token: bool,
     pub upstreams_only: bool,
+    pub proxy: DefaultProxy,
     /// Whether the console says that its traffic is made up.
     pub demo: bool,
     pub gateway_clients: ClientLimits,
@@ -95,6 +96,7 @@ impl Settings {
             public_metrics: false,
             require_token: false,
             upstreams_only: false,
+            proxy: DefaultProxy::default(),
             demo: false,
             gateway_clients: ClientLimits::with_connections(share(55, 20_000)),
             admin_clients: ClientLimits::with_connections(share(30, 8000)),

@@ -140,7 +140,9 @@ impl Found {
         let login = String::from_utf8_lossy(&login);
         if is_key {
             let (user, password) = login.split_once(':').unwrap_or((&login, ""));
-            let places = [value, after_scheme, user, password];
+            let aws_scope = after_scheme.strip_prefix("Credential=").unwrap_or_default();
+            let aws_key_id = aws_scope.split('/').next().unwrap_or_default();
+            let places = [value, after_scheme, user, password, aws_key_id];
             self.keys.extend(places.iter().filter(|key| key.starts_with(PREFIX)).map(Digest::of));
         }
         if self.keys.len() == before {

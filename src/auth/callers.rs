@@ -28,6 +28,8 @@ pub enum Denial {
     WrongToken,
     #[error("the API key begins with ow_, so it is for Outweir, but it is not a caller's token")]
     WrongKey,
+    #[error("the token has expired; an admin can give it a later expires_at, or make a new one")]
+    Expired,
     #[error("a token in the path would reach the vendor; send it in a header")]
     TokenInPath,
     #[error("a caller's token is needed: use it as the API key, or as the proxy's password")]
@@ -96,12 +98,16 @@ impl Auth {
             (None, Some(login)) => Some(proxy_token(login).ok_or(Denial::WrongToken)?),
             (None, None) => None,
         };
+        let caller_of = |digest: &Digest, wrong| {
+            let denial = || if self.has_expired(digest) { Denial::Expired } else { wrong };
+            self.caller_of(digest).ok_or_else(denial)
+        };
         let mut identified = match explicit {
-            Some(digest) => Some((self.caller_of(&digest).ok_or(Denial::WrongToken)?, digest)),
+            Some(digest) => Some((caller_of(&digest, Denial::WrongToken)?, digest)),
             None => None,
         };
         for digest in &found.keys {
-            let caller = self.caller_of(digest).ok_or(Denial::WrongKey)?;
+            let caller = caller_of(digest, Denial::WrongKey)?;
             identified.get_or_insert((caller, *digest));
         }
         let is_in_other_header = found.is_in_other_header
@@ -118,9 +124,9 @@ impl Auth {
         }))
     }
 
-    /// The caller whose token has this digest, unless the token has been deleted.
+    /// The caller whose token has this digest, unless the token has expired or been deleted.
     pub fn caller_of(&self, digest: &Digest) -> Option<Name> {
-        match &self.directory.load().tokens.get(digest)?.grant {
+        match &self.directory.load().tokens.get(digest)?.present()?.grant {
             Grant::Caller(name) => Some(name.clone()),
             Grant::Role(_) => None,
         }

@@ -5,6 +5,7 @@ mod callers;
 mod logins;
 mod proxies;
 mod throttle;
+mod tokens;
 
 use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
@@ -15,7 +16,9 @@ pub use logins::LOGIN_LIFETIME;
 pub use proxies::{FORWARDED_HOST, FORWARDED_PROTO, TrustedProxies};
 pub use throttle::{Throttle, Throttled};
 
-use self::{callers::Callers, logins::Logins};
+pub use tokens::LastUses;
+
+use self::{callers::Callers, logins::Logins, tokens::KnownToken};
 use crate::{
     config::{Author, Config, Digest, Grant, Role},
     store::{Store, StoreError, StoredToken},
@@ -39,7 +42,7 @@ pub struct Auth {
 
 #[derive(Default)]
 struct Directory {
-    tokens: HashMap<Digest, crate::config::Token>,
+    tokens: HashMap<Digest, KnownToken>,
     callers: Callers,
 }
 
@@ -75,7 +78,14 @@ impl Auth {
     }
 
     pub fn install<'a>(&self, config: &Config, tokens: impl Iterator<Item = &'a StoredToken>) {
-        let tokens = tokens.map(|stored| (stored.digest, stored.token.clone())).collect();
+        let before = self.directory.load();
+        let known = |stored: &StoredToken| {
+            (
+                stored.digest,
+                KnownToken::new(stored.token.clone(), before.tokens.get(&stored.digest)),
+            )
+        };
+        let tokens = tokens.map(known).collect();
         self.directory.store(Arc::new(Directory { tokens, callers: Callers::new(config) }));
     }
 
@@ -101,7 +111,7 @@ impl Auth {
         if digest == self.admin_token {
             return Some(Bearer::User(Author { name: ADMIN_TOKEN_NAME.into(), role: Role::Admin }));
         }
-        self.directory.load().tokens.get(&digest).map(|token| match token.grant {
+        self.directory.load().tokens.get(&digest)?.present().map(|token| match token.grant {
             Grant::Role(role) => Bearer::User(Author { name: token.name.to_string(), role }),
             Grant::Caller(_) => Bearer::Caller,
         })

@@ -165,6 +165,10 @@ fn record_as_text(call: &Value, entry: Option<&Value>) -> String {
     ];
     let known = FACTS.into_iter().filter(|(_, key)| !call[key].is_null());
     let mut facts = Vec::from_iter(known.map(|(label, key)| [label.into(), cell(&call[key])]));
+    for failover in items(&call["failovers"]) {
+        let [from, to, cause] = ["from", "to", "cause"].map(|key| cell(&failover[key]));
+        facts.push(["Failed over".into(), format!("from {from} to {to}: {cause}")]);
+    }
     if let Some(entry) = entry {
         let finding = match entry["resolution"]["executed"].as_bool() {
             Some(true) => " as executed",

@@ -38,7 +38,7 @@ type Error = Box<dyn std::error::Error + Send + Sync>;
 enum Command {
     /// Run the gateway and its console
     #[command(after_help = examples::SERVE)]
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     /// Add and update configuration from a document, in one revision
     #[command(after_help = examples::APPLY)]
     Apply(apply::Apply),

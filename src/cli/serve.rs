@@ -18,6 +18,7 @@ use super::{
     signals::{Hangups, StopSignals},
     token_from_environment,
 };
+use crate::config::{DefaultProxy, NoProxy};
 use clap::builder::RangedU64ValueParser;
 
 use crate::{
@@ -88,6 +89,12 @@ pub struct Serve {
     /// Turn the forward proxy and tunnels off
     #[arg(long, env = "OUTWEIR_UPSTREAMS_ONLY", value_parser = BoolishValueParser::new())]
     upstreams_only: bool,
+    /// Send calls and tunnels through this proxy, such as http://user@proxy:3128; its password is in the URL, or in the secret proxy-password
+    #[arg(long, env = "OUTWEIR_UPSTREAM_PROXY", value_name = "URL", hide_env_values = true)]
+    upstream_proxy: Option<String>,
+    /// Hosts, domains and networks to reach without that proxy, separated by commas
+    #[arg(long, env = "OUTWEIR_NO_PROXY", value_name = "LIST")]
+    no_proxy: Option<NoProxy>,
     /// Show Outweir at work, with a scratch database, mock vendors and generated traffic
     #[arg(long, conflicts_with_all = ["config", "database", "require_token"])]
     demo: bool,
@@ -146,6 +153,15 @@ impl Serve {
             (None, None) => (self.data_dir.path()?, None),
         };
         let defaults = Settings::new(data_dir);
+        // Clap would quote a wrong URL, with its password.
+        let proxy = self.upstream_proxy.filter(|url| !url.is_empty()).map(|url| url.parse());
+        let proxy = proxy.transpose().map_err(|why| format!("--upstream-proxy {why}"))?;
+        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+        if proxy.is_none() && ["HTTPS_PROXY", "https_proxy"].into_iter().any(is_set) {
+            tracing::warn!(
+                "HTTPS_PROXY is not obeyed, since it often points at Outweir; to send calls through a proxy, use --upstream-proxy"
+            );
+        }
         Ok(Settings {
             gateway: self.gateway,
             admin: self.admin,
@@ -171,6 +187,7 @@ impl Serve {
             public_metrics: self.public_metrics,
             require_token: self.require_token,
             upstreams_only: self.upstreams_only,
+            proxy: DefaultProxy { url: proxy, exceptions: self.no_proxy.unwrap_or_default() },
             demo: demo.is_some(),
             ..defaults
         })

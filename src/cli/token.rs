@@ -27,6 +27,9 @@ pub struct Create {
     /// For the console and the API: its role
     #[arg(long, group = "grant", ignore_case = true, value_parser = ["viewer", "operator", "admin"])]
     role: Option<String>,
+    /// When it stops working, such as 2030-01-31T18:00:00Z
+    #[arg(long, value_name = "TIME")]
+    expires_at: Option<String>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -35,8 +38,9 @@ pub struct Create {
 
 impl Token {
     pub async fn run(self) -> Result<(), Error> {
-        let Self::Create(Create { name, caller, role, output, server }) = self;
-        let fields = json!({"name": name, "caller": caller, "role": role});
+        let Self::Create(Create { name, caller, role, expires_at, output, server }) = self;
+        let fields =
+            json!({"name": name, "caller": caller, "role": role, "expires_at": expires_at});
         let token: Value =
             server.call(Method::POST, "tokens", |request| request.json(&fields)).await?;
         // The secret stands alone, so that a script can capture it.

@@ -70,6 +70,14 @@ pub fn linear_get<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a H
     headers.keys().any(|given| given == name).then(|| headers.get(name)).flatten()
 }
 
+/// Whether a request has a key by which a vendor recognises its repeats.
+pub fn has_idempotency_key(headers: &HeaderMap) -> bool {
+    headers.keys().map(HeaderName::as_str).any(|name| {
+        name.contains("idempoten")
+            || matches!(name, "paypal-request-id" | "repeatability-request-id")
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -96,6 +96,7 @@ impl Edit {
             check_count(kind.noun(), config.list(kind).len())?;
         }
         self.check_stamps(&config, &changes)?;
+        self.check_failovers(&config, &changes)?;
         let changed: HashSet<_> =
             changes.iter().map(|change| (change.kind, &change.name)).collect();
         let checked = config.check(|kind, name| changed.contains(&(kind, name)));

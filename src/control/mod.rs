@@ -4,6 +4,7 @@
 mod catch_up;
 mod edit;
 mod expiry;
+mod failover;
 mod followers;
 mod history;
 mod rejection;

@@ -4,7 +4,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::{HeaderValue, Method};
+use http::{HeaderValue, Method, StatusCode};
 use parking_lot::Mutex;
 
 use super::{Target, secrets::SecretError};
@@ -36,13 +36,25 @@ pub enum Failure {
     #[error("Outweir-Max-Wait must be a time of at most 1h with its unit, such as 30s or 10m")]
     BadMaxWait,
     #[error(
-        "a rule or the journal must read this body, and others fill the memory that is kept for that"
+        "a rule, a signature or the journal must read this body, and others fill the memory that is kept for that"
     )]
     NoMemory,
     #[error("the body broke off")]
     BodyUnread,
     #[error("the TLS settings cannot be used: {0}")]
     TlsSettings(String),
+    #[error("no OAuth2 token could be fetched: {0}")]
+    Token(Arc<str>),
+    #[error("the URL is too long to be sent")]
+    UrlTooLong,
+    #[error("the call cannot be signed for AWS: {0}")]
+    Unsignable(&'static str),
+    #[error(
+        "this AWS service signs a hash of the body, so the body must arrive within a minute and have at most 4 MiB, or its hex SHA-256 must be in X-Amz-Content-Sha256"
+    )]
+    UnhashedBody,
+    #[error("the call was written to the proxy, which got no reply and answered {0}")]
+    NoReplyToProxy(StatusCode),
     #[error("the socket closed before the call was written")]
     ClosedBeforeWrite,
     #[error("the caller hung up before the call was written")]
@@ -77,12 +89,15 @@ impl Failure {
         if let Self::Dial(
             DialError::Dns(_)
             | DialError::Connect(_)
+            | DialError::Proxy(_)
+            | DialError::ProxyRefused(_)
             | DialError::Tls(_)
             | DialError::ClientCertificate(_),
         )
         | Self::ClosedBeforeWrite
         | Self::UploadUnread(_)
         | Self::NoReply(_)
+        | Self::NoReplyToProxy(_)
         | Self::NoReplyIn(_) = self
         {
             permit.broke();
@@ -121,12 +136,16 @@ impl Failure {
             | Self::Id(_)
             | Self::Cost(_)
             | Self::BadMaxWait
+            | Self::Unsignable(_)
+            | Self::UnhashedBody
+            | Self::UrlTooLong
             | Self::NoMemory
             | Self::Dial(
                 DialError::NoRoom | DialError::LoginsInProgress | DialError::Forbidden(_),
             ) => Outcome::Refused,
             Self::Dial(_)
             | Self::Secret(_)
+            | Self::Token(_)
             | Self::TlsSettings(_)
             | Self::ClosedBeforeWrite
             | Self::CallerLeft
@@ -137,6 +156,7 @@ impl Failure {
             | Self::UploadUnread(_)
             | Self::NoReply(_)
             | Self::NoReplyIn(_)
+            | Self::NoReplyToProxy(_)
             | Self::UnaskedUpgrade => Outcome::Unknown,
         }
     }

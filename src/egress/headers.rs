@@ -1,5 +1,6 @@
 //! Which headers pass the gateway, each way.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Version, header};
 use smallvec::SmallVec;
 
@@ -119,6 +120,15 @@ pub fn prepare_response<B>(response: &mut Response<B>) {
     edit_values(headers, header::SET_COOKIE, |cookie| {
         (!is_login_cookie(cookie.as_bytes())).then(|| cookie.clone())
     });
+}
+
+/// A value for `Authorization` or `Proxy-Authorization`.
+pub fn basic_login(user: &str, password: &str) -> HeaderValue {
+    let text = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
+    // Base64 is always valid in a header.
+    let mut value = HeaderValue::try_from(text).unwrap_or(HeaderValue::from_static("Basic"));
+    value.set_sensitive(true);
+    value
 }
 
 pub fn ask_upgrade(headers: &mut HeaderMap, protocols: HeaderValue) {

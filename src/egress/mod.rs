@@ -1,13 +1,18 @@
 //! The outbound client. [`stages`] lists what happens to a call.
 
+mod connection_test;
 mod exchange;
 mod failure;
 mod headers;
 mod journaled;
+mod oauth2;
+mod proxy;
+mod query;
 mod records;
 mod reply_body;
 mod request;
 mod secrets;
+mod sigv4;
 mod splice;
 mod stages;
 mod statuses;
@@ -18,11 +23,13 @@ mod tunnel;
 use std::sync::Arc;
 
 use futures_util::future::Either;
-use http::{HeaderValue, StatusCode, header};
+use http::{HeaderName, HeaderValue, Response, StatusCode, header};
 
 pub use self::{
+    connection_test::TestStep,
     failure::Failure,
     headers::edit_values,
+    oauth2::TokenHealth,
     records::ReplySummary,
     reply_body::ReplyBody,
     request::{Cancellation, Completion, OutboundRequest, RequestBody},
@@ -32,19 +39,29 @@ pub use self::{
 };
 use self::{
     failure::FailureLog,
+    oauth2::Tokens,
     reply_body::OpenCall,
-    stages::{Answered, BodyReader, Context},
+    stages::{Answered, BodyReader, Context, Reply},
     tls::TlsConfigs,
 };
 use crate::{
-    admission::Engine, ids::Ids, journal::Journal, metrics::Outcome, traffic::Telemetry,
+    admission::Engine,
+    config::DefaultProxy,
+    ids::Ids,
+    journal::{Journal, StoredReply},
+    metrics::Outcome,
+    traffic::Telemetry,
     upstream::Pool,
 };
+
+const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
+const SERVED_BY: HeaderName = HeaderName::from_static("outweir-upstream");
 
 /// Sends calls to upstreams, under their rules, and counts each one exactly once.
 ///
 /// A call holds its permit and its stream until its reply's body has been read or dropped. It is
-/// written once, or twice if it is idempotent and a kept connection closed under it.
+/// written once, or twice if it is idempotent and a kept connection closed under it. After a vendor
+/// has turned it away, it may also get a new token or fail over.
 pub struct Egress {
     engine: Arc<Engine>,
     pool: Arc<Pool>,
@@ -52,6 +69,8 @@ pub struct Egress {
     telemetry: Arc<Telemetry>,
     secrets: Arc<Secrets>,
     journal: Arc<Journal>,
+    default_proxy: DefaultProxy,
+    tokens: Tokens,
     tls: TlsConfigs,
     body_reader: BodyReader,
     failure_log: FailureLog,
@@ -65,6 +84,7 @@ impl Egress {
         telemetry: Arc<Telemetry>,
         secrets: Arc<Secrets>,
         journal: Arc<Journal>,
+        default_proxy: DefaultProxy,
     ) -> Self {
         Self {
             engine,
@@ -73,6 +93,8 @@ impl Egress {
             telemetry,
             secrets,
             journal,
+            default_proxy,
+            tokens: Tokens::default(),
             tls: TlsConfigs::default(),
             body_reader: BodyReader::default(),
             failure_log: FailureLog::default(),
@@ -89,7 +111,7 @@ impl Egress {
         let (mut cx, body) = Context::begin(self, request);
         Either::Right(async move {
             let completion = match stages::run(&mut cx, body).await {
-                Ok(answered) => self.pass_on(cx, answered),
+                Ok(reply) => self.complete(cx, reply),
                 Err(failure) => self.record_failure(cx, failure),
             };
             // Whoever is told `unknown` must find the call in the list, even after a crash.
@@ -102,7 +124,7 @@ impl Egress {
     }
 
     /// Opens a tunnel, as one call that is sent when it connects and lasts until it closes.
-    pub async fn tunnel(&self, mut request: OutboundRequest) -> Completion<()> {
+    pub async fn tunnel(self: &Arc<Self>, mut request: OutboundRequest) -> Completion<()> {
         let caller_side = hyper::upgrade::on(&mut request.head);
         let (mut cx, _) = Context::begin(self, request);
         match stages::run_tunnel(&mut cx).await {
@@ -112,6 +134,36 @@ impl Egress {
             }
             Err(failure) => self.record_failure(cx, failure),
         }
+    }
+
+    fn complete(&self, cx: Context<'_>, reply: Reply) -> Completion {
+        let is_replayed = matches!(reply, Reply::Journal(_));
+        let mut completion = match reply {
+            Reply::Upstream(answered) => self.pass_on(cx, answered),
+            Reply::Kept(stored) | Reply::Journal(stored) => Self::pass_on_stored(cx, stored),
+        };
+        let Completion { target, reply: Ok(response), .. } = &mut completion else {
+            return completion;
+        };
+        if is_replayed {
+            response.headers_mut().insert(REPLAYED, HeaderValue::from_static("true"));
+        } else if let Some(upstream) = &target.upstream
+            && (target.is_failover || !upstream.failover.is_empty())
+            && let Ok(name) = HeaderValue::from_str(&upstream.name)
+        {
+            response.headers_mut().insert(SERVED_BY, name);
+        }
+        completion
+    }
+
+    fn pass_on_stored(mut cx: Context<'_>, stored: StoredReply) -> Completion {
+        let StoredReply { status, headers, body, trailers } = stored;
+        let mut response = Response::new(ReplyBody::whole(body, trailers));
+        *response.status_mut() = status;
+        *response.headers_mut() = headers;
+        cx.record.status = Some(status.as_u16());
+        cx.record.end(Outcome::of_status(status));
+        Completion { target: cx.target, stamp: cx.stamp, reply: Ok(response) }
     }
 
     /// Makes the caller's reply, whose body takes over all that the call holds.

@@ -65,13 +65,21 @@ impl Egress {
         resource: &str,
         known_origin: bool,
     ) -> CallRecord {
+        self.begin_call(&Self::labels(target, resource, known_origin), target.arrival)
+    }
+
+    pub(super) fn relabel_record(&self, record: &mut CallRecord, target: &Target, resource: &str) {
+        self.telemetry.relabel_call(record, &Self::labels(target, resource, true));
+    }
+
+    fn labels<'a>(target: &'a Target, resource: &'a str, known_origin: bool) -> Labels<'a> {
         let Call { origin, caller, path, .. } = &target.call;
         let path = path.as_deref().unwrap_or_default();
         let above = match &target.upstream {
             None if known_origin => target.rules.upstream_above(origin, path),
             _ => None,
         };
-        let labels = Labels {
+        Labels {
             resource,
             origin: origin.as_str(),
             upstream: target.upstream.as_deref().or(above),
@@ -80,8 +88,7 @@ impl Egress {
             caller: caller.label(),
             known_origin,
             known_caller: !matches!(caller, Identity::Declared(_)),
-        };
-        self.begin_call(&labels, target.arrival)
+        }
     }
 
     pub(super) fn record_failure<R>(&self, cx: Context<'_>, failure: Failure) -> Completion<R> {

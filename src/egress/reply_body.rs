@@ -6,7 +6,8 @@ use std::{
 };
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Either, combinators::UnsyncBoxBody};
+use http::HeaderMap;
+use http_body_util::{BodyExt, Either, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::{Instant, Sleep};
 
@@ -63,6 +64,15 @@ impl ReplyBody {
         body: impl Body<Data = Bytes, Error = io::Error> + Send + 'static,
     ) -> Self {
         Self::of(Either::Right(body.boxed_unsync()))
+    }
+
+    /// A body that is all in memory.
+    pub(super) fn whole(data: Bytes, trailers: HeaderMap) -> Self {
+        if trailers.is_empty() {
+            return Self::buffered(Full::new(data).map_err(|never| match never {}));
+        }
+        let frames = [Frame::data(data), Frame::trailers(trailers)].map(Ok);
+        Self::buffered(StreamBody::new(futures_util::stream::iter(frames)))
     }
 
     fn of(body: Source) -> Self {

@@ -29,7 +29,11 @@ pub fn classify(failure: &Failure) -> (StatusCode, &'static str) {
             (StatusCode::TOO_MANY_REQUESTS, "http_request_denied")
         }
         Failure::Journal(error) => classify_journal(error),
-        Failure::Cost(_) | Failure::BadMaxWait => (StatusCode::BAD_REQUEST, "http_request_error"),
+        Failure::UrlTooLong => (StatusCode::URI_TOO_LONG, "http_request_error"),
+        Failure::UnhashedBody => (StatusCode::PAYLOAD_TOO_LARGE, "http_request_error"),
+        Failure::Cost(_) | Failure::BadMaxWait | Failure::Unsignable(_) => {
+            (StatusCode::BAD_REQUEST, "http_request_error")
+        }
         Failure::Refused(Refusal::Limited { by: RefusedBy::Flow(rule), .. }) => match rule.policy {
             Policy::Access(_) => (StatusCode::FORBIDDEN, "http_request_denied"),
             Policy::Breaker(_) => unavailable("destination_unavailable"),
@@ -50,9 +54,9 @@ pub fn classify(failure: &Failure) -> (StatusCode, &'static str) {
         }
         Failure::Dial(DialError::Dns(error)) if timed_out(error) => timeout("dns_timeout"),
         Failure::Dial(DialError::Dns(_)) => bad_gateway("dns_error"),
-        Failure::Dial(DialError::Connect(error) | DialError::Tls(error)) if timed_out(error) => {
-            timeout("connection_timeout")
-        }
+        Failure::Dial(
+            DialError::Connect(error) | DialError::Proxy(error) | DialError::Tls(error),
+        ) if timed_out(error) => timeout("connection_timeout"),
         Failure::Dial(DialError::Connect(error)) => bad_gateway(match error.kind() {
             io::ErrorKind::ConnectionRefused => "connection_refused",
             _ => "destination_unavailable",
@@ -62,6 +66,9 @@ pub fn classify(failure: &Failure) -> (StatusCode, &'static str) {
                 Some(rustls::Error::InvalidCertificate(_)) => "tls_certificate_error",
                 _ => "tls_protocol_error",
             })
+        }
+        Failure::Dial(DialError::Proxy(_) | DialError::ProxyRefused(_)) => {
+            bad_gateway("destination_unavailable")
         }
         Failure::Dial(DialError::ClientCertificate(_)) => bad_gateway("tls_alert_received"),
         Failure::Id(DrawError::Unknown) => (StatusCode::NOT_FOUND, "destination_not_found"),
@@ -75,7 +82,9 @@ pub fn classify(failure: &Failure) -> (StatusCode, &'static str) {
         Failure::Id(DrawError::Unavailable | DrawError::NeedsAdvance) => {
             unavailable("proxy_internal_error")
         }
-        Failure::Secret(_) | Failure::TlsSettings(_) => bad_gateway("proxy_configuration_error"),
+        Failure::Secret(_) | Failure::Token(_) | Failure::TlsSettings(_) => {
+            bad_gateway("proxy_configuration_error")
+        }
         Failure::CallerLeft | Failure::UploadBroke | Failure::BodyUnread => {
             (StatusCode::BAD_REQUEST, "http_request_error")
         }
@@ -84,7 +93,9 @@ pub fn classify(failure: &Failure) -> (StatusCode, &'static str) {
         }
         Failure::UploadUnread(_) => timeout("connection_write_timeout"),
         Failure::NoReply(error) if error.is_parse() => bad_gateway("http_protocol_error"),
-        Failure::ClosedBeforeWrite | Failure::NoReply(_) => bad_gateway("connection_terminated"),
+        Failure::ClosedBeforeWrite | Failure::NoReply(_) | Failure::NoReplyToProxy(_) => {
+            bad_gateway("connection_terminated")
+        }
         Failure::NoReplyIn(_) => timeout("http_response_timeout"),
         Failure::UnaskedUpgrade => bad_gateway("http_upgrade_failed"),
     }

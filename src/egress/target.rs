@@ -20,13 +20,24 @@ pub struct Target {
     pub rules: Arc<Rules>,
     /// Whether no part of the path may be shown, as for a redirect's target, which may be signed.
     pub hides_path: bool,
+    /// Whether `upstream` stands in for the one whose route the call came by.
+    pub is_failover: bool,
 }
 
 impl Target {
     /// It has no upstream's settings until `upstream` is set.
     pub fn new(call: Call, uri: Uri, rules: Arc<Rules>, arrival: Arrival) -> Self {
         let matched = rules.matching(&call);
-        Self { call, matched, arrival, upstream: None, uri, rules, hides_path: false }
+        Self {
+            call,
+            matched,
+            arrival,
+            upstream: None,
+            uri,
+            rules,
+            hides_path: false,
+            is_failover: false,
+        }
     }
 
     pub(super) fn resource(&self) -> String {

@@ -123,8 +123,9 @@ impl Gateway {
         if metadata.has_cookies && !proxied {
             cookies::restore_names(request.headers_mut());
         }
-        let has_key =
-            target.journal().is_some_and(|it| request.headers().contains_key(&it.key_header));
+        let is_resent_if_unknown = target
+            .journal()
+            .map(|it| it.resend_unknown && request.headers().contains_key(&it.key_header));
         let Completion { target, stamp, reply } =
             self.egress.send(outbound(target, request, body, client)).await;
         let mut response = match reply {
@@ -134,8 +135,8 @@ impl Gateway {
             }
             Err(failure) => {
                 let mut reply = OwnReply::of_failure(failure, Some(&target.call));
-                if let Some(journal) = target.journal() {
-                    reply.set_repeatable(journal.resend_unknown && has_key);
+                if let Some(is_resent) = is_resent_if_unknown {
+                    reply.set_repeatable(is_resent);
                 }
                 reply.into_response(metadata).map(Either::Right)
             }

@@ -70,7 +70,9 @@ impl Rejected {
 
     pub fn reply(self, proxied: bool) -> OwnReply {
         let (status, error) = match &self {
-            Self::Denied(Denial::WrongToken | Denial::NoToken | Denial::NameTaken) if proxied => {
+            Self::Denied(
+                Denial::WrongToken | Denial::Expired | Denial::NoToken | Denial::NameTaken,
+            ) if proxied => {
                 let reply = OwnReply::refused(
                     StatusCode::PROXY_AUTHENTICATION_REQUIRED,
                     "http_request_denied",

@@ -136,6 +136,29 @@ impl PendingEntry {
         &self.entry.request_id
     }
 
+    /// Stores where the call goes next, and under which stamp, after a vendor has turned it away.
+    pub async fn amend(&mut self, attempt: Attempt) -> Result<(), JournalError> {
+        if attempt.stamp == self.entry.stamp
+            && attempt.notes.sent_to == Notes::of(&self.entry).sent_to
+        {
+            return Ok(());
+        }
+        let Attempt { stamp, notes, .. } = attempt;
+        let entry =
+            Entry { stamp, notes: notes.to_json(), changed_ms: unix_ms(), ..self.entry.clone() };
+        let write = JournalWrite {
+            kind: WriteKind::Finish,
+            entry: entry.clone(),
+            reply: Vec::new(),
+            terms: Vec::new(),
+        };
+        let Ok(Ok(Ok(_))) = timeout(DATABASE_WAIT, self.queue.push_last(write)).await else {
+            return Err(StoreError::Timeout.into());
+        };
+        self.entry = entry;
+        Ok(())
+    }
+
     /// Returns when the result is on disk, or after [`FINISH_WAIT`].
     pub async fn finish(mut self, ending: Ending<'_>, notes: Notes) {
         let write = self.last_write(ending, notes);

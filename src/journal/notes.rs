@@ -13,6 +13,9 @@ use crate::{
 pub struct Notes {
     pub origin: String,
     pub resource: String,
+    /// The upstream that it failed over to, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent_to: Option<String>,
     #[serde(skip_serializing_if = "RecordedHeaders::is_empty")]
     pub headers: RecordedHeaders,
     #[serde(skip_serializing_if = "Option::is_none")]

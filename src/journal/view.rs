@@ -26,6 +26,8 @@ pub struct EntryView {
     pub ended_at: Option<String>,
     pub ended_ms: Option<u64>,
     pub upstream: String,
+    /// The upstream that it failed over to, if it did.
+    pub sent_to: Option<String>,
     pub caller: String,
     pub resource: String,
     /// The idempotency key.
@@ -65,6 +67,7 @@ impl From<Entry> for EntryView {
             status: entry.status,
             headers: headers.map(|(name, value)| (name.into(), value.into())).collect(),
             resource: notes.resource,
+            sent_to: notes.sent_to,
             trace_id: notes.trace.as_ref().map(Trace::id_text),
             resends: entry.resends,
             resolution: entry.resolution.and_then(|text| serde_json::from_str(&text).ok()),
@@ -88,7 +91,8 @@ pub fn record_of(entry: Entry) -> Option<RecentCall> {
         (_, None) => Outcome::Unknown,
     };
     let notes = Notes::of(&entry);
-    let series_key = SeriesKey::new(&notes.origin, &entry.upstream, &notes.resource, &entry.caller);
+    let upstream = notes.sent_to.as_ref().unwrap_or(&entry.upstream);
+    let series_key = SeriesKey::new(&notes.origin, upstream, &notes.resource, &entry.caller);
     let mut call = RecentCall::of(entry.request_id.parse().ok()?, series_key, outcome);
     call.details = Some(Box::new(Details {
         cause: cause_of(&entry, &notes).map(Into::into),

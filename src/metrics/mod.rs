@@ -26,6 +26,7 @@ pub struct Metrics {
     pub calls: CallMetrics,
     ids_issued: IntCounterVec,
     output_dropped: IntCounterVec,
+    failovers: IntCounterVec,
     subscribers: IntGaugeVec,
     rules: Bounded<RuleCounters>,
     allocators: Bounded<IntCounter>,
@@ -41,11 +42,16 @@ impl Metrics {
             "outweir_output_dropped_total",
             "Access log lines, spans and webhook messages that were lost.",
         );
+        let failovers = Opts::new(
+            "outweir_failovers_total",
+            "Calls that went on from one upstream to another.",
+        );
         let help = "Always 1, with the version as a label.";
         let build_info = gauge(&registry, "outweir_build_info", help, &["version"])?;
         build_info.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         Ok(Self {
             output_dropped: register(&registry, IntCounterVec::new(output_dropped, &["output"])?)?,
+            failovers: register(&registry, IntCounterVec::new(failovers, &["from", "to"])?)?,
             calls: CallMetrics::new(&registry)?,
             ids_issued: register(&registry, IntCounterVec::new(ids_issued, &["allocator"])?)?,
             subscribers: gauge(
@@ -71,6 +77,22 @@ impl Metrics {
 
     pub fn output_dropped(&self, output: &'static str) -> IntCounter {
         self.output_dropped.with_label_values(&[output])
+    }
+
+    pub fn failovers(&self, from: &str, to: &str) -> IntCounter {
+        self.failovers.with_label_values(&[from, to])
+    }
+
+    /// From which upstream to which, and how many calls.
+    pub fn all_failovers(&self) -> Vec<(String, String, u64)> {
+        let families = self.failovers.collect();
+        let counts = families.iter().flat_map(|family| family.get_metric()).filter_map(|metric| {
+            let [from, to] = metric.get_label() else { return None };
+            Some((from.value().into(), to.value().into(), metric.get_counter().get_value() as u64))
+        });
+        let mut counts: Vec<_> = counts.collect();
+        counts.sort();
+        counts
     }
 
     pub fn subscribers(&self, transport: &'static str) -> IntGauge {

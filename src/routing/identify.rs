@@ -32,11 +32,7 @@ impl Fingerprints {
         holder: Option<&Upstream>,
         settings: Option<&Upstream>,
     ) -> u64 {
-        let is_held = |name: &str| {
-            holder.iter().flat_map(|upstream| &upstream.headers).any(|(held, source)| {
-                matches!(source, HeaderSource::Secret { .. }) && held.eq_ignore_ascii_case(name)
-            })
-        };
+        let is_held = |name: &str| holder.is_some_and(|upstream| upstream.replaces_header(name));
         let is_listed = |name: &str| {
             let mut listed = settings.iter().flat_map(|upstream| &upstream.account_headers);
             listed.any(|listed| listed.eq_ignore_ascii_case(name))
@@ -55,7 +51,8 @@ impl Fingerprints {
         for pair in query.into_iter().flat_map(|query| query.split('&')) {
             let Some((written, value)) = pair.split_once('=') else { continue };
             let name = written.to_ascii_lowercase();
-            if part_of(&name).is_some() {
+            if part_of(&name).is_some() && !holder.is_some_and(|it| it.query.contains_key(written))
+            {
                 let lasting = lasting_part(&name, value.as_bytes());
                 account =
                     account.wrapping_add(self.of([written.as_bytes(), b"=", &lasting].concat()));
@@ -70,7 +67,10 @@ impl Fingerprints {
             HeaderSource::Secret { secret, .. } => Some(secret),
             HeaderSource::Text(_) => None,
         });
-        let secrets = in_headers.chain(upstream.tls.iter().flat_map(|tls| &tls.cert));
+        let in_auth = upstream.auth.as_ref().and_then(|auth| Some(auth.secret_fields().next()?.1));
+        let in_query = upstream.query.values().map(|name| &name.secret);
+        let in_tls = upstream.tls.iter().flat_map(|tls| &tls.cert);
+        let secrets = in_headers.chain(in_auth).chain(in_query).chain(in_tls);
         let of_secret = |name: &Name| self.of_parts([b"secret", name.as_bytes()]);
         secrets.map(of_secret).fold(0, u64::wrapping_add)
     }

@@ -28,6 +28,8 @@ pub enum AlertKind {
     JournalGap,
     JournalUnavailable,
     OutputLost,
+    TokenFetchFailed,
+    TokenExpiring,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +42,7 @@ pub enum About {
     Node(String),
     Database(String),
     Upstream(String),
+    Token(Name),
     /// The access log, spans or the webhook.
     Output(String),
 }

@@ -84,6 +84,23 @@ impl CallRecord {
         self.waited = Some(self.waited.unwrap_or_default() + time);
     }
 
+    /// Counts the vendor's reply to an attempt that another follows.
+    pub fn end_attempt(&mut self) {
+        if let Some(status) = self.status.take() {
+            self.handle.series.caller.responses.count(status);
+        }
+        (self.took, self.id, self.is_sent) = (None, None, false);
+        self.finish_step(Instant::now());
+    }
+
+    /// The series that it leaves counts no outcome for it, and no longer has it under way.
+    pub(super) fn move_to(&mut self, handle: Arc<Handle>) {
+        let left = std::mem::replace(&mut self.handle, handle);
+        let decided = if self.waited.is_some() { &self.handle } else { &left };
+        decided.series.decided.fetch_add(1, Relaxed);
+        left.series.open.lock().ever_ended += 1;
+    }
+
     pub fn end(mut self, outcome: Outcome) {
         self.outcome = outcome;
     }

@@ -80,6 +80,15 @@ impl Telemetry {
         arrival: Arrival,
         arrived: Instant,
     ) -> CallRecord {
+        CallRecord::new(self.count_arrival(labels), arrival, arrived, labels.known_caller)
+    }
+
+    /// Counts a call under other labels from now on, as when it fails over.
+    pub fn relabel_call(&self, record: &mut CallRecord, labels: &Labels<'_>) {
+        record.move_to(self.count_arrival(labels));
+    }
+
+    fn count_arrival(&self, labels: &Labels<'_>) -> Arc<Handle> {
         // No resource or upstream has a space or a tab in it, so no two sets of labels share a key.
         let separator = if labels.is_proxied { "\t" } else { " " };
         let mut key = smallvec::SmallVec::<[u8; 192]>::new();
@@ -89,7 +98,7 @@ impl Telemetry {
         let known = self.handles.read().by_labels.get(&*key).cloned();
         let handle = known.unwrap_or_else(|| self.new_handle(&key, labels));
         handle.series.arrived.fetch_add(1, Relaxed);
-        CallRecord::new(handle, arrival, arrived, labels.known_caller)
+        handle
     }
 
     fn new_handle(&self, key: &[u8], labels: &Labels<'_>) -> Arc<Handle> {

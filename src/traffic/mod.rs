@@ -39,8 +39,8 @@ pub use queue::RecordQueue;
 pub use range_query::{RangeQuery, Step};
 pub use recent::{MAX_RECENT, MAX_SAVE_WAIT, MAX_UNKNOWN, Recent, RecentCalls};
 pub use record::{
-    AnyId, Arrival, CallView, Details, LimitState, MAX_STEPS, RecentCall, RecordedHeaders,
-    RequestId, Side, StepKind, Timeline, Trace, rfc3339,
+    AnyId, Arrival, CallView, Details, Failover, LimitState, MAX_STEPS, RecentCall,
+    RecordedHeaders, RequestId, Side, StepKind, Timeline, Trace, rfc3339,
 };
 pub use series_key::{Filter, NO_UPSTREAM, SeriesKey, UNROUTED};
 

@@ -13,8 +13,15 @@ use tokio::{
 };
 
 use super::{
-    destination, driver::Driver, error::DialError, first_write::WriteState, keep_alive,
-    params::ConnectParams, tcp::Registration, upload::Upload, wire::Wire,
+    destination,
+    driver::Driver,
+    error::DialError,
+    first_write::WriteState,
+    keep_alive,
+    params::{ConnectParams, Proxy},
+    tcp::Registration,
+    upload::Upload,
+    wire::Wire,
 };
 use crate::{
     config::SocketTimes,
@@ -48,6 +55,7 @@ pub struct Connection {
     was_challenged: bool,
     announced_idle_limit: Duration,
     tls: Option<Arc<ClientConfig>>,
+    proxy: Option<Arc<Proxy>>,
     is_public: bool,
     opened: Instant,
 }
@@ -86,7 +94,11 @@ impl Connection {
             was_challenged: false,
             announced_idle_limit: Duration::MAX,
             tls: params.tls.cloned(),
-            is_public: destination::is_public(transport.peer.ip()),
+            proxy: params.proxy.cloned(),
+            is_public: match params.proxy {
+                Some(_) => !params.is_trusted,
+                None => destination::is_public(transport.peer.ip()),
+            },
             opened: Instant::now(),
         }))
     }
@@ -103,6 +115,7 @@ impl Connection {
             && (self.owner.is_none() || self.owner.as_ref() == params.owner)
             && (params.is_trusted || self.is_public)
             && self.tls.as_ref().map(Arc::as_ptr) == params.tls.map(Arc::as_ptr)
+            && self.proxy.as_ref() == params.proxy
     }
 
     /// Whether its owner is likely to send the next step of a login at any moment.

@@ -1,4 +1,4 @@
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use rustls::{AlertDescription, ClientConfig, pki_types::ServerName};
 use tokio::time::{Instant, timeout_at};
@@ -10,16 +10,20 @@ use super::{
     lookup::{Lookups, Resolver},
     params::ConnectParams,
     permit::SocketPermit,
-    race,
+    proxy, race,
     tcp::TrackedSocket,
 };
 use crate::config::Origin;
+
+/// Behind a proxy, this host's own resolver often never answers.
+const LOOKUP_BEHIND_PROXY: Duration = Duration::from_secs(1);
 
 /// A step in opening a socket.
 #[derive(Clone, Copy)]
 pub enum DialStep {
     Dns,
     Connect,
+    Proxy,
     Tls,
 }
 
@@ -41,25 +45,62 @@ impl Dialler {
         destination::check(address, is_trusted, &self.own_ports)
     }
 
+    /// `needs_tunnel` says whether a proxy must pass the socket's bytes on unread.
     pub(super) async fn connect(
         &self,
         permit: SocketPermit,
         params: &ConnectParams<'_>,
+        needs_tunnel: bool,
         deadline: Instant,
         observe: DialObserver<'_>,
     ) -> Result<TrackedSocket, DialError> {
-        let origin = params.origin;
+        let ConnectParams { origin, is_trusted, .. } = *params;
+        let Some(proxy) = params.proxy else {
+            let addresses = self.resolve(origin, is_trusted, deadline, observe).await?;
+            observe(DialStep::Connect);
+            return race::connect(permit, addresses, deadline).await.map_err(DialError::Connect);
+        };
+        if !is_trusted {
+            // The proxy resolves the name, so a name that does not resolve here is left to it.
+            let soon = deadline.min(Instant::now() + LOOKUP_BEHIND_PROXY);
+            if let Err(DialError::Forbidden(why)) = self.resolve(origin, false, soon, observe).await
+            {
+                return Err(why.into());
+            }
+        }
+        let addresses = match self.resolve(&proxy.origin, true, deadline, observe).await {
+            Err(DialError::Dns(error)) => return Err(DialError::Proxy(error)),
+            addresses => addresses?,
+        };
+        observe(DialStep::Connect);
+        let mut socket =
+            race::connect(permit, addresses, deadline).await.map_err(DialError::Proxy)?;
+        if needs_tunnel {
+            observe(DialStep::Proxy);
+            let opened = timeout_at(deadline, proxy::open_tunnel(&mut socket, proxy, origin)).await;
+            opened.map_err(|elapsed| DialError::Proxy(elapsed.into()))??;
+        }
+        Ok(socket)
+    }
+
+    /// Gives the origin's addresses, unless any of them is forbidden.
+    async fn resolve(
+        &self,
+        origin: &Origin,
+        is_trusted: bool,
+        deadline: Instant,
+        observe: DialObserver<'_>,
+    ) -> Result<Vec<SocketAddr>, DialError> {
         let addresses = match origin.ip() {
             Some(ip) => vec![(ip, origin.port()).into()],
             None => {
                 observe(DialStep::Dns);
-                let found = self.lookups.addresses(origin, params.is_trusted, deadline).await;
+                let found = self.lookups.addresses(origin, is_trusted, deadline).await;
                 found.map_err(DialError::Dns)?
             }
         };
-        addresses.iter().try_for_each(|address| self.check(*address, params.is_trusted))?;
-        observe(DialStep::Connect);
-        race::connect(permit, addresses, deadline).await.map_err(DialError::Connect)
+        addresses.iter().try_for_each(|address| self.check(*address, is_trusted))?;
+        Ok(addresses)
     }
 }
 

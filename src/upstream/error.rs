@@ -1,5 +1,6 @@
 use std::io;
 
+use http::StatusCode;
 use rustls::AlertDescription;
 
 use super::destination::Forbidden;
@@ -17,6 +18,10 @@ pub enum DialError {
     Dns(io::Error),
     #[error("could not connect: {0}")]
     Connect(io::Error),
+    #[error("could not connect through the proxy: {0}")]
+    Proxy(io::Error),
+    #[error("the proxy did not pass the call on, and answered {0}")]
+    ProxyRefused(StatusCode),
     #[error("the TLS handshake failed: {0}")]
     Tls(io::Error),
     #[error(

@@ -6,7 +6,7 @@
 //! | `caps`, `origin` | How many sockets each origin may have, and the ones that it has |
 //! | `connection`, `driver`, `wire`, `first_write` | HTTP/1.1 on one socket |
 //! | `upload`, `progress`, `timeouts` | A request's body, and the timers that depend on it |
-//! | `dial`, `lookup`, `race`, `destination`, `tcp`, `permit` | Opening a socket |
+//! | `dial`, `proxy`, `lookup`, `race`, `destination`, `tcp`, `permit` | Opening a socket |
 //!
 //! A file uses only files in its own row or below, and no two files use each other.
 
@@ -24,6 +24,7 @@ mod params;
 mod permit;
 mod pool;
 mod progress;
+mod proxy;
 mod race;
 mod spelling;
 mod stream;
@@ -37,7 +38,7 @@ pub use dial::{DialStep, Dialler};
 pub use error::DialError;
 pub use first_write::FirstWriteHook;
 pub use lookup::{Resolver, SystemResolver};
-pub use params::ConnectParams;
+pub use params::{ConnectParams, Proxy};
 pub use pool::{Pool, Tunnel};
 pub use progress::{SLOW_CALLER, Side, UploadProgress};
 pub use stream::{SendError, SendOptions, Stream};

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use http::HeaderValue;
 use rustls::ClientConfig;
 
 use crate::{
@@ -12,6 +13,8 @@ pub struct ConnectParams<'a> {
     pub origin: &'a Origin,
     /// A connection is reused only under the same settings that it was opened with.
     pub tls: Option<&'a Arc<ClientConfig>>,
+    /// The same holds for this.
+    pub proxy: Option<&'a Arc<Proxy>>,
     /// Whether the configuration names the origin, which may then have a private address.
     pub is_trusted: bool,
     pub times: SocketTimes,
@@ -21,4 +24,11 @@ pub struct ConnectParams<'a> {
     pub owner: Option<&'a Owner>,
     /// Whether to fail, rather than close a connection that is between two steps of a login.
     pub yields_to_logins: bool,
+}
+
+/// An HTTP proxy. It gets plain calls in absolute form, and is asked for a tunnel for the rest.
+#[derive(PartialEq, Eq)]
+pub struct Proxy {
+    pub origin: Origin,
+    pub authorization: Option<HeaderValue>,
 }

@@ -113,7 +113,7 @@ impl Pool {
         let acquired = self.find_or_add(params.origin).acquire(params).await?;
         let Acquired::Dial(mut slot, permit) = acquired else { return Err(DialError::NoRoom) };
         let deadline = Instant::now() + params.times.connect;
-        let socket = self.dialler.connect(permit, params, deadline, observe).await?;
+        let socket = self.dialler.connect(permit, params, true, deadline, observe).await?;
         slot.finish_dial();
         Ok(Tunnel { socket, slot })
     }
@@ -168,7 +168,8 @@ impl Pool {
         observe: DialObserver<'_>,
     ) -> Result<Stream, DialError> {
         let deadline = Instant::now() + params.times.connect;
-        let socket = self.dialler.connect(permit, params, deadline, observe).await?;
+        let socket =
+            self.dialler.connect(permit, params, params.tls.is_some(), deadline, observe).await?;
         let registration = socket.registration();
         let mut transport = Transport { peer: socket.peer(), registration, is_tls_1_3: false };
         let connection = match params.tls {
@@ -209,6 +210,7 @@ mod tests {
         let params = ConnectParams {
             origin: &origin,
             tls: None,
+            proxy: None,
             is_trusted: true,
             times: SocketTimes::default(),
             needs_new_socket: false,

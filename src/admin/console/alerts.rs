@@ -63,6 +63,10 @@ fn with_details(web: &Web, wanted: impl Fn(&Alert) -> bool) -> Vec<(Alert, Strin
         _ if matches!(alert.kind, AlertKind::JournalGap | AlertKind::JournalUnavailable) => {
             "/journal".into()
         }
+        About::Upstream(name) if alert.kind == AlertKind::TokenFetchFailed => {
+            format!("/upstreams/{name}/status")
+        }
+        About::Token(name) => link("/tokens", [("q", &**name)]),
         About::Upstream(name) => link("/journal", [("state", "unknown"), ("upstream", name)]),
         About::FlowRule(name) => {
             let config = web.control.snapshot().config;

@@ -42,6 +42,12 @@ pub fn of(snapshot: &Snapshot, collection: Collection, name: &str) -> Vec<Depend
                     "will match none of these calls, and be flagged",
                 );
             }
+            for upstream in
+                config.upstreams().filter(|it| it.failover.iter().any(|it| **it == *name))
+            {
+                let remark = "fails over to it: take it out there";
+                add(Collection::Config(Kind::Upstream), &upstream.name, true, remark);
+            }
             let mut without = Config::clone(config);
             without.remove(Kind::Upstream, name);
             for rule in stranded_rules(config, &without) {
@@ -58,6 +64,11 @@ pub fn of(snapshot: &Snapshot, collection: Collection, name: &str) -> Vec<Depend
             let remark = "lists it, and will be flagged";
             for rule in config.flow_rules().filter(|rule| names_caller(rule, name)) {
                 add(flow_rules, &rule.name, false, remark);
+            }
+            for upstream in
+                config.upstreams().filter(|it| it.callers.iter().any(|it| **it == *name))
+            {
+                add(Collection::Config(Kind::Upstream), &upstream.name, false, remark);
             }
             for allocator in config.allocators() {
                 if allocator.callers.iter().any(|caller| **caller == *name) {

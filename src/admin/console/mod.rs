@@ -32,6 +32,7 @@ mod section;
 mod submissions;
 mod subscribers;
 mod traffic;
+mod upstream;
 mod words;
 
 use std::sync::Arc;
@@ -80,6 +81,7 @@ pub fn routes(web: &Arc<Web>) -> Router<Arc<Web>> {
             get(import::show).post(import::preview).layer(DefaultBodyLimit::disable()),
         )
         .route("/import/apply", post(import::apply))
+        .route("/upstreams/{name}/status", get(upstream::show).post(upstream::test))
         .route("/allocators/{name}/advance", get(advance::show).post(advance::submit));
     let pages = Collection::all().fold(pages, |pages, collection| {
         let section = Router::new()

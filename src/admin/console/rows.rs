@@ -19,6 +19,7 @@ use crate::{
     ids::Ending,
     limiter::BreakerState,
     metrics::RuleCounters,
+    store::StoredToken,
 };
 
 const MOST_FLAGS: usize = 3;
@@ -46,7 +47,7 @@ pub fn columns(collection: Collection) -> &'static [&'static str] {
             &["Next ID", "Issued", "In hand", "Range used", "Forecast"]
         }
         Collection::Config(Kind::Caller) => &["Networks", "Tokens", "Priority"],
-        Collection::Tokens => &["For"],
+        Collection::Tokens => &["For", "Expires", "Last used"],
     }
 }
 
@@ -88,11 +89,8 @@ impl<'a> Rows<'a> {
 
     pub fn row(&self, name: &'a str) -> Row<'a> {
         let Some(item) = self.item(name) else {
-            let grant = self.snapshot.tokens.get(name).map(|stored| match &stored.token.grant {
-                Grant::Role(role) => format!("The console and the API, as {}", role.as_str()),
-                Grant::Caller(caller) => format!("The gateway, as caller {caller}"),
-            });
-            return Row { name, cells: Vec::from_iter(grant.map(Cell::Text)), flags: Vec::new() };
+            let cells = self.snapshot.tokens.get(name).map(|stored| token_cells(self.web, stored));
+            return Row { name, cells: cells.unwrap_or_default(), flags: Vec::new() };
         };
         let findings = self.web.findings(&self.lint, item);
         let flags = findings.iter().take(MOST_FLAGS).map(finding_in_words).collect();
@@ -127,15 +125,30 @@ impl<'a> Rows<'a> {
     }
 
     fn last_match(&self, rule: &Item) -> Cell {
-        let Some(at) = self.last_matches.get(&self.web.engine.rules().match_key(rule)) else {
-            return Cell::Text("Never".into());
-        };
-        // The time of another node's calls is only accurate to about a minute.
-        Cell::Figure(match (unix_ms() / 1000).saturating_sub(*at) {
-            0..90 => "Just now".into(),
-            seconds => format!("{} ago", roughly(seconds as f64)),
-        })
+        last_use(self.last_matches.get(&self.web.engine.rules().match_key(rule)).copied())
     }
+}
+
+fn last_use(unix_seconds: Option<u64>) -> Cell {
+    let Some(at) = unix_seconds else { return Cell::Text("Never".into()) };
+    // The time of another node's calls is only accurate to about a minute.
+    Cell::Figure(match (unix_ms() / 1000).saturating_sub(at) {
+        0..90 => "Just now".into(),
+        seconds => format!("{} ago", roughly(seconds as f64)),
+    })
+}
+
+fn token_cells(web: &Web, StoredToken { token, digest }: &StoredToken) -> Vec<Cell> {
+    let grant = match &token.grant {
+        Grant::Role(role) => format!("The console and the API, as {}", role.as_str()),
+        Grant::Caller(caller) => format!("The gateway, as caller {caller}"),
+    };
+    let expiry = match token.expires_at.map(|at| at.as_millisecond() - unix_ms() as i64) {
+        None => Cell::Text("Never".into()),
+        Some(..=0) => Cell::Warning("Expired".into()),
+        Some(left_ms) => Cell::Figure(format!("In {}", roughly(left_ms as f64 / 1000.0))),
+    };
+    vec![Cell::Text(grant), expiry, last_use(web.auth.last_use(digest))]
 }
 
 fn caller_cells(snapshot: &Snapshot, caller: &Caller) -> Vec<Cell> {
@@ -153,6 +166,7 @@ fn caller_cells(snapshot: &Snapshot, caller: &Caller) -> Vec<Cell> {
 fn upstream_cells(web: &Web, upstream: &Upstream) -> Vec<Cell> {
     let credentials = match upstream {
         _ if !upstream.holds_credentials() => "The caller's own",
+        _ if !upstream.callers.is_empty() => "Added for the listed callers only",
         Upstream { anonymous: true, .. } => "Added for every caller",
         _ => "Added for known callers only",
     };

@@ -25,7 +25,7 @@ impl EventFilter<'_> {
                 About::FlowRule(name) => has(Kind::FlowRule, name),
                 About::Allocator(name) => has(Kind::Allocator, name),
                 About::Origin(origin) => origin.parse().is_ok_and(|origin| self.overlaps(&origin)),
-                About::Subscriber(_) => false,
+                About::Subscriber(_) | About::Token(_) => false,
                 About::Upstream(name) => has(Kind::Upstream, name),
                 About::Node(_) | About::Database(_) | About::Output(_) => true,
             }

@@ -65,7 +65,8 @@ impl Inquiry<'_> {
         };
         let mut checks = Vec::new();
         if let Err(why) = upstream.check_use(&self.call.method, &self.call.caller) {
-            let is_about_caller = matches!(why, Unusable::NeedsKnownCaller(_));
+            let is_about_caller =
+                matches!(why, Unusable::NeedsKnownCaller(_) | Unusable::CallerNotListed(_));
             let condition = self.unless_known().filter(|_| is_about_caller);
             checks.push(check(Effect::Refuses, condition, why.to_string()));
         }

@@ -1,24 +1,28 @@
 //! The kinds of item that users configure, one per file.
 
 mod allocator;
+mod auth;
 mod base_url;
 mod caller;
 mod connection_rule;
 mod daily_reset;
 mod flow_rule;
 mod journal;
+mod proxy;
 mod token;
 mod upstream;
 
 use std::sync::Arc;
 
 pub use allocator::{Allocator, Strategy};
+pub use auth::{Aws, ClientAuth, OAuth2, SecretName, UpstreamAuth};
 pub use base_url::BaseUrl;
 pub use caller::Caller;
 pub use connection_rule::{ConnectionRule, SocketTimes};
 pub use daily_reset::DailyReset;
 pub use flow_rule::*;
 pub use journal::JournalSettings;
+pub use proxy::{DefaultProxy, NoProxy, ProxyChoice, ProxyUrl};
 use serde::Serialize;
 use serde_json::Value;
 pub use token::{Grant, Role, Token};

@@ -1,3 +1,4 @@
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -14,6 +15,10 @@ pub struct Token {
     pub name: Name,
     #[serde(flatten)]
     pub grant: Grant,
+    /// From then on it opens nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
@@ -52,12 +57,17 @@ impl Token {
         let name = fields.required("name", "\"deploy\"", parsed);
         let role = fields.optional("role", choice(&roles)).map(Grant::Role);
         let caller = fields.optional("caller", parsed).map(Grant::Caller);
+        let expires_at = fields.optional("expires_at", instant);
         if fields.has("role") == fields.has("caller") {
             fields.reject(
                 "role",
                 "give either a role, for the admin port, or a caller, for the gateway",
             );
         }
-        fields.finish(|| Some(Self { name: name?, grant: role.or(caller)? }))
+        fields.finish(|| Some(Self { name: name?, grant: role.or(caller)?, expires_at }))
+    }
+
+    pub fn has_expired(&self, now_ms: u64) -> bool {
+        self.expires_at.is_some_and(|at| at.as_millisecond() <= now_ms as i64)
     }
 }

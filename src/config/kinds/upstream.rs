@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{BaseUrl, JournalSettings};
+use super::{BaseUrl, JournalSettings, ProxyChoice, SecretName, UpstreamAuth};
 use crate::config::{
     ConfigDuration, Identity, Invalid, Name, Scheme, Template, headers,
     reading::{Fields, values::*},
@@ -22,6 +22,16 @@ pub struct Upstream {
     /// Set on each call.
     #[schema(required = false)]
     pub headers: BTreeMap<String, HeaderSource>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth: Option<UpstreamAuth>,
+    /// Query parameters that are set on each call.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(required = false)]
+    pub query: BTreeMap<String, SecretName>,
+    /// The registered callers that may use its route. All may if it is absent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub callers: Vec<Name>,
     /// Whether unknown callers may use its secrets and client certificate.
     #[schema(required = false, default = false)]
     pub anonymous: bool,
@@ -51,6 +61,19 @@ pub struct Upstream {
     pub record_headers: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub journal: Option<JournalSettings>,
+    /// The upstreams to try in turn when this one cannot serve a call.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub failover: Vec<Name>,
+    /// The vendor's statuses that mean that. By default 429 and 529, and 503 for a read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failover_on: Option<Vec<u16>>,
+    /// A proxy's URL or `direct`, in place of `--upstream-proxy`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<ProxyChoice>,
+    /// For the user in `proxy`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy_password: Option<SecretName>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -120,6 +143,8 @@ pub enum Unusable {
         "upstream {0} holds credentials, so it serves only known callers: use a caller's token as the API key, or set anonymous on the upstream"
     )]
     NeedsKnownCaller(Name),
+    #[error("upstream {0} serves only the registered callers that its `callers` lists")]
+    CallerNotListed(Name),
     #[error("this method would echo the upstream's secrets back")]
     WouldEchoSecrets,
 }
@@ -139,6 +164,22 @@ impl Upstream {
         let url: Option<BaseUrl> = fields.required("url", "\"https://api.example.com\"", parsed);
         let resources = fields.optional("resources", list(500, parsed)).unwrap_or_default();
         let headers = fields.optional("headers", read_headers).unwrap_or_default();
+        let auth = fields.optional("auth", UpstreamAuth::read);
+        if auth.is_some() && headers.keys().any(|name| name.eq_ignore_ascii_case("authorization")) {
+            fields.reject("auth", "sets Authorization itself; take that out of `headers`");
+        }
+        let query = fields.optional("query", entries(20, query_parameter)).unwrap_or_default();
+        let callers = fields.optional("callers", read_callers).unwrap_or_default();
+        let failover = fields.optional("failover", list(20, parsed)).unwrap_or_default();
+        let failover_on = fields.optional("failover_on", list(50, error_status));
+        let proxy = fields.optional("proxy", parsed);
+        let proxy_password = fields.optional("proxy_password", SecretName::read);
+        let has_user = matches!(&proxy, Some(ProxyChoice::Through(url)) if url.user().is_some());
+        if has_user && !fields.has("proxy_password") {
+            fields.reject("proxy_password", "is required with a user in `proxy`");
+        } else if !has_user && proxy_password.is_some() {
+            fields.reject("proxy_password", "needs a user in `proxy`, as in http://user@host:3128");
+        }
         let anonymous = fields.optional("anonymous", flag).unwrap_or(false);
         let [response_timeout, read_timeout] = ["response_timeout", "read_timeout"]
             .map(|key| fields.optional(key, positive_span).unwrap_or(Self::DEFAULT_TIMEOUT));
@@ -163,6 +204,9 @@ impl Upstream {
                 url,
                 resources,
                 headers,
+                auth,
+                query: query.into_iter().collect(),
+                callers,
                 anonymous,
                 response_timeout,
                 read_timeout,
@@ -173,6 +217,10 @@ impl Upstream {
                 account_headers,
                 record_headers,
                 journal,
+                failover,
+                failover_on,
+                proxy,
+                proxy_password,
             })
         })
     }
@@ -187,10 +235,19 @@ impl Upstream {
             let fields = [("ca", &tls.ca), ("cert", &tls.cert), ("key", &tls.key)];
             fields.into_iter().filter_map(|(key, name)| Some((["tls", key], name.as_ref()?)))
         });
-        in_headers.chain(in_tls)
+        let in_auth = self.auth.iter().flat_map(UpstreamAuth::secret_fields);
+        let in_query = self.query.iter().map(|(key, name)| (["query", key], &name.secret));
+        let in_proxy =
+            self.proxy_password.iter().map(|it| (["proxy_password", "secret"], &it.secret));
+        let in_auth = in_auth.map(|(key, name)| (["auth", key], name));
+        in_headers.chain(in_auth).chain(in_query).chain(in_tls).chain(in_proxy)
     }
 
     pub fn check_use(&self, method: &Method, caller: &Identity) -> Result<(), Unusable> {
+        let is_listed = || matches!(caller, Identity::Known(name) if self.callers.contains(name));
+        if !self.callers.is_empty() && !is_listed() {
+            return Err(Unusable::CallerNotListed(self.name.clone()));
+        }
         if !self.holds_credentials() {
             return Ok(());
         }
@@ -206,7 +263,32 @@ impl Upstream {
     /// Whether its calls carry a secret or a client certificate.
     pub fn holds_credentials(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| tls.cert.is_some())
+            || self.auth.is_some()
+            || !self.query.is_empty()
             || self.headers.values().any(|source| matches!(source, HeaderSource::Secret { .. }))
+    }
+
+    /// Whether a held credential takes the place of a caller's header. `name` is in lower case.
+    pub fn replaces_header(&self, name: &str) -> bool {
+        let by_auth = match &self.auth {
+            Some(UpstreamAuth::Aws(_)) => matches!(name, "authorization" | "x-amz-security-token"),
+            auth => auth.is_some() && name == "authorization",
+        };
+        by_auth
+            || self.headers.iter().any(|(held, source)| {
+                matches!(source, HeaderSource::Secret { .. }) && held.eq_ignore_ascii_case(name)
+            })
+    }
+
+    /// Whether a reply of this status sends a call on to the upstreams in `failover`.
+    pub fn fails_over_on(&self, status: u16, method: &Method) -> bool {
+        match &self.failover_on {
+            Some(statuses) => statuses.contains(&status),
+            // A 503 can come from a load balancer whose server has executed the call.
+            None => {
+                matches!(status, 429 | 529) || (status == 503 && !JournalSettings::governs(method))
+            }
+        }
     }
 }
 
@@ -244,6 +326,28 @@ impl Tls {
     }
 }
 
+fn query_parameter(name: &str, value: &Value) -> Result<(String, SecretName), Invalid> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
+    if !(1..=100).contains(&name.len()) || !name.bytes().all(is_plain) {
+        return Err("is not a parameter's name; use letters, digits and - . _ ~".into());
+    }
+    Ok((name.to_owned(), SecretName::read(value)?))
+}
+
+fn read_callers(value: &Value) -> Result<Vec<Name>, Invalid> {
+    let callers = list(1000, parsed)(value)?;
+    if callers.is_empty() {
+        return Err("is empty, which could mean all or none; name a caller, or leave it out".into());
+    }
+    Ok(callers)
+}
+
+fn error_status(value: &Value) -> Result<u16, Invalid> {
+    let status = value.as_u64().or_else(|| value.as_str()?.trim().parse().ok());
+    let status = status.filter(|status| (400..600).contains(status));
+    Ok(status.ok_or("must be a status from 400 to 599")? as u16)
+}
+
 fn account_header(value: &Value) -> Result<String, Invalid> {
     let name = text(value)?.trim();
     match name.parse::<HeaderName>() {
@@ -276,7 +380,7 @@ pub(super) fn shown_header(
     }
 }
 
-fn secret_name(value: &Value) -> Result<Name, Invalid> {
+pub(super) fn secret_name(value: &Value) -> Result<Name, Invalid> {
     parsed(value)
         .map_err(|why| format!("must be the name of a secret, not its value: {why}").into())
 }

@@ -41,7 +41,7 @@ impl Lint<'_> {
         names: &[impl Deref<Target = str>],
         report: &mut Report,
     ) {
-        let needs_registration = field == "allow" || report.item.kind() == Kind::Allocator;
+        let needs_registration = field == "allow" || report.item.kind() != Kind::FlowRule;
         for (index, name) in names.iter().enumerate() {
             if let Some(fault) = self.check_caller(name, needs_registration) {
                 report.add(vec![key(field), Step::Index(index)], name, fault);

@@ -12,22 +12,20 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use http_body::Frame;
-use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 use tokio::sync::{mpsc, oneshot};
 
 use self::redirects::{keeps_method, leads_to_route};
 use super::{
     Completion, Egress, Failure, OutboundRequest, ReplyBody, Target,
-    stages::{self, Context, Reply},
+    stages::{self, Context},
 };
 use crate::{
     journal::{Ending, JournalError, MAX_REPLY_BYTES, Notes, PendingEntry, ReplyKey, StoredReply},
     metrics::Outcome,
 };
-
-const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
 /// What the task has read of a reply, for the caller.
 enum Piece {
@@ -68,7 +66,7 @@ impl Egress {
     }
 
     async fn run_journaled(
-        &self,
+        self: &Arc<Self>,
         request: OutboundRequest,
         mut caller: oneshot::Sender<Completion>,
     ) {
@@ -96,8 +94,7 @@ impl Egress {
         let notes = journaled.as_ref().map(|it| it.notes(&cx)).unwrap_or_default();
         let entry = journaled.as_mut().and_then(|it| it.entry.take());
         let completion = match result {
-            Ok(Reply::Journal(stored)) => replay(cx, stored),
-            Ok(Reply::Upstream(answered)) => self.pass_on(cx, answered),
+            Ok(reply) => self.complete(cx, reply),
             Err(failure) => {
                 let is_unsent =
                     failure.outcome() == Outcome::NotSent && !failure.is_ended_by_caller();
@@ -131,23 +128,6 @@ fn ending_of(failure: &Failure) -> Ending<'static> {
         Outcome::Unknown => Ending::NoReply(failure.to_string()),
         _ => Ending::NotSent(failure.to_string()),
     }
-}
-
-fn replay(mut cx: Context<'_>, stored: StoredReply) -> Completion {
-    let StoredReply { status, mut headers, body, trailers } = stored;
-    headers.insert(REPLAYED, HeaderValue::from_static("true"));
-    let body = if trailers.is_empty() {
-        ReplyBody::buffered(Full::new(body).map_err(|never| match never {}))
-    } else {
-        let frames = [Frame::data(body), Frame::trailers(trailers)].map(Ok);
-        ReplyBody::buffered(StreamBody::new(stream::iter(frames)))
-    };
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    *response.headers_mut() = headers;
-    cx.record.status = Some(status.as_u16());
-    cx.record.end(Outcome::of_status(status));
-    Completion { target: cx.target, stamp: cx.stamp, reply: Ok(response) }
 }
 
 /// Reads the reply, finishes the entry, and only then gives the reply to the caller. An event stream
@@ -218,7 +198,7 @@ async fn store_reply(
     drop(pieces);
     if let Some((head, caller, receiver)) = undelivered {
         let body = match is_whole && stored.trailers.is_empty() {
-            true => ReplyBody::buffered(Full::new(stored.body).map_err(|never| match never {})),
+            true => ReplyBody::whole(stored.body, stored.trailers),
             false => body_from(receiver),
         };
         caller.deliver(Response::from_parts(head, body));

@@ -29,5 +29,8 @@ pub fn leads_to_route(headers: &HeaderMap, target: &Target) -> bool {
         Some(is_same_origin && is_plain)
     };
     let mut locations = headers.get_all(header::LOCATION).into_iter();
-    locations.next().and_then(is_on_route) == Some(true) && locations.next().is_none()
+    // The route of an upstream that it failed over to has another journal, or none.
+    !target.is_failover
+        && locations.next().and_then(is_on_route) == Some(true)
+        && locations.next().is_none()
 }

@@ -25,6 +25,8 @@ const MAX_BYTES: u64 = 1 << 20;
 const EXACT_CALLS: u32 = 100;
 /// Further calls share a check of up to this age, which bounds the cost of switching threads.
 const MAX_AGE: Duration = Duration::from_millis(10);
+/// A value that has just gone is looked for again this many times, [`MAX_AGE`] apart.
+const REWRITE_POLLS: u32 = 30;
 /// When a check takes longer than this, calls go on with the last value.
 const SLOW_CHECK: Duration = Duration::from_secs(1);
 /// Without a last value, calls fail when a check takes longer than this.
@@ -100,12 +102,24 @@ impl SecretFile {
         let began = Instant::now();
         let file = self.clone();
         let task = tokio::task::spawn_blocking(move || {
-            let value = file.read();
+            let value = file.read_past_rewrite();
             let mut state = file.state.lock();
             state.checked = Some((began, value));
             state.running = None;
         });
         Check { began, finished: task.map(|ended| ended.is_ok()).boxed().shared() }
+    }
+
+    /// A file is empty or missing for a moment while an editor or a shell's `>` replaces it.
+    fn read_past_rewrite(&self) -> Value {
+        let had_value = matches!(self.state.lock().checked, Some((_, Ok(_))));
+        for _ in 0..if had_value { REWRITE_POLLS } else { 0 } {
+            match self.read() {
+                Err(SecretError::Empty(_) | SecretError::Missing(_)) => std::thread::sleep(MAX_AGE),
+                value => return value,
+            }
+        }
+        self.read()
     }
 
     /// Blocks on the file system.

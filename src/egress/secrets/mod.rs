@@ -110,6 +110,15 @@ impl Secrets {
         tokio::task::spawn_blocking(create).await.unwrap_or(Err(SecretError::Missing(name)))
     }
 
+    /// A value that a library puts in a header without checking it.
+    pub(super) async fn one_line(&self, name: &Name) -> Value {
+        let value = self.current(name).await?;
+        if !value.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(SecretError::NotOneLine(name.clone()));
+        }
+        Ok(value)
+    }
+
     pub(super) async fn header_value(
         &self,
         name: &Name,

@@ -18,6 +18,7 @@ pub struct Admitted {
     /// Spends the call's quota.
     pub on_first_write: FirstWriteHook,
     pub permit: Permit,
+    pub has_waited: bool,
 }
 
 pub async fn admit(cx: &mut Context<'_>) -> Result<Admitted, Failure> {
@@ -32,7 +33,7 @@ pub async fn admit(cx: &mut Context<'_>) -> Result<Admitted, Failure> {
         return Err(Failure::CallerLeft);
     }
     let on_first_write = permit.take_reservations().map(|it| Box::new(|| it.spend()) as _);
-    Ok(Admitted { on_first_write, permit })
+    Ok(Admitted { on_first_write, permit, has_waited: waited > Duration::ZERO })
 }
 
 /// Records a call's wait, even if the call is dropped in a queue.

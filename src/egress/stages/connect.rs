@@ -61,7 +61,7 @@ pub async fn connect_tunnel(
     cx: &mut Context<'_>,
     admitted: Admitted,
 ) -> Result<(Tunnel, Permit), Failure> {
-    let Admitted { on_first_write, mut permit } = admitted;
+    let Admitted { on_first_write, mut permit, .. } = admitted;
     let pool = &cx.egress.pool;
     let tunnel = {
         let (params, mut observe) = dial_parts(cx);
@@ -87,6 +87,7 @@ fn dial_parts<'a>(cx: &'a mut Context<'_>) -> (ConnectParams<'a>, impl FnMut(Dia
         let kind = match step {
             DialStep::Dns => StepKind::Dns,
             DialStep::Connect => StepKind::Connect,
+            DialStep::Proxy => StepKind::Proxy,
             DialStep::Tls => StepKind::Tls,
         };
         record.begin_step(kind, Instant::now());
@@ -94,6 +95,7 @@ fn dial_parts<'a>(cx: &'a mut Context<'_>) -> (ConnectParams<'a>, impl FnMut(Dia
     let params = ConnectParams {
         origin: &cx.target.call.origin,
         tls: cx.tls.as_ref(),
+        proxy: cx.proxy.as_ref(),
         is_trusted: cx.is_trusted,
         times: cx.target.matched.socket_times(),
         needs_new_socket: cx.is_retry,

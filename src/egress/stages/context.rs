@@ -6,15 +6,18 @@ use rustls::ClientConfig;
 
 use super::Journaled;
 use crate::{
-    egress::{Cancellation, Egress, OutboundRequest, RequestBody, Target},
+    egress::{
+        Cancellation, Egress, OutboundRequest, RequestBody, Target, oauth2::AccessToken,
+        query::QuerySecrets,
+    },
     socket::Session,
     traffic::{CallRecord, Side},
-    upstream::Upload,
+    upstream::{Proxy, Upload},
 };
 
 /// One call on its way through the stages. Dropping it counts the call as aborted.
 pub struct Context<'a> {
-    pub egress: &'a Egress,
+    pub egress: &'a Arc<Egress>,
     pub target: Target,
     /// It has its body from `prepare` on. `send` takes it, and puts it back for another try.
     pub request: Request<Upload>,
@@ -26,6 +29,14 @@ pub struct Context<'a> {
     /// Whether the configuration names the origin.
     pub is_trusted: bool,
     pub tls: Option<Arc<ClientConfig>>,
+    pub proxy: Option<Arc<Proxy>>,
+    /// The OAuth2 token that it carries.
+    pub token: Option<Arc<AccessToken>>,
+    pub query_secrets: QuerySecrets,
+    /// What an AWS signature says of its body.
+    pub payload_hash: Option<Box<str>>,
+    /// Whether another upstream is tried before the call waits for a vendor's budget.
+    pub skips_budget_wait: bool,
     /// The caller's side of an upgrade that the request asks for.
     pub upgrade: Option<OnUpgrade>,
     /// The ID that the call carries, once it has one.
@@ -40,7 +51,7 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     /// Counts the call's arrival. The body is given back, for the stages that read it.
-    pub fn begin(egress: &'a Egress, request: OutboundRequest) -> (Self, RequestBody) {
+    pub fn begin(egress: &'a Arc<Egress>, request: OutboundRequest) -> (Self, RequestBody) {
         let OutboundRequest { target, head, body, cancellation, session } = request;
         let resource = target.resource();
         let is_trusted = target.is_trusted();
@@ -56,6 +67,11 @@ impl<'a> Context<'a> {
             resource,
             is_trusted,
             tls: None,
+            proxy: None,
+            token: None,
+            query_secrets: Vec::new(),
+            payload_hash: None,
+            skips_budget_wait: false,
             upgrade: None,
             stamp: None,
             has_drawn_stamp: false,
@@ -63,5 +79,22 @@ impl<'a> Context<'a> {
             journaled: None,
         };
         (context, body)
+    }
+
+    /// Forgets the last attempt, and counts the call under `target` from now on.
+    pub fn retarget(&mut self, target: Target) {
+        self.resource = target.resource();
+        self.egress.relabel_record(&mut self.record, &target, &self.resource);
+        self.target = target;
+        self.tls = None;
+        self.proxy = None;
+        self.token = None;
+        self.query_secrets.clear();
+        self.is_retry = false;
+    }
+
+    /// The proxy that reads the request, which is any but one that opens a tunnel for TLS.
+    pub fn plain_proxy(&self) -> Option<&Arc<Proxy>> {
+        self.proxy.as_ref().filter(|_| self.tls.is_none())
     }
 }

@@ -34,7 +34,7 @@ type ModelParser = fn(&[u8]) -> Option<ModelCall>;
 
 /// Bounds the memory and the threads that all calls together use to read their bodies.
 pub struct BodyReader {
-    memory: Arc<Semaphore>,
+    pub(super) memory: Arc<Semaphore>,
     parsers: Arc<Semaphore>,
 }
 
@@ -93,7 +93,10 @@ pub async fn inspect(cx: &mut Context<'_>, body: &mut RequestBody) -> Result<(),
     }
     let call = &mut cx.target.call;
     let conditions = [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE];
-    let max_wait = call.max_wait.unwrap_or(budget_wait.duration());
+    let max_wait = match cx.skips_budget_wait {
+        true => Duration::ZERO,
+        false => call.max_wait.unwrap_or(budget_wait.duration()),
+    };
     call.vendor = Some(Arc::new(VendorCall {
         vendor,
         origin: call.origin.clone(),
@@ -111,7 +114,7 @@ pub async fn inspect(cx: &mut Context<'_>, body: &mut RequestBody) -> Result<(),
     Ok(())
 }
 
-/// Reads all of a journaled call's body, which is hashed and must not depend on its caller staying.
+/// Reads all of a body that must be hashed, as for the journal.
 pub async fn read_whole_body(
     cx: &mut Context<'_>,
     body: &mut RequestBody,

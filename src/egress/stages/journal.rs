@@ -16,7 +16,7 @@ use super::Context;
 use crate::{
     admission::Permit,
     config::{JournalSettings, Upstream},
-    egress::{Cancellation, Failure},
+    egress::{Failure, request::NeverCancelled},
     journal::{
         Attempt, Found, JournalError, KeyLock, Notes, PendingEntry, Repeat, ReplyKey, StoredReply,
     },
@@ -41,14 +41,6 @@ pub struct Journaled {
     lock: Option<KeyLock>,
     resends: Option<Entry>,
     pub entry: Option<PendingEntry>,
-}
-
-struct NeverCancelled;
-
-impl Cancellation for NeverCancelled {
-    fn is_cancelled(&self) -> bool {
-        false
-    }
 }
 
 /// Reads the idempotency key, and checks a stamp that the caller brought, since both are indexed.
@@ -150,9 +142,7 @@ pub async fn look_up(
             Found::Free(lock) => journaled.lock = Some(lock),
             Found::Resend(lock, entry) => {
                 cx.stamp = stamp_of(&entry);
-                if let Some((stamp, id)) = cx.target.stamp().zip(cx.stamp.clone()) {
-                    cx.request.headers_mut().insert(&stamp.header_name, id);
-                }
+                super::stamp::reuse(&cx.target, &cx.stamp, cx.request.headers_mut());
                 cx.record.id = entry.stamp.as_deref().map(Into::into);
                 cx.record.details().entry = Some(entry.request_id.as_str().into());
                 journaled.lock = Some(lock);
@@ -177,16 +167,20 @@ fn stamp_of(entry: &Entry) -> Option<HeaderValue> {
     HeaderValue::from_str(entry.stamp.as_deref()?).ok()
 }
 
-/// Puts the call on disk. A second time, for another stream, it does nothing.
+/// Puts the call on disk. Each further time, it stores only a new upstream or stamp.
 pub async fn commit(cx: &mut Context<'_>, permit: &mut Permit) -> Result<(), Failure> {
-    let Some(journaled) = cx.journaled.as_ref().filter(|it| it.entry.is_none()) else {
-        return Ok(());
-    };
+    let Some(journaled) = &cx.journaled else { return Ok(()) };
     journaled.is_detached.store(true, Relaxed);
     cx.cancellation = Arc::new(NeverCancelled);
     let began = Instant::now();
     cx.record.begin_step(StepKind::JournalCommit, began);
     let attempt = journaled.attempt(cx);
+    if let Some(entry) = cx.journaled.as_mut().and_then(|it| it.entry.as_mut()) {
+        entry.amend(attempt).await?;
+        permit.waited_for_journal(began.elapsed());
+        return Ok(());
+    }
+    let Some(journaled) = &cx.journaled else { return Ok(()) };
     let entry = cx.egress.journal.begin(attempt, journaled.lock.as_ref()).await?;
     permit.waited_for_journal(began.elapsed());
     cx.record.details().entry = Some(entry.request_id().into());
@@ -197,6 +191,11 @@ pub async fn commit(cx: &mut Context<'_>, permit: &mut Permit) -> Result<(), Fai
 }
 
 impl Journaled {
+    /// The unknown entry that this call sends again, if it does.
+    pub fn resends(&self) -> Option<&Entry> {
+        self.resends.as_ref()
+    }
+
     pub fn attempt(&self, cx: &Context<'_>) -> Attempt {
         Attempt {
             request_id: cx.target.arrival.request_id,
@@ -213,7 +212,16 @@ impl Journaled {
     pub fn notes(&self, cx: &Context<'_>) -> Notes {
         Notes {
             origin: cx.target.call.origin.to_string(),
-            resource: self.resource.clone(),
+            resource: match cx.target.is_failover {
+                true => cx.target.resource(),
+                false => self.resource.clone(),
+            },
+            sent_to: cx
+                .target
+                .upstream
+                .as_ref()
+                .filter(|_| cx.target.is_failover)
+                .map(|it| it.name.to_string()),
             headers: cx.record.headers.clone(),
             trace: cx.target.arrival.trace,
             ..Notes::default()

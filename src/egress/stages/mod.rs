@@ -5,8 +5,10 @@ mod authorise;
 mod connect;
 mod context;
 mod credentials;
+mod failover;
 mod inspect;
 mod journal;
+mod payload_hash;
 mod prepare;
 mod read_ahead;
 mod retry;
@@ -18,23 +20,38 @@ use std::sync::{Arc, atomic::AtomicBool};
 use tokio::time::Instant;
 
 pub use self::{context::Context, inspect::BodyReader, journal::Journaled, send::Answered};
-use self::{credentials::Credentials, send::Sent, stamp::PendingStamp};
+use self::{credentials::Credentials, failover::Attempts, send::Sent, stamp::PendingStamp};
 use super::{Failure, RequestBody};
 use crate::{
     admission::Permit,
     config::{JournalSettings, Upstream},
-    journal::{JournalError, StoredReply},
+    journal::{JournalError, Notes, StoredReply},
     upstream::Tunnel,
 };
 
-/// Where a journaled call's reply comes from.
+/// Where a call's reply comes from.
 pub enum Reply {
     Upstream(Answered),
+    /// An earlier attempt's, since no later one served the call.
+    Kept(StoredReply),
     Journal(StoredReply),
 }
 
 /// Takes a call as far as its reply's headers.
-pub async fn run(cx: &mut Context<'_>, mut body: RequestBody) -> Result<Answered, Failure> {
+pub async fn run(cx: &mut Context<'_>, mut body: RequestBody) -> Result<Reply, Failure> {
+    if !Attempts::are_possible(&cx.target) {
+        return run_one(cx, body).await.map(Reply::Upstream);
+    }
+    Box::pin(async {
+        let mut attempts = Attempts::new(cx, &mut body);
+        let result = run_one(cx, body).await;
+        attempts.follow(cx, result).await
+    })
+    .await
+}
+
+/// Takes a call as far as its reply's headers on one upstream.
+async fn run_one(cx: &mut Context<'_>, mut body: RequestBody) -> Result<Answered, Failure> {
     authorise::check_destination(cx)?;
     inspect::inspect(cx, &mut body).await?;
     authorise::authorise(cx)?;
@@ -59,23 +76,27 @@ pub async fn run_journaled(
     authorise::check_destination(cx)?;
     let key = journal::read_key(cx, settings)?;
     let bytes = inspect::read_whole_body(cx, &mut body).await?;
+    let mut attempts = Attempts::new(cx, &mut body);
     inspect::inspect(cx, &mut body).await?;
     authorise::authorise(cx)?;
     journal::describe(cx, upstream, key, bytes, is_detached).await;
-    let prepared = prepare::prepare(cx, body).await;
-    // A repeat is answered even if no call could be sent now.
-    if let Some(stored) = journal::look_up(cx, settings).await? {
-        return Ok(Reply::Journal(stored));
-    }
-    prepared?;
+    let mut prepared = Some(prepare::prepare(cx, body).await);
     loop {
-        match attempt(cx).await {
-            // Another node has committed the key first, so this call is now a repeat.
-            Err(Failure::Journal(JournalError::KeyTaken)) => {}
-            result => return result.map(Reply::Upstream),
-        }
+        // A repeat is answered even if no call could be sent now.
         if let Some(stored) = journal::look_up(cx, settings).await? {
             return Ok(Reply::Journal(stored));
+        }
+        let resends = cx.journaled.as_ref().and_then(|it| it.resends()).map(Notes::of);
+        let result = match (resends, prepared.take()) {
+            (Some(notes), _) => attempts.resend(cx, &notes).await,
+            (None, Some(Ok(()))) => attempt(cx).await,
+            (None, Some(Err(failure))) => Err(failure),
+            (None, None) => attempts.restart(cx).await,
+        };
+        match attempts.follow(cx, result).await {
+            // Another node has committed the key first, so this call is now a repeat.
+            Err(Failure::Journal(JournalError::KeyTaken)) => {}
+            result => return result,
         }
     }
 }
@@ -87,9 +108,12 @@ async fn attempt(cx: &mut Context<'_>) -> Result<Answered, Failure> {
     let mut stamp = PendingStamp::prepare(cx).await?;
 
     let mut admitted = admit::admit(cx).await?;
+    if admitted.has_waited {
+        // A secret may have been rotated meanwhile, or a token renewed.
+        credentials = Box::pin(Credentials::load(cx)).await?;
+    }
     loop {
         let mut connected = connect::connect(cx, admitted).await?;
-        credentials.add(cx);
         stamp.add(cx).await?;
         if cx.journaled.is_some()
             && let Err(failure) =
@@ -98,6 +122,7 @@ async fn attempt(cx: &mut Context<'_>) -> Result<Answered, Failure> {
             connected.stream.release(Instant::now());
             return Err(failure);
         }
+        credentials.add(cx)?;
         match send::send(cx, connected).await? {
             Sent::Answered(answered) => return Ok(answered),
             Sent::Unwritten(unspent) => admitted = unspent,
@@ -110,6 +135,7 @@ pub async fn run_tunnel(cx: &mut Context<'_>) -> Result<(Tunnel, Permit), Failur
     authorise::check_destination(cx)?;
     inspect::read_headers(cx)?;
     authorise::authorise(cx)?;
+    prepare::choose_proxy(cx).await?;
     let admitted = admit::admit(cx).await?;
     connect::connect_tunnel(cx, admitted).await
 }

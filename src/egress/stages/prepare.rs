@@ -1,13 +1,20 @@
 //! Turns the caller's request into the one that the upstream gets, but for its secrets and stamp.
 
-use super::{Context, inspect};
+use super::{Context, inspect, payload_hash::payload_hash};
 use crate::{
-    config::Scheme,
-    egress::{Failure, RequestBody, headers},
+    config::{Scheme, UpstreamAuth},
+    egress::{Failure, RequestBody, headers, sigv4},
     upstream::Upload,
 };
 
-pub async fn prepare(cx: &mut Context<'_>, body: RequestBody) -> Result<(), Failure> {
+pub async fn prepare(cx: &mut Context<'_>, mut body: RequestBody) -> Result<(), Failure> {
+    if let Some(UpstreamAuth::Aws(aws)) =
+        cx.target.upstream.as_ref().and_then(|it| it.auth.as_ref())
+    {
+        let is_s3 = sigv4::is_s3(aws);
+        let hash = Box::pin(payload_hash(cx, is_s3, &mut body)).await?;
+        cx.payload_hash = Some(hash.into());
+    }
     let protocols = headers::requested_upgrade(cx.request.headers());
     if protocols.is_some() {
         cx.upgrade = Some(hyper::upgrade::on(&mut cx.request));
@@ -20,6 +27,15 @@ pub async fn prepare(cx: &mut Context<'_>, body: RequestBody) -> Result<(), Fail
         let settings = cx.target.upstream.as_ref().and_then(|upstream| upstream.tls.as_ref());
         cx.tls = Some(cx.egress.tls.config(settings, &cx.egress.secrets).await?);
     }
+    choose_proxy(cx).await?;
     cx.session.until_connection_is_free().await;
+    Ok(())
+}
+
+pub async fn choose_proxy(cx: &mut Context<'_>) -> Result<(), Failure> {
+    let upstream = cx.target.upstream.as_deref();
+    if let Some(url) = cx.egress.proxy_url(&cx.target.call.origin, upstream) {
+        cx.proxy = Some(Box::pin(cx.egress.proxy_at(url, upstream)).await?);
+    }
     Ok(())
 }

@@ -22,7 +22,7 @@ use crate::{
 
 /// The most bytes that all calls together may have read ahead.
 pub const MAX_MEMORY: usize = 256 << 20;
-const MAX_BODY: usize = 4 << 20;
+pub const MAX_BODY: usize = 4 << 20;
 const MAX_TIME: Duration = Duration::from_secs(60);
 const BOM: &[u8] = b"\xef\xbb\xbf";
 

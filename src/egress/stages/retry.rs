@@ -1,23 +1,26 @@
-use http::{Extensions, HeaderName, HeaderValue, Request};
+use http::{Extensions, HeaderName, HeaderValue, Request, Version};
 use http_body::Body;
 use smallvec::SmallVec;
 
 use crate::{egress::Target, upstream::Upload};
 
-/// A copy of a request, kept in case its connection turns out to have been closing.
+/// A copy of a request's head, kept in case it must be sent again.
 pub struct RetryCopy {
     /// Its headers. Nearly every copy is thrown away, and lines are the cheapest to make.
     lines: SmallVec<[u8; 64]>,
     /// Hyper keeps the case of the headers' names here.
     extensions: Extensions,
+    version: Version,
 }
 
 impl RetryCopy {
-    /// Only an idempotent request without a body is copied.
+    /// For a kept connection that may be closing. Only an idempotent request without a body is copied.
     pub fn of(request: &Request<Upload>) -> Option<Self> {
-        if !request.method().is_idempotent() || !request.body().is_end_stream() {
-            return None;
-        }
+        let is_harmless = request.method().is_idempotent() && request.body().is_end_stream();
+        is_harmless.then(|| Self::of_head(request))
+    }
+
+    pub fn of_head(request: &Request<Upload>) -> Self {
         let headers = request.headers();
         let length = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 2);
         let mut lines = SmallVec::with_capacity(length.sum());
@@ -27,10 +30,10 @@ impl RetryCopy {
             lines.extend_from_slice(value.as_bytes());
             lines.push(b'\n');
         }
-        Some(Self { lines, extensions: request.extensions().clone() })
+        Self { lines, extensions: request.extensions().clone(), version: request.version() }
     }
 
-    pub fn restore(self, target: &Target) -> Request<Upload> {
+    pub fn restore(&self, target: &Target) -> Request<Upload> {
         let header = |line: &[u8]| {
             let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);
             HeaderName::from_bytes(name).ok().zip(HeaderValue::from_bytes(&value[1..]).ok())
@@ -38,7 +41,8 @@ impl RetryCopy {
         let mut request = Request::default();
         *request.method_mut() = target.call.method.clone();
         *request.uri_mut() = target.uri.clone();
-        *request.extensions_mut() = self.extensions;
+        *request.extensions_mut() = self.extensions.clone();
+        *request.version_mut() = self.version;
         request.headers_mut().extend(self.lines.split(|byte| *byte == b'\n').filter_map(header));
         request
     }

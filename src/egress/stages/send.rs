@@ -1,6 +1,6 @@
 //! Writes the call on its stream, and waits for the reply's headers.
 
-use http::{Response, StatusCode};
+use http::{Response, StatusCode, Uri, header};
 use hyper::body::Incoming;
 use smallvec::SmallVec;
 use tokio::time::Instant;
@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{Context, admit::Admitted, connect::Connected, retry::RetryCopy};
 use crate::{
     admission::Permit,
-    egress::{Failure, Target, exchange::Exchange, headers},
+    egress::{Failure, Target, exchange::Exchange, headers, proxy, query},
     traffic::{self, StepKind},
     upstream::{DialError, SendError, SendOptions, Side, TimedOut, Timeouts, UploadProgress},
 };
@@ -39,6 +39,9 @@ pub async fn send(cx: &mut Context<'_>, mut connected: Connected) -> Result<Sent
         .stamp
         .as_ref()
         .map(|id| String::from_utf8_lossy(&id.as_bytes()[..id.len().min(MAX_RECORDED_ID)]).into());
+    if cx.plain_proxy().is_some() {
+        address_to_proxy(cx)?;
+    }
     let upload = cx.request.body().progress();
     admitted.permit.sending();
     let now = Instant::now();
@@ -58,7 +61,10 @@ pub async fn send(cx: &mut Context<'_>, mut connected: Connected) -> Result<Sent
         stream.send(&mut cx.request, options).await
     };
     let failure = match result {
-        Ok(response) => return Ok(Sent::Answered(answered(cx, response, connected, upload))),
+        Ok(response) => match cx.plain_proxy().and_then(|_| proxy::failure_in(&response)) {
+            Some(failure) => failure,
+            None => return Ok(Sent::Answered(answered(cx, response, connected, upload))),
+        },
         Err(SendError::Unwritten { request, on_first_write }) => {
             cx.record.is_sent = was_sent;
             admitted.on_first_write = on_first_write;
@@ -87,15 +93,28 @@ pub async fn send(cx: &mut Context<'_>, mut connected: Connected) -> Result<Sent
     Err(failure.reported_to(&mut admitted.permit))
 }
 
+fn address_to_proxy(cx: &mut Context<'_>) -> Result<(), Failure> {
+    let path = cx.request.uri().path_and_query().map_or("/", |path| path.as_str());
+    let uri = Uri::try_from([cx.target.call.origin.as_str(), path].concat());
+    *cx.request.uri_mut() = uri.map_err(|_| Failure::UrlTooLong)?;
+    if let Some(login) = cx.proxy.as_ref().and_then(|proxy| proxy.authorization.clone()) {
+        cx.request.headers_mut().insert(header::PROXY_AUTHORIZATION, login);
+    }
+    Ok(())
+}
+
 /// Tells the breakers, the record and the vendor's budgets of the reply.
 fn answered(
     cx: &mut Context<'_>,
-    response: Response<Incoming>,
+    mut response: Response<Incoming>,
     connected: Connected,
     upload: UploadProgress,
 ) -> Answered {
     let mut permit = connected.admitted.permit;
     let status = response.status();
+    if !cx.query_secrets.is_empty() {
+        query::remove_from_headers(response.headers_mut(), &cx.query_secrets);
+    }
     // An upstream that gave up waiting for a slow caller is not unhealthy.
     let may_have_given_up = status == StatusCode::REQUEST_TIMEOUT || status.is_server_error();
     if !(may_have_given_up && upload.is_caller_behind()) {

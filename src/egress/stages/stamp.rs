@@ -3,10 +3,13 @@
 
 use std::sync::Arc;
 
-use http::HeaderValue;
+use http::{HeaderMap, HeaderValue};
 
 use super::Context;
-use crate::ids::{DrawError, Issuer};
+use crate::{
+    egress::Target,
+    ids::{DrawError, Issuer},
+};
 
 /// The issuer of the stamp that a call is yet to get, if it is to get one.
 pub struct PendingStamp(Option<Arc<Issuer>>);
@@ -34,5 +37,12 @@ impl PendingStamp {
         cx.stamp = Some(id);
         cx.has_drawn_stamp = true;
         Ok(())
+    }
+}
+
+/// Gives a request the stamp of an earlier attempt, so that no new one is drawn.
+pub fn reuse(target: &Target, id: &Option<HeaderValue>, headers: &mut HeaderMap) {
+    if let Some((stamp, id)) = target.stamp().zip(id.clone()) {
+        headers.insert(&stamp.header_name, id);
     }
 }

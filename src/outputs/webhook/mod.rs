@@ -39,8 +39,13 @@ struct PostError {
 }
 
 impl Webhook {
-    pub fn new(url: Url, telemetry: &Arc<Telemetry>) -> reqwest::Result<Self> {
-        let client = http_client(url.as_str()).timeout(TIMEOUT).build()?;
+    pub fn new(
+        url: Url,
+        proxy: Option<reqwest::Proxy>,
+        telemetry: &Arc<Telemetry>,
+    ) -> reqwest::Result<Self> {
+        let client = http_client(url.as_str()).timeout(TIMEOUT);
+        let client = proxy.into_iter().fold(client, reqwest::ClientBuilder::proxy).build()?;
         let losses = Losses::new(telemetry, events::OWN_OUTPUT, "Messages to the alert webhook");
         Ok(Self { url, client, telemetry: telemetry.clone(), losses })
     }

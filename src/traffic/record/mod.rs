@@ -54,6 +54,16 @@ pub struct Details {
     pub is_replayed: bool,
     /// Whether it opened a tunnel, so that its status is not the vendor's.
     pub is_tunnel: bool,
+    pub failovers: Vec<Failover>,
+}
+
+/// A call's move from one upstream to another.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Failover {
+    pub from: Name,
+    pub to: Name,
+    /// Why `from` did not serve it.
+    pub cause: String,
 }
 
 /// A limit at the moment when it held a call back. On several nodes, it is one node's part.

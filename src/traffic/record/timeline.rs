@@ -19,7 +19,11 @@ pub enum StepKind {
     Wait,
     Dns,
     Connect,
+    /// Asking a proxy for a tunnel.
+    Proxy,
     Tls,
+    /// Waiting for an OAuth2 token.
+    TokenFetch,
     JournalCommit,
     /// From the call's write until the reply's headers.
     FirstByte,
@@ -49,6 +53,8 @@ impl StepKind {
             Self::Wait => "Wait",
             Self::Dns => "DNS",
             Self::Connect => "Connect",
+            Self::Proxy => "Proxy",
+            Self::TokenFetch => "Token fetch",
             Self::Tls => "TLS",
             Self::JournalCommit => "Journal commit",
             Self::FirstByte => "First byte",

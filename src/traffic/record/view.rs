@@ -6,7 +6,7 @@ use jiff::{Timestamp, fmt::temporal::DateTimePrinter};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{LimitState, RecentCall, RequestId, StepKind, Trace};
+use super::{Failover, LimitState, RecentCall, RequestId, StepKind, Trace};
 use crate::config::Name;
 
 #[derive(Serialize, ToSchema)]
@@ -55,6 +55,9 @@ pub struct CallView<'a> {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[schema(required = false)]
     pub replayed: bool,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    #[schema(required = false)]
+    pub failovers: &'a [Failover],
 }
 
 #[derive(Serialize, ToSchema)]
@@ -104,6 +107,7 @@ impl RecentCall {
             key: self.key(),
             journal_entry: details.and_then(|details| details.entry.as_deref()),
             replayed: self.is_replayed(),
+            failovers: details.map_or(&[], |details| &details.failovers),
         }
     }
 }

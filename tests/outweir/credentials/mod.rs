@@ -1,7 +1,10 @@
 //! Tokens, keys and cookies reach only the party that they are for.
 
 mod api_keys;
+mod aws;
 mod cookies;
+mod held;
+mod oauth2;
 mod real_clients;
 mod redirects;
 

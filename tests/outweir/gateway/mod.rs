@@ -2,6 +2,7 @@ mod breakers;
 mod callers;
 mod clients;
 mod costs;
+mod failover;
 mod ids;
 mod keys;
 mod outcomes;

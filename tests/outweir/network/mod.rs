@@ -4,6 +4,7 @@ mod balancer;
 mod proxies;
 mod throttle;
 mod tls;
+mod upstream_proxy;
 
 use std::path::Path;
 

@@ -8,7 +8,10 @@ mod stripe;
 
 use std::process::Stdio;
 
-use tokio::process::Command;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+};
 
 use self::mocks::{HELD_KEY, Vendor};
 use crate::support::*;
@@ -17,6 +20,25 @@ const CI: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/.ci");
 
 /// What a program prints. A name that ends in `.py` or `.mjs` is one of the scripts.
 pub async fn output_of(program: &str, arguments: &[&str]) -> String {
+    let mut command = command(program, arguments);
+    run(&mut command, "").await.unwrap_or_else(|error| panic!("{error}")).trim().to_owned()
+}
+
+/// A script that serves on loopback until it is dropped. The first line that it prints is its URL.
+pub struct Served {
+    pub url: String,
+    _process: Child,
+}
+
+impl Served {
+    pub async fn start(script: &str, arguments: &[&str]) -> Self {
+        let mut process = command(script, arguments).stderr(Stdio::null()).spawn().unwrap();
+        let url = BufReader::new(process.stdout.take().unwrap()).lines().next_line().await;
+        Self { url: url.unwrap().expect("the script has ended"), _process: process }
+    }
+}
+
+fn command(program: &str, arguments: &[&str]) -> Command {
     let mut command = match program.rsplit_once('.') {
         Some((_, "py")) => Command::new(format!("{CI}/venv/bin/python")),
         Some(_) => Command::new("node"),
@@ -28,7 +50,7 @@ pub async fn output_of(program: &str, arguments: &[&str]) -> String {
     command.env("PYTHONDONTWRITEBYTECODE", "1");
     command.current_dir(format!("{CI}/sdks")).kill_on_drop(true);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    run(&mut command, "").await.unwrap_or_else(|error| panic!("{error}")).trim().to_owned()
+    command
 }
 
 /// One SDK: its script with the first arguments, and its vendor.

@@ -15,7 +15,7 @@ use crate::{
     store::{JournalFilter, StoreError},
 };
 
-const COLUMNS: [&str; 18] = [
+const COLUMNS: [&str; 19] = [
     "request_id",
     "key",
     "id",
@@ -33,6 +33,7 @@ const COLUMNS: [&str; 18] = [
     "resolved_by",
     "resolved_at",
     "note",
+    "sent_to",
     "headers",
 ];
 
@@ -98,6 +99,7 @@ fn push_entry(text: &mut String, entry: EntryView, headers: &BTreeSet<String>) {
         optional(resolution.map(|it| &it.by)),
         optional(resolution.map(|it| &it.at)),
         optional(resolution.and_then(|it| it.note.as_ref())),
+        optional(entry.sent_to),
         Vec::from_iter(all_headers).join(" | "),
     ];
     push_row(

@@ -8,6 +8,8 @@ use crate::{clock, config::ConfigDuration};
 
 pub enum Input {
     Text,
+    /// The name of a secret.
+    Secret,
     Number,
     Flag,
     /// A checkbox for an object that is there or not. Its own fields follow it.
@@ -21,6 +23,10 @@ pub enum Input {
     Headers,
     /// `value = number` on each line.
     Limits,
+    /// `name = text` on each line.
+    Parameters,
+    /// `name = SECRET` on each line.
+    SecretParameters,
     /// A comma-separated list, or `none`.
     Statuses,
     /// A time, or a duration from now.
@@ -36,7 +42,14 @@ impl Input {
         };
         match (self, value) {
             (Self::Section, Value::Object(_)) => "true".into(),
+            (Self::Secret, _) => Self::Text.show(&value["secret"]),
             (Self::Headers, _) => header_lines::show(value),
+            (Self::Parameters | Self::SecretParameters, Value::Object(pairs)) => {
+                let line = |(name, value): (&String, &Value)| {
+                    format!("{name} = {}\n", Self::Text.show(value.get("secret").unwrap_or(value)))
+                };
+                pairs.iter().map(line).collect()
+            }
             (Self::Statuses, Value::Array(list)) if list.is_empty() => "none".into(),
             (Self::Statuses, Value::Array(list)) => each(list, ", "),
             (_, Value::Null | Value::Bool(false)) => String::new(),
@@ -85,6 +98,22 @@ impl Input {
                 }
                 limits.into()
             }
+            Self::Parameters | Self::SecretParameters => {
+                let mut pairs = Map::new();
+                for line in lines() {
+                    let (name, value) =
+                        line.split_once('=').ok_or("each line needs a name, = and a value")?;
+                    let value = match self {
+                        Self::Parameters => value.trim().into(),
+                        _ => json!({"secret": secret_name(value)}),
+                    };
+                    if pairs.insert(name.trim().to_owned(), value).is_some() {
+                        return Err("a name is given twice".into());
+                    }
+                }
+                pairs.into()
+            }
+            Self::Secret => json!({"secret": secret_name(text)}),
             Self::Statuses if text.eq_ignore_ascii_case("none") => json!([]),
             Self::Statuses => {
                 let statuses = text.split(',').map(str::trim).filter(|status| !status.is_empty());
@@ -100,6 +129,11 @@ impl Input {
             Self::Verbatim => typed.replace("\r\n", "\n").into(),
         })
     }
+}
+
+/// It may be written `${NAME}`, as in a header.
+fn secret_name(typed: &str) -> &str {
+    typed.trim().trim_start_matches("${").trim_end_matches('}')
 }
 
 fn from_now(text: &str) -> Result<Timestamp, String> {

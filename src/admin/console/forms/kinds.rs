@@ -5,7 +5,7 @@ use crate::{admin::collection::Collection, config::Kind};
 
 pub fn of(collection: Collection) -> &'static Form {
     match collection {
-        Collection::Config(Kind::Upstream) => &UPSTREAM,
+        Collection::Config(Kind::Upstream) => &super::upstream::FORM,
         Collection::Config(Kind::ConnectionRule) => &CONNECTION_RULE,
         Collection::Config(Kind::FlowRule) => &super::flow_rule::FORM,
         Collection::Config(Kind::Allocator) => &ALLOCATOR,
@@ -17,161 +17,6 @@ pub fn of(collection: Collection) -> &'static Form {
 pub const fn name(example: &'static str) -> Field {
     Field::new("name", "Name", Text, example, "Letters, digits, dots, dashes and underscores.")
 }
-
-const VENDORS: &[(&str, &str)] = &[
-    ("auto", "Tell by the replies"),
-    ("github", "GitHub's"),
-    ("openai", "OpenAI's, or Azure's"),
-    ("anthropic", "Anthropic's"),
-    ("discord", "Discord's"),
-    ("ietf", "The IETF's RateLimit fields"),
-    ("none", "Ignore them, and Retry-After too"),
-];
-
-const UPSTREAM: Form = Form {
-    purpose: "An upstream is an outside API. Services set their base URL to /NAME on the gateway, and their API key to a caller's token.",
-    on_delete: "New calls to it get 404. Calls under way finish. Its journal's entries stay, but stop no repeat under another name.",
-    fields: &[
-        name("payments"),
-        Field::new(
-            "url",
-            "URL",
-            Text,
-            "https://api.example.com",
-            "Each call's path and query are added to it.",
-        ),
-        Field::new(
-            "headers",
-            "Headers",
-            Headers,
-            "Authorization: Bearer ${PAYMENTS_KEY}",
-            "Set on each call, one on each line, in place of the caller's token. ${NAME} is a secret: the server's variable OUTWEIR_SECRET_NAME, or the file NAME in its secrets folder.",
-        ),
-        Field::new(
-            "anonymous",
-            "Let unknown callers use its secrets",
-            Flag,
-            "",
-            "Otherwise an upstream with a secret header or a client certificate serves only known callers: those that send a caller's token as their API key, or call from a caller's network.",
-        ),
-        Field::new(
-            "stamp.allocator",
-            "Stamp calls from allocator",
-            Text,
-            "",
-            "Each call gets its next ID, which the reply gives in Outweir-Id.",
-        ).offering(Offer::Allocators)
-        .advanced(),
-        Field::new(
-            "stamp.header",
-            "Stamp them in header",
-            Text,
-            "",
-            "Such as X-Trace-Number. A call that brings this header keeps it.",
-        )
-        .advanced(),
-        Field::new(
-            "journal",
-            "Keep a journal",
-            Section,
-            "",
-            "For payments. Each call other than GET, HEAD and OPTIONS is on disk before it is sent, and calls with one idempotency key reach the vendor once.",
-        )
-        .advanced(),
-        Field::new("journal.keep", "Keep entries for", Text, "30d", "Up to 400d. After that a key is free again. Unknown calls are kept until they are resolved.")
-            .with("journal", "true")
-            .advanced(),
-        Field::new("journal.key_header", "Header with the idempotency key", Text, "Idempotency-Key", "")
-            .with("journal", "true")
-            .advanced(),
-        Field::new("journal.require_key", "Refuse calls without a key", Flag, "", "Otherwise they are recorded, and each is sent.")
-            .with("journal", "true")
-            .advanced(),
-        Field::new("journal.resend_unknown", "Send a repeat of an unknown call again", Flag, "", "Only for a vendor that honours the key itself. Any other would execute the call twice.")
-            .with("journal", "true")
-            .advanced(),
-        Field::new(
-            "record_headers",
-            "Headers to record",
-            Words,
-            "X-Order-Id",
-            "One on each line. They are kept in each call's record, and can be searched. Vendors' request IDs are kept anyway.",
-        )
-        .advanced(),
-        Field::new(
-            "vendor",
-            "Rate-limit headers",
-            Choice(VENDORS),
-            "",
-            "Outweir keeps to what the vendor says is left, with no rule.",
-        )
-        .advanced(),
-        Field::new(
-            "budget_wait",
-            "Longest wait for the vendor's budget",
-            Text,
-            "5s",
-            "Then a call is refused with 429.",
-        )
-        .advanced(),
-        Field::new(
-            "account_headers",
-            "Headers that name the account",
-            Words,
-            "X-Store-Id",
-            "One on each line. Each value has its own budgets and pauses. Credentials, and headers that name a tenant, account, organisation, project or workspace, count already.",
-        )
-        .advanced(),
-        Field::new(
-            "resources",
-            "Resources",
-            Lines,
-            "/users/{user}/repos",
-            "Path templates that name rows and metrics, one on each line.",
-        )
-        .advanced(),
-        Field::new(
-            "response_timeout",
-            "Response timeout",
-            Text,
-            "10m",
-            "How long to wait for the reply's headers.",
-        )
-        .advanced(),
-        Field::new(
-            "read_timeout",
-            "Read timeout",
-            Text,
-            "10m",
-            "How long the reply's body may be silent.",
-        )
-        .advanced(),
-        Field::new(
-            "tls.ca",
-            "Private CA",
-            Text,
-            "",
-            "The name of a secret with PEM certificates, trusted in place of the system's.",
-        )
-        .advanced(),
-        Field::new(
-            "tls.cert",
-            "Client certificate",
-            Text,
-            "",
-            "The name of a secret with a PEM certificate chain.",
-        )
-        .advanced(),
-        Field::new(
-            "tls.key",
-            "Client key",
-            Text,
-            "",
-            "The name of a secret with that certificate's PEM key.",
-        )
-        .advanced(),
-    ],
-};
 
 const CONNECTION_RULE: Form = Form {
     purpose: "A connection rule caps the sockets to an origin, for all callers together. Without one there is no cap.",
@@ -288,5 +133,12 @@ const TOKEN: Form = Form {
         ),
         Field::new("caller", "Caller", Text, "", "The name of a caller, if it has no role.")
             .offering(Offer::Callers),
+        Field::new(
+            "expires_at",
+            "Expires",
+            Expiry,
+            "",
+            "In a time such as 90d, or at one such as 2030-01-31T18:00Z. An alert comes a week ahead. Empty for never.",
+        ),
     ],
 };

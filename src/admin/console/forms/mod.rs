@@ -6,6 +6,7 @@ mod input;
 mod kinds;
 mod numbers;
 mod typed;
+mod upstream;
 mod view;
 
 pub use input::Input;
@@ -97,7 +98,8 @@ impl Form {
                 ("threshold", _) if typed.get("trip") != "error_count" => &ratio,
                 _ => typed.get(field.key),
             };
-            if text.trim().is_empty() {
+            // Some vendors take a key as the password of an empty user.
+            if text.trim().is_empty() && field.key != "auth.user" {
                 continue;
             }
             match field.input.read_over(text, &typed.stored[field.key]) {

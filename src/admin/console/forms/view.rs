@@ -101,7 +101,10 @@ impl Form {
                 Some(("[", index)) => {
                     Some(format!("Entry {}", index.split(']').next()?.parse::<usize>().ok()? + 1))
                 }
-                Some((".", key)) if matches!(field.input, Input::Headers) => {
+                Some((".", _)) if matches!(field.input, Input::Secret) => None,
+                Some((".", key))
+                    if matches!(field.input, Input::Headers | Input::SecretParameters) =>
+                {
                     key.split('.').next().map(Into::into)
                 }
                 Some((".", key)) => Some(key.into()),

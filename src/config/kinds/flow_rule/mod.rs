@@ -131,15 +131,3 @@ fn caller_names(value: &Value) -> Result<Vec<String>, Invalid> {
         _ => Err("must be a caller's name, of 1 to 64 bytes".into()),
     })(value)
 }
-
-fn instant(value: &Value) -> Result<Timestamp, Invalid> {
-    // TOML has a type for dates, which arrives as an object with one text field.
-    let unquoted = value
-        .as_object()
-        .filter(|object| object.len() == 1)
-        .and_then(|object| object.values().next());
-    let instant = unquoted.unwrap_or(value).as_str().and_then(|text| text.trim().parse().ok());
-    instant
-        .filter(|at| *at >= Timestamp::UNIX_EPOCH)
-        .ok_or_else(|| "must be a time with its zone, such as \"2030-01-31T18:00:00Z\"".into())
-}

@@ -1,0 +1,295 @@
+//! Sends a call again that is known not to have been executed: with a new OAuth2 token after a 401,
+//! or to another upstream.
+//!
+//! Upstreams are tried in turn, and none waits for its vendor's budget. If none serves the call, it
+//! waits for the budget that has room first. The caller then gets the last reply of a vendor or,
+//! without one, the first upstream's failure.
+
+mod alternatives;
+mod kept_body;
+
+use std::{sync::Arc, time::Duration};
+
+use http::{HeaderValue, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use tokio::time::{Instant, timeout};
+
+use self::{
+    alternatives::{alternatives, target_on},
+    kept_body::KeptBody,
+};
+use super::{Answered, Context, Reply, retry::RetryCopy, stamp};
+use crate::{
+    admission::{Refusal, RefusedBy},
+    config::{Policy, Upstream, UpstreamAuth, headers::has_idempotency_key},
+    egress::{Failure, RequestBody, Target, headers},
+    journal::{JournalError, Notes, StoredReply},
+    metrics::Outcome,
+    traffic::Failover,
+};
+
+/// A vendor's refusal is read, so that its socket is free for the next attempt.
+const MAX_KEPT_REPLY: usize = 64 << 10;
+const KEPT_REPLY_WAIT: Duration = Duration::from_secs(1);
+
+/// What a call needs for further attempts.
+pub struct Attempts {
+    head: RetryCopy,
+    body: KeptBody,
+    /// The target that the call came with. It is absent if the call cannot fail over.
+    first: Option<Box<Target>>,
+    /// Those that are left, the next one last.
+    alternatives: Vec<Arc<Upstream>>,
+    /// The upstream whose budget has room first, and when.
+    soonest_budget: Option<(Instant, Arc<Upstream>)>,
+    is_last: bool,
+    has_renewed_token: bool,
+}
+
+/// An attempt that did not serve the call.
+struct Unserved {
+    target: Target,
+    stamp: Option<HeaderValue>,
+    result: Result<StoredReply, Failure>,
+}
+
+impl Attempts {
+    pub fn are_possible(target: &Target) -> bool {
+        target.upstream.as_ref().is_some_and(|upstream| {
+            !upstream.failover.is_empty() || matches!(upstream.auth, Some(UpstreamAuth::Oauth2(_)))
+        })
+    }
+
+    /// It must see the request as the caller sent it. `body` is left with the same bytes to send.
+    pub fn new(cx: &mut Context<'_>, body: &mut RequestBody) -> Self {
+        let kept = KeptBody::new(std::mem::take(body), &cx.egress.body_reader.memory);
+        *body = kept.replay().unwrap_or_default();
+        let has_failover = cx.target.upstream.as_ref().is_some_and(|it| !it.failover.is_empty());
+        // Without a journal, such a call may be the retry of one that this upstream has executed.
+        let may_fail_over = has_failover
+            && (cx.target.journal().is_some() || !has_idempotency_key(cx.request.headers()));
+        let mut alternatives = match may_fail_over {
+            true => alternatives(&cx.target, cx.request.headers()),
+            false => Vec::new(),
+        };
+        alternatives.reverse();
+        cx.skips_budget_wait = !alternatives.is_empty();
+        Self {
+            head: RetryCopy::of_head(&cx.request),
+            body: kept,
+            first: has_failover.then(|| cx.target.clone().into()),
+            is_last: alternatives.is_empty(),
+            alternatives,
+            soonest_budget: None,
+            has_renewed_token: false,
+        }
+    }
+
+    /// Sends an unknown call again to the upstream that had it, and to no other.
+    pub async fn resend(
+        &mut self,
+        cx: &mut Context<'_>,
+        notes: &Notes,
+    ) -> Result<Answered, Failure> {
+        let first = &**self.first.get_or_insert_with(|| cx.target.clone().into());
+        let upstream = match &notes.sent_to {
+            Some(name) => first.rules.upstream(name),
+            None => first.upstream.as_ref(),
+        };
+        let upstream =
+            upstream.filter(|it| it.check_use(&first.call.method, &first.call.caller).is_ok());
+        let target = upstream.and_then(|upstream| target_on(first, upstream));
+        let (target, body) = target.zip(self.body.replay()).ok_or(JournalError::Unknown)?;
+        self.is_last = true;
+        self.start_again(cx, target, body, true).await
+    }
+
+    /// Begins again on the upstream that the call has reached.
+    pub async fn restart(&self, cx: &mut Context<'_>) -> Result<Answered, Failure> {
+        let body = self.body.replay().ok_or(Failure::BodyUnread)?;
+        let target =
+            cx.target.upstream.as_ref().and_then(|upstream| {
+                target_on(self.first.as_deref().unwrap_or(&cx.target), upstream)
+            });
+        self.start_again(cx, target.ok_or(Failure::UrlTooLong)?, body, true).await
+    }
+
+    /// Takes the first attempt's result, and gives the call's.
+    pub async fn follow(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut result: Result<Answered, Failure>,
+    ) -> Result<Reply, Failure> {
+        let mut fallback: Option<Box<Unserved>> = None;
+        loop {
+            let needs_new_token = self.needs_new_token(cx, &result);
+            let is_unserved = needs_new_token || self.is_unserved(cx, &result, fallback.is_some());
+            let next = match is_unserved {
+                true => self.next_target(cx, &result, needs_new_token),
+                false => return result.map(Reply::Upstream),
+            };
+            let next = next.and_then(|target| Some((target, self.body.replay()?)));
+            let has_reply = fallback.as_ref().is_some_and(|it| it.result.is_ok());
+            let Some((target, body)) = next else {
+                // The refusal of a budget that it has waited for says best when to come back.
+                let is_best = result.is_ok() || (!has_reply && !cx.skips_budget_wait);
+                return match fallback.filter(|_| !is_best) {
+                    Some(fallback) => fallback.restore(cx),
+                    None => result.map(Reply::Upstream),
+                };
+            };
+            let unserved = Box::pin(Unserved::of(cx, result, &target)).await;
+            if fallback.is_none() || unserved.result.is_ok() {
+                fallback = Some(unserved.into());
+            }
+            let allocator = |target: &Target| target.stamp().map(|stamp| stamp.allocator.clone());
+            let keeps_stamp = allocator(&cx.target) == allocator(&target);
+            cx.record.attempt += 1;
+            result = Box::pin(self.start_again(cx, target, body, keeps_stamp)).await;
+        }
+    }
+
+    fn needs_new_token(&self, cx: &Context<'_>, result: &Result<Answered, Failure>) -> bool {
+        let is_401 =
+            result.as_ref().is_ok_and(|it| it.response.status() == StatusCode::UNAUTHORIZED);
+        match (cx.target.upstream.as_ref().and_then(|it| it.auth.as_ref()), &cx.token) {
+            (Some(UpstreamAuth::Oauth2(settings)), Some(token))
+                if is_401 && !self.has_renewed_token =>
+            {
+                cx.egress.tokens.reject(settings, token)
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether the attempt was not executed, for a reason that another upstream may not have.
+    fn is_unserved(
+        &self,
+        cx: &Context<'_>,
+        result: &Result<Answered, Failure>,
+        is_later: bool,
+    ) -> bool {
+        let failure = match result {
+            // It was written once before, on a connection that closed under it.
+            _ if cx.is_retry => return false,
+            Ok(answered) => {
+                let status = answered.response.status().as_u16();
+                // The journal takes any other 5xx for unknown.
+                let is_unexecuted = cx.journaled.is_none() || status < 500 || status == 529;
+                let first = self.first.as_ref().and_then(|first| first.upstream.as_ref());
+                return is_unexecuted
+                    && first.is_some_and(|it| it.fails_over_on(status, &cx.target.call.method));
+            }
+            Err(failure) => failure,
+        };
+        match failure {
+            _ if failure.is_ended_by_caller() => false,
+            Failure::Journal(JournalError::KeyTaken) => false,
+            Failure::Refused(Refusal::Limited { by: RefusedBy::Vendor, .. }) => true,
+            Failure::Refused(Refusal::Limited { by: RefusedBy::Flow(rule), .. })
+                if matches!(rule.policy, Policy::Breaker(_)) =>
+            {
+                true
+            }
+            // The first upstream's own rules end a call. Those of a later one only skip that one.
+            _ if failure.outcome() == Outcome::Refused => cx.target.is_failover || is_later,
+            _ => failure.outcome() == Outcome::NotSent,
+        }
+    }
+
+    fn next_target(
+        &mut self,
+        cx: &Context<'_>,
+        result: &Result<Answered, Failure>,
+        needs_new_token: bool,
+    ) -> Option<Target> {
+        let upstream = cx.target.upstream.as_ref()?;
+        let first = self.first.as_deref().unwrap_or(&cx.target);
+        self.has_renewed_token = needs_new_token;
+        if needs_new_token {
+            return target_on(first, upstream);
+        }
+        if self.is_last {
+            return None;
+        }
+        if let Err(Failure::Refused(Refusal::Limited {
+            by: RefusedBy::Vendor, retry_after, ..
+        })) = result
+        {
+            let at = Instant::now() + *retry_after;
+            if self.soonest_budget.as_ref().is_none_or(|(soonest, _)| at < *soonest) {
+                self.soonest_budget = Some((at, upstream.clone()));
+            }
+        }
+        let next = self.alternatives.pop().or_else(|| {
+            self.is_last = true;
+            self.soonest_budget.take().map(|(_, upstream)| upstream)
+        });
+        target_on(first, &next?)
+    }
+
+    async fn start_again(
+        &self,
+        cx: &mut Context<'_>,
+        target: Target,
+        body: RequestBody,
+        keeps_stamp: bool,
+    ) -> Result<Answered, Failure> {
+        cx.request = self.head.restore(&target);
+        cx.retarget(target);
+        cx.skips_budget_wait = !self.is_last;
+        if !keeps_stamp {
+            cx.stamp = None;
+        }
+        stamp::reuse(&cx.target, &cx.stamp, cx.request.headers_mut());
+        super::run_one(cx, body).await
+    }
+}
+
+impl Unserved {
+    /// Frees all that the attempt holds, and notes it in the call's record.
+    async fn of(cx: &mut Context<'_>, result: Result<Answered, Failure>, next: &Target) -> Self {
+        let cause = match &result {
+            Ok(answered) => format!("the vendor answered {}", answered.response.status().as_u16()),
+            Err(failure) => failure.to_string(),
+        };
+        let result = match result {
+            Ok(answered) => Ok(read_reply(answered).await),
+            Err(failure) => Err(failure),
+        };
+        if let Some((from, to)) = cx.target.upstream.as_ref().zip(next.upstream.as_ref())
+            && from.name != to.name
+        {
+            cx.egress.telemetry.metrics.failovers(&from.name, &to.name).inc();
+            let failover = Failover { from: from.name.clone(), to: to.name.clone(), cause };
+            cx.record.details().failovers.push(failover);
+        }
+        cx.record.end_attempt();
+        Self { target: cx.target.clone(), stamp: cx.stamp.clone(), result }
+    }
+
+    /// Makes it the call's result after all.
+    fn restore(self, cx: &mut Context<'_>) -> Result<Reply, Failure> {
+        cx.retarget(self.target);
+        cx.stamp = self.stamp;
+        self.result.map(Reply::Kept)
+    }
+}
+
+/// A body that is large or slow is left out.
+async fn read_reply(Answered { mut response, exchange }: Answered) -> StoredReply {
+    headers::prepare_response(&mut response);
+    let (mut head, body) = response.into_parts();
+    let body = match timeout(KEPT_REPLY_WAIT, Limited::new(body, MAX_KEPT_REPLY).collect()).await {
+        Ok(Ok(body)) => {
+            exchange.finish(Duration::ZERO, Instant::now());
+            body.to_bytes()
+        }
+        _ => {
+            head.headers.remove(http::header::CONTENT_LENGTH);
+            head.headers.remove(http::header::CONTENT_ENCODING);
+            Default::default()
+        }
+    };
+    StoredReply { status: head.status, headers: head.headers, body, trailers: Default::default() }
+}
