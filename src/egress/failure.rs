@@ -45,6 +45,8 @@ pub enum Failure {
     TlsSettings(String),
     #[error("no OAuth2 token could be fetched: {0}")]
     Token(Arc<str>),
+    #[error("this method would echo the proxy's password back")]
+    WouldEchoProxyLogin,
     #[error("the URL is too long to be sent")]
     UrlTooLong,
     #[error("the call cannot be signed for AWS: {0}")]
@@ -53,7 +55,9 @@ pub enum Failure {
         "this AWS service signs a hash of the body, so the body must arrive within a minute and have at most 4 MiB, or its hex SHA-256 must be in X-Amz-Content-Sha256"
     )]
     UnhashedBody,
-    #[error("the call was written to the proxy, which got no reply and answered {0}")]
+    #[error(
+        "the call was written to the proxy, which answered {0} itself, and may have passed it on"
+    )]
     NoReplyToProxy(StatusCode),
     #[error("the socket closed before the call was written")]
     ClosedBeforeWrite,
@@ -139,6 +143,7 @@ impl Failure {
             | Self::Unsignable(_)
             | Self::UnhashedBody
             | Self::UrlTooLong
+            | Self::WouldEchoProxyLogin
             | Self::NoMemory
             | Self::Dial(
                 DialError::NoRoom | DialError::LoginsInProgress | DialError::Forbidden(_),

@@ -11,9 +11,9 @@ use crate::{
 };
 
 const SQUID_ERROR: HeaderName = HeaderName::from_static("x-squid-error");
+const SQUID_LOOKUP: HeaderName = HeaderName::from_static("x-cache-lookup");
 /// Squid's names for the errors that come before it has written anything to the origin.
-const UNSENT_ERRORS: [&str; 7] = [
-    "ERR_ACCESS_DENIED",
+const UNSENT_ERRORS: [&str; 6] = [
     "ERR_CACHE_ACCESS_DENIED",
     "ERR_CONNECT_FAIL",
     "ERR_DNS_FAIL",
@@ -61,7 +61,14 @@ pub fn failure_in<B>(response: &Response<B>) -> Option<Failure> {
     let error = response.headers().get(SQUID_ERROR).and_then(|value| value.to_str().ok());
     let is_unsent =
         |error: &str| UNSENT_ERRORS.contains(&error.split(' ').next().unwrap_or_default());
-    if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED || error.is_some_and(is_unsent) {
+    // Squid can also deny a reply. It has then looked in its cache, as it does for any call it allows.
+    let lookup = response.headers().get(SQUID_LOOKUP);
+    let is_denied = error.is_some_and(|error| error.starts_with("ERR_ACCESS_DENIED"))
+        && lookup.is_some_and(|lookup| lookup.as_bytes().starts_with(b"NONE"));
+    if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED
+        || is_denied
+        || error.is_some_and(is_unsent)
+    {
         return Some(DialError::ProxyRefused(status).into());
     }
     error.map(|_| Failure::NoReplyToProxy(status))

@@ -13,10 +13,15 @@ use aws_sigv4::{
 use http::{HeaderName, Request, header};
 use percent_encoding::{percent_decode_str, percent_encode};
 
-use super::{Failure, Secrets, query::RESERVED, secrets::SecretError};
+use super::{
+    Failure, Secrets,
+    query::{RESERVED, encoded},
+    secrets::SecretError,
+};
 use crate::config::Aws;
 
 pub const CONTENT_SHA256: HeaderName = HeaderName::from_static("x-amz-content-sha256");
+const MAX_URL_BYTES: usize = 60_000;
 /// The parameters of a presigned URL, which AWS refuses beside a signature in a header.
 const PRESIGNED: [&str; 7] =
     ["Algorithm", "Credential", "Date", "Expires", "Security-Token", "Signature", "SignedHeaders"];
@@ -64,6 +69,14 @@ pub fn add_signature<B>(
     keys: &Keys,
     payload: &str,
 ) -> Result<(), Failure> {
+    // The library encodes the query anew, and panics if the URL is then too long.
+    let pairs = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+    let lengths = pairs.map(|(name, value)| {
+        encoded(&name).chain(encoded(&value)).map(str::len).sum::<usize>() + 2
+    });
+    if request.uri().path().len() + lengths.sum::<usize>() > MAX_URL_BYTES {
+        return Err(Failure::UrlTooLong);
+    }
     let headers = request.headers_mut();
     let had_checksum = headers.remove(CONTENT_SHA256).is_some();
     for name in ["authorization", "x-amz-date", "x-amz-security-token"] {

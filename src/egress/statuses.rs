@@ -29,6 +29,7 @@ pub fn classify(failure: &Failure) -> (StatusCode, &'static str) {
             (StatusCode::TOO_MANY_REQUESTS, "http_request_denied")
         }
         Failure::Journal(error) => classify_journal(error),
+        Failure::WouldEchoProxyLogin => (StatusCode::FORBIDDEN, "http_request_denied"),
         Failure::UrlTooLong => (StatusCode::URI_TOO_LONG, "http_request_error"),
         Failure::UnhashedBody => (StatusCode::PAYLOAD_TOO_LARGE, "http_request_error"),
         Failure::Cost(_) | Failure::BadMaxWait | Failure::Unsignable(_) => {

@@ -20,7 +20,7 @@ pub enum DialError {
     Connect(io::Error),
     #[error("could not connect through the proxy: {0}")]
     Proxy(io::Error),
-    #[error("the proxy did not pass the call on, and answered {0}")]
+    #[error("the proxy did not pass the call on, and answered {0}{hint}", hint = login_hint(.0))]
     ProxyRefused(StatusCode),
     #[error("the TLS handshake failed: {0}")]
     Tls(io::Error),
@@ -28,6 +28,13 @@ pub enum DialError {
         "the upstream refused our client certificate, or requires one: it sent the TLS alert {0:?}"
     )]
     ClientCertificate(AlertDescription),
+}
+
+fn login_hint(status: &StatusCode) -> &'static str {
+    match *status {
+        StatusCode::PROXY_AUTHENTICATION_REQUIRED => "; check the user and the password for it",
+        _ => "",
+    }
 }
 
 /// The alert behind an error, if it is one with which servers refuse a client's certificate.

@@ -145,7 +145,7 @@ fn token_cells(web: &Web, StoredToken { token, digest }: &StoredToken) -> Vec<Ce
     };
     let expiry = match token.expires_at.map(|at| at.as_millisecond() - unix_ms() as i64) {
         None => Cell::Text("Never".into()),
-        Some(..=0) => Cell::Warning("Expired".into()),
+        Some(..=0) => Cell::Warning("Has expired".into()),
         Some(left_ms) => Cell::Figure(format!("In {}", roughly(left_ms as f64 / 1000.0))),
     };
     vec![Cell::Text(grant), expiry, last_use(web.auth.last_use(digest))]

@@ -143,7 +143,9 @@ pub enum Unusable {
         "upstream {0} holds credentials, so it serves only known callers: use a caller's token as the API key, or set anonymous on the upstream"
     )]
     NeedsKnownCaller(Name),
-    #[error("upstream {0} serves only the registered callers that its `callers` lists")]
+    #[error(
+        "upstream {0} serves only the registered callers that its `callers` lists; send the token of one of them"
+    )]
     CallerNotListed(Name),
     #[error("this method would echo the upstream's secrets back")]
     WouldEchoSecrets,

@@ -5,7 +5,7 @@ use super::{
     Severity::{Error, Warning},
     key,
 };
-use crate::config::{HeaderSource, Upstream};
+use crate::config::{HeaderSource, Upstream, UpstreamAuth};
 
 /// The prefixes of well-known vendors' API keys, and of Outweir's own tokens.
 const KEY_PREFIXES: [&str; 22] = [
@@ -44,6 +44,26 @@ pub(super) fn check(upstream: &Upstream, report: &mut Report) {
                            give the secret a name such as PAYMENTS_KEY";
             report.add(path.map(key).into(), name, Fault(Error, message.into()));
         }
+    }
+    let texts = match &upstream.auth {
+        Some(UpstreamAuth::Basic { user, .. }) => vec![("user", user)],
+        Some(UpstreamAuth::Oauth2(it)) => {
+            let params = it.params.values().map(|text| ("params", text));
+            params.chain([("client_id", &it.client_id)]).collect()
+        }
+        _ => Vec::new(),
+    };
+    for (field, text) in texts {
+        let fault = if is_known_key(text) {
+            let message =
+                "looks like an API key, which is never stored; send it from a secret in `headers`";
+            Fault(Error, message.into())
+        } else if ends_in_variable(text) {
+            Fault(Warning, "is sent as it is written, with no variable filled in".into())
+        } else {
+            continue;
+        };
+        report.add(vec![key("auth"), key(field)], text, fault);
     }
     for (header, source) in &upstream.headers {
         let (HeaderSource::Text(text) | HeaderSource::Secret { prefix: text, .. }) = source;

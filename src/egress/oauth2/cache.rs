@@ -23,6 +23,8 @@ pub type Fetched = Result<Arc<AccessToken>, Arc<str>>;
 #[derive(Default)]
 pub struct Cache {
     token: Option<Arc<AccessToken>>,
+    /// A 401 may be about one path alone, so the token is used again if no other can be fetched.
+    is_rejected: bool,
     /// The cause of the last fetch's failure, when the next may begin, and the time between.
     failure: Option<(Arc<str>, Instant, Duration)>,
     /// When all renewals after a 401 will have been paid off at [`RENEWAL_INTERVAL`].
@@ -41,11 +43,12 @@ impl AccessToken {
 
 impl Cache {
     pub fn valid_token(&self, now: Instant) -> Option<&Arc<AccessToken>> {
-        self.token.as_ref().filter(|token| now < token.expires_at)
+        let is_being_replaced = self.is_rejected && self.failure.is_none();
+        self.token.as_ref().filter(|token| now < token.expires_at && !is_being_replaced)
     }
 
     pub fn is_fetch_due(&self, now: Instant) -> bool {
-        self.token.as_ref().is_none_or(|token| now >= token.renews_at)
+        self.token.as_ref().is_none_or(|token| self.is_rejected || now >= token.renews_at)
             && self.failure.as_ref().is_none_or(|(_, retry_at, _)| now >= *retry_at)
     }
 
@@ -55,7 +58,10 @@ impl Cache {
 
     pub fn on_fetched(&mut self, fetched: &Fetched, now: Instant) {
         match fetched {
-            Ok(token) => (self.token, self.failure) = (Some(token.clone()), None),
+            Ok(token) => {
+                (self.token, self.failure) = (Some(token.clone()), None);
+                self.is_rejected = false;
+            }
             Err(cause) => {
                 let last = self.failure.as_ref().map(|(_, _, backoff)| *backoff);
                 let backoff = last.map_or(FIRST_BACKOFF, |last| LONGEST_BACKOFF.min(2 * last));
@@ -69,12 +75,15 @@ impl Cache {
         if !self.token.as_ref().is_some_and(|token| Arc::ptr_eq(token, rejected)) {
             return true;
         }
+        if self.is_rejected || self.failure.is_some() {
+            return self.failure.is_none();
+        }
         let paid_at = self.renewals_paid_at.unwrap_or(now).max(now) + RENEWAL_INTERVAL;
         if paid_at > now + RENEWAL_INTERVAL * RENEWAL_BURST {
             return false;
         }
         self.renewals_paid_at = Some(paid_at);
-        self.token = None;
+        self.is_rejected = true;
         true
     }
 }
@@ -105,6 +114,16 @@ mod tests {
         }
         assert!(cache.valid_token(start + 3589 * SECOND).is_some());
         assert!(cache.valid_token(start + 3590 * SECOND).is_none());
+    }
+
+    #[test]
+    fn a_rejected_token_is_used_again_only_if_its_renewal_fails() {
+        let (mut cache, now) = (Cache::default(), Instant::now());
+        let token = fetch(&mut cache, now);
+        assert!(cache.on_rejected(&token, now) && cache.valid_token(now).is_none());
+        cache.on_fetched(&Err("down".into()), now);
+        assert!(cache.valid_token(now).is_some() && !cache.on_rejected(&token, now));
+        assert!(cache.is_fetch_due(now + SECOND));
     }
 
     #[test]

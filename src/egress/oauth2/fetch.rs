@@ -15,6 +15,7 @@ use crate::{
         Egress, OutboundRequest, RequestBody, Target, headers::basic_login, query,
         request::NeverCancelled,
     },
+    metrics::Outcome,
     traffic::{Arrival, RequestId},
 };
 
@@ -34,13 +35,25 @@ const ERROR_CODES: [&str; 7] = [
     "unsupported_grant_type",
 ];
 
+pub struct FetchError {
+    pub cause: String,
+    /// Whether Outweir itself refused the request.
+    pub is_refused: bool,
+}
+
+impl From<String> for FetchError {
+    fn from(cause: String) -> Self {
+        Self { cause, is_refused: false }
+    }
+}
+
 /// It is a call of `caller`'s, under the upstream's proxy and TLS settings.
 pub async fn fetch(
     egress: &Arc<Egress>,
     upstream: &Upstream,
     client: &OAuth2,
     caller: Identity,
-) -> Result<AccessToken, String> {
+) -> Result<AccessToken, FetchError> {
     let asked_at = Instant::now();
     let secret = egress.secrets.current(&client.client_secret.secret).await;
     let (head, body) = request(client, &secret.map_err(|error| error.to_string())?);
@@ -53,12 +66,15 @@ pub async fn fetch(
     };
     let exchange = async {
         let response = egress.send(request).await.reply;
-        let response =
-            response.map_err(|failure| format!("in the request to token_url, {failure}"))?;
+        let response = response.map_err(|failure| FetchError {
+            cause: format!("in the request to token_url, {failure}"),
+            is_refused: failure.outcome() == Outcome::Refused,
+        })?;
         let status = response.status();
         let body = Limited::new(response.into_body(), MAX_REPLY_BYTES).collect().await;
-        let body = body.map_err(|_| "the token endpoint's reply broke off, or is over 256 KiB")?;
-        read_reply(status, &body.to_bytes())
+        let body = body
+            .map_err(|_| "the token endpoint's reply broke off, or is over 256 KiB".to_owned())?;
+        Ok::<_, FetchError>(read_reply(status, &body.to_bytes())?)
     };
     let replied = timeout(TIMEOUT.duration(), exchange).await;
     let (header, lifetime) =

@@ -63,6 +63,10 @@ impl Tokens {
         step(&client)
     }
 
+    pub fn valid_token(&self, settings: &OAuth2) -> Option<Arc<AccessToken>> {
+        self.with(settings, |client| client.lock().cache.valid_token(Instant::now()).cloned())
+    }
+
     /// Takes in a vendor's 401. False if a resend would only get the same token again.
     pub fn reject(&self, settings: &OAuth2, token: &Arc<AccessToken>) -> bool {
         self.with(settings, |client| client.lock().cache.on_rejected(token, Instant::now()))
@@ -116,10 +120,14 @@ impl Egress {
             (need.upstream.clone(), need.settings.clone(), need.caller.clone());
         let task = tokio::spawn(async move {
             let fetched = fetch::fetch(&egress, &upstream, &settings, caller.clone()).await;
-            let fetched: Fetched = fetched.map(Arc::new).map_err(Into::into);
+            // A rule may refuse only this caller, so that must not make the others wait.
+            let is_refused = fetched.as_ref().is_err_and(|error| error.is_refused);
+            let fetched: Fetched = fetched.map(Arc::new).map_err(|error| error.cause.into());
             {
                 let mut client = client.lock();
-                client.cache.on_fetched(&fetched, Instant::now());
+                if !is_refused || client.cache.valid_token(Instant::now()).is_some() {
+                    client.cache.on_fetched(&fetched, Instant::now());
+                }
                 client.fetch = None;
             }
             match &fetched {

@@ -116,6 +116,12 @@ impl Credentials {
     }
 }
 
+/// Whether loading the credentials would wait for an OAuth2 token.
+pub fn needs_fetch(cx: &Context<'_>) -> bool {
+    let auth = cx.target.upstream.as_ref().and_then(|upstream| upstream.auth.as_ref());
+    matches!(auth, Some(UpstreamAuth::Oauth2(settings)) if cx.egress.tokens.valid_token(settings).is_none())
+}
+
 async fn token(
     cx: &mut Context<'_>,
     upstream: &Arc<Upstream>,
@@ -128,7 +134,7 @@ async fn token(
                 cx.record.begin_step(StepKind::TokenFetch, Instant::now());
                 let token = fetch.await;
                 cx.record.finish_step(Instant::now());
-                token
+                token.or_else(|cause| cx.egress.tokens.valid_token(settings).ok_or(cause))
             }
         };
     token.map_err(Failure::Token)

@@ -29,6 +29,9 @@ use crate::{
     upstream::Tunnel,
 };
 
+/// How often a call gives up its permit to wait for a token, before it goes with the one that it has.
+const MAX_TOKEN_WAITS: u32 = 3;
+
 /// Where a call's reply comes from.
 pub enum Reply {
     Upstream(Answered),
@@ -108,12 +111,24 @@ async fn attempt(cx: &mut Context<'_>) -> Result<Answered, Failure> {
     let mut stamp = PendingStamp::prepare(cx).await?;
 
     let mut admitted = admit::admit(cx).await?;
-    if admitted.has_waited {
-        // A secret may have been rotated meanwhile, or a token renewed.
-        credentials = Box::pin(Credentials::load(cx)).await?;
-    }
+    let mut token_waits = 0;
     loop {
+        let has_waited = admitted.has_waited;
         let mut connected = connect::connect(cx, admitted).await?;
+        // A secret may have been rotated meanwhile, or a token renewed.
+        if has_waited || connected.admitted.has_waited {
+            if !credentials::needs_fetch(cx) {
+                credentials = Box::pin(Credentials::load(cx)).await?;
+            } else if token_waits < MAX_TOKEN_WAITS {
+                // The fetch may need the very slot that this call holds.
+                token_waits += 1;
+                connected.stream.release(Instant::now());
+                drop(connected.admitted);
+                credentials = Box::pin(Credentials::load(cx)).await?;
+                admitted = Box::pin(admit::admit(cx)).await?;
+                continue;
+            }
+        }
         stamp.add(cx).await?;
         if cx.journaled.is_some()
             && let Err(failure) =

@@ -28,6 +28,11 @@ pub async fn prepare(cx: &mut Context<'_>, mut body: RequestBody) -> Result<(), 
         cx.tls = Some(cx.egress.tls.config(settings, &cx.egress.secrets).await?);
     }
     choose_proxy(cx).await?;
+    if cx.plain_proxy().is_some_and(|proxy| proxy.authorization.is_some())
+        && matches!(cx.target.call.method.as_str(), "TRACE" | "TRACK")
+    {
+        return Err(Failure::WouldEchoProxyLogin);
+    }
     cx.session.until_connection_is_free().await;
     Ok(())
 }

@@ -110,6 +110,8 @@ async fn after_a_failed_commit_results_are_written_later_and_entries_in_doubt_ar
         }
         disk.is_failing.set(false);
         finished.await.unwrap().unwrap();
+        // The failures have halved the groups, so the other write has a commit of its own.
+        sleep(10 * SYNC).await;
     };
     disk.serve(&commits, calls).await;
     let expected = [("done", EntryState::Answered), ("doubt", EntryState::NotSent)];

@@ -7,6 +7,7 @@ mod forms;
 mod holding_still;
 mod import;
 mod incident;
+mod logins;
 mod reconciling;
 mod staying_live;
 mod subscribers;

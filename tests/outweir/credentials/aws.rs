@@ -73,6 +73,12 @@ async fn what_cannot_be_signed_is_refused_and_no_token_reaches_aws() {
     let large =
         format!("POST /up/ HTTP/1.1\r\noutweir-token: {token}\r\ncontent-length: 5000000\r\n\r\n");
     assert_eq!(server.raw(&large).await.status().await, 413);
+    for query in ["!".repeat(23_000), "%FF".repeat(8000), "a&".repeat(25_000)] {
+        server
+            .get_with(&format!("/up/?{query}"), "outweir-token", &token)
+            .await
+            .own(414, "refused");
+    }
     signed_with(&token).reply().await.is(200);
     assert_eq!(mock.targets(), ["/?a=1"]);
     assert_has(mock.last().header("authorization").unwrap(), "Credential=AKIDEXAMPLE/");

@@ -108,7 +108,7 @@ async fn a_token_warns_before_it_expires_then_opens_nothing_and_its_last_use_is_
     let server = server.restart().await;
     let page = server.page(Method::GET, "/tokens").header("cookie", server.log_in(TOKEN).await);
     let page = page.reply().await.is(200).text;
-    assert_eq!((page.matches("Just now").count(), page.matches("Expired").count()), (2, 2));
+    assert_eq!((page.matches("Just now").count(), page.matches("Has expired").count()), (2, 2));
 }
 
 #[tokio::test]
@@ -123,6 +123,10 @@ async fn wrong_settings_are_refused_with_their_cause_and_no_secret_is_repeated()
             "Authorization",
         ),
         (json!({"auth": {"type": "oauth2", "client_id": "a"}}), "token_url"),
+        (
+            json!({"auth": {"type": "basic", "user": "sk_test_hunter2hunter2hunter2", "password": {"secret": "P"}}}),
+            "never stored",
+        ),
         (json!({"query": {"key": "hunter2"}}), "never stored"),
         (json!({"callers": []}), "all or none"),
         (json!({"proxy": "http://a:hunter2@proxy.test"}), "proxy_password"),

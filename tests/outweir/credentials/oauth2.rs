@@ -153,6 +153,18 @@ async fn a_call_that_outwaits_its_token_in_a_queue_gets_a_new_one() {
 }
 
 #[tokio::test]
+async fn a_renewal_gets_the_slot_that_waiting_calls_share_with_it() {
+    let oldest = Arc::new(AtomicU64::new(2));
+    let (vendor, issuer) = (vendor(oldest).await, issuer(json!(3600), Arc::default()).await);
+    let server = serve(&vendor, &issuer).await;
+    server
+        .rule("one", json!({"match": "*", "type": "concurrency", "limit": 1, "max_wait": "30s"}))
+        .await;
+    assert_eq!(server.burst(10, "/up/").await, [200; 10]);
+    assert_eq!(issuer.count(), 2);
+}
+
+#[tokio::test]
 #[ignore = "needs the Python packages that .ci/run installs"]
 async fn authlibs_server_issues_tokens_for_both_ways_of_sending_the_secret() {
     let authlib = Served::start("oauth2_server.py", &["p+ss w/rd:%"]).await;

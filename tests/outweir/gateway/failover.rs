@@ -88,6 +88,8 @@ async fn a_breaker_fails_over_but_no_quota_access_rule_or_list_of_callers_is_pas
         assert_eq!((&*reply.text, reply.header("outweir-upstream")), ("a got 0", "up"));
     }
     assert_eq!(b.count(), 0);
+    let back = server.record(&server.get("/up/?a=429").await).await["failovers"][1].take();
+    assert_has(back["cause"].as_str().unwrap(), "rule r");
 
     let breaker = json!({"match": "up", "type": "breaker", "trip": "error_count", "threshold": 1, "min_calls": 1, "open_for": "1h"});
     server.rule("r", breaker).await;
@@ -98,6 +100,17 @@ async fn a_breaker_fails_over_but_no_quota_access_rule_or_list_of_callers_is_pas
     server.put("upstreams/second", json!({"url": b.url(), "callers": ["shop"]})).await;
     server.post("/up/").await.own(503, "refused");
     assert_eq!((a.count(), b.count()), (sent, 2));
+}
+
+#[tokio::test]
+async fn a_missing_secret_fails_over_only_while_the_quota_has_room() {
+    let first = json!({"headers": {"x-api-key": {"secret": "UNSET"}}, "anonymous": true});
+    let (_a, b, server) = regions(first, json!({})).await;
+    server.rate(1, "1h", "0s").await;
+    server.get("/up/").await.is(200);
+    server.rate(0, "1h", "0s").await;
+    server.get("/up/").await.own(502, "not-sent");
+    assert_eq!(b.count(), 1);
 }
 
 #[tokio::test]
@@ -137,6 +150,7 @@ async fn the_first_journal_governs_every_attempt_and_a_resend_goes_where_the_cal
     let stamp = |header| json!({"allocator": "trace", "header": header});
     let first = json!({"journal": {"resend_unknown": true}, "stamp": stamp("x-a")});
     let (a, b, server) = regions(first, json!({"stamp": stamp("x-b")})).await;
+    server.call(Method::POST, "/up/?a=429").header("paypal-request-id", "1").reply().await.is(429);
     let paid = server.pay("/up/?a=429", "one").await.is(200);
     journal::assert_replayed(&server.pay("/up/?a=429", "one").await, &paid);
     assert_eq!(
@@ -152,7 +166,7 @@ async fn the_first_journal_governs_every_attempt_and_a_resend_goes_where_the_cal
     for _ in 0..2 {
         server.pay("/up/?a=429&b=0", "two").await.own(502, "unknown");
     }
-    assert_eq!((a.count(), b.count()), (2, 3));
+    assert_eq!((a.count(), b.count()), (3, 3));
     for _ in 0..2 {
         server.pay("/up/?a=0", "three").await.own(502, "unknown");
     }

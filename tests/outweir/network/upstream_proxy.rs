@@ -24,7 +24,8 @@ impl Squid {
              access_log stdio:{path}/access.log\ncache_log {path}/cache.log\ncache deny all\npinger_enable off\n\
              visible_hostname squid.test\nauth_param basic program /bin/sh {path}/login.sh\n\
              acl known proxy_auth REQUIRED\nacl denied dstdomain -n denied.test\n\
-             http_access deny !known\nhttp_access deny denied\nhttp_access allow all\n"
+             http_access deny !known\nhttp_access deny denied\nhttp_access allow all\n\
+             acl zip rep_mime_type application/zip\nhttp_reply_access deny zip\n"
         );
         let login = "while read -r line; do [ \"$line\" = 'shop p%40ss' ] || [ \"$line\" = 'shop p@ss' ] && echo OK || echo ERR; done";
         let hosts = "127.0.0.1 vendor.test denied.test\n";
@@ -119,6 +120,15 @@ async fn its_refusal_is_not_sent_and_a_reply_that_it_lost_is_unknown() {
     }
     assert_eq!(mock.accepted(), 0);
     call(url_of(&mock, "http", "vendor.test")).await.own(502, "unknown");
+    assert_eq!(mock.count(), 1);
+
+    let mock = Mock::with(|mut socket| async move {
+        socket.request().await;
+        socket.reply(200, "content-type: application/zip\r\n", "charged").await;
+    })
+    .await;
+    assert_has(&call(url_of(&mock, "http", "vendor.test")).await.own(502, "unknown").text, "403");
+    server.call(Method::TRACE, "/up/").reply().await.own(403, "refused");
     assert_eq!(mock.count(), 1);
 }
 

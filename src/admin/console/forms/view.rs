@@ -124,6 +124,7 @@ impl Form {
     /// Replaces keys with the form's labels and removes quotes.
     fn reworded(&self, message: &str) -> String {
         let mut text = message.replace(", without quotes", "").replace('"', "");
+        text = text.replace("{secret: PAYMENTS_KEY}", "PAYMENTS_KEY");
         for field in self.fields {
             let key = field.key.rsplit('.').next().unwrap_or_default();
             text = text.replace(&format!("`{key}`"), &format!("“{}”", field.label));

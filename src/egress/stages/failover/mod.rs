@@ -20,8 +20,8 @@ use self::{
 };
 use super::{Answered, Context, Reply, retry::RetryCopy, stamp};
 use crate::{
-    admission::{Refusal, RefusedBy},
-    config::{Policy, Upstream, UpstreamAuth, headers::has_idempotency_key},
+    admission::{Forecast, Refusal, RefusedBy},
+    config::{FlowRule, Mode, Policy, Upstream, UpstreamAuth, headers::has_idempotency_key},
     egress::{Failure, RequestBody, Target, headers},
     journal::{JournalError, Notes, StoredReply},
     metrics::Outcome,
@@ -65,9 +65,11 @@ impl Attempts {
         let kept = KeptBody::new(std::mem::take(body), &cx.egress.body_reader.memory);
         *body = kept.replay().unwrap_or_default();
         let has_failover = cx.target.upstream.as_ref().is_some_and(|it| !it.failover.is_empty());
-        // Without a journal, such a call may be the retry of one that this upstream has executed.
+        // A key that no journal reads may be that of a call which this upstream has executed.
+        let headers = cx.request.headers();
         let may_fail_over = has_failover
-            && (cx.target.journal().is_some() || !has_idempotency_key(cx.request.headers()));
+            && (cx.target.journal().is_some_and(|it| headers.contains_key(&it.key_header))
+                || !has_idempotency_key(headers));
         let mut alternatives = match may_fail_over {
             true => alternatives(&cx.target, cx.request.headers()),
             false => Vec::new(),
@@ -123,7 +125,8 @@ impl Attempts {
         let mut fallback: Option<Box<Unserved>> = None;
         loop {
             let needs_new_token = self.needs_new_token(cx, &result);
-            let is_unserved = needs_new_token || self.is_unserved(cx, &result, fallback.is_some());
+            // A retry follows a write on a connection that closed, so it may have been executed.
+            let is_unserved = !cx.is_retry && (needs_new_token || self.is_unserved(cx, &result));
             let next = match is_unserved {
                 true => self.next_target(cx, &result, needs_new_token),
                 false => return result.map(Reply::Upstream),
@@ -133,9 +136,9 @@ impl Attempts {
             let Some((target, body)) = next else {
                 // The refusal of a budget that it has waited for says best when to come back.
                 let is_best = result.is_ok() || (!has_reply && !cx.skips_budget_wait);
-                return match fallback.filter(|_| !is_best) {
-                    Some(fallback) => fallback.restore(cx),
-                    None => result.map(Reply::Upstream),
+                return match (fallback.filter(|_| !is_best), result) {
+                    (Some(fallback), Err(last)) => fallback.restore(cx, &last),
+                    (_, result) => result.map(Reply::Upstream),
                 };
             };
             let unserved = Box::pin(Unserved::of(cx, result, &target)).await;
@@ -163,15 +166,8 @@ impl Attempts {
     }
 
     /// Whether the attempt was not executed, for a reason that another upstream may not have.
-    fn is_unserved(
-        &self,
-        cx: &Context<'_>,
-        result: &Result<Answered, Failure>,
-        is_later: bool,
-    ) -> bool {
+    fn is_unserved(&self, cx: &Context<'_>, result: &Result<Answered, Failure>) -> bool {
         let failure = match result {
-            // It was written once before, on a connection that closed under it.
-            _ if cx.is_retry => return false,
             Ok(answered) => {
                 let status = answered.response.status().as_u16();
                 // The journal takes any other 5xx for unknown.
@@ -185,6 +181,7 @@ impl Attempts {
         match failure {
             _ if failure.is_ended_by_caller() => false,
             Failure::Journal(JournalError::KeyTaken) => false,
+            _ if !cx.target.is_failover && !self.is_last && is_quota_spent(cx) => false,
             Failure::Refused(Refusal::Limited { by: RefusedBy::Vendor, .. }) => true,
             Failure::Refused(Refusal::Limited { by: RefusedBy::Flow(rule), .. })
                 if matches!(rule.policy, Policy::Breaker(_)) =>
@@ -192,7 +189,7 @@ impl Attempts {
                 true
             }
             // The first upstream's own rules end a call. Those of a later one only skip that one.
-            _ if failure.outcome() == Outcome::Refused => cx.target.is_failover || is_later,
+            _ if failure.outcome() == Outcome::Refused => cx.target.is_failover,
             _ => failure.outcome() == Outcome::NotSent,
         }
     }
@@ -257,23 +254,41 @@ impl Unserved {
             Ok(answered) => Ok(read_reply(answered).await),
             Err(failure) => Err(failure),
         };
-        if let Some((from, to)) = cx.target.upstream.as_ref().zip(next.upstream.as_ref())
-            && from.name != to.name
-        {
-            cx.egress.telemetry.metrics.failovers(&from.name, &to.name).inc();
-            let failover = Failover { from: from.name.clone(), to: to.name.clone(), cause };
+        if let Some(failover) = move_between(&cx.target, next, cause) {
+            cx.egress.telemetry.metrics.failovers(&failover.from, &failover.to).inc();
             cx.record.details().failovers.push(failover);
         }
         cx.record.end_attempt();
         Self { target: cx.target.clone(), stamp: cx.stamp.clone(), result }
     }
 
-    /// Makes it the call's result after all.
-    fn restore(self, cx: &mut Context<'_>) -> Result<Reply, Failure> {
+    /// Makes it the call's result after all. The record keeps why the `last` attempt failed.
+    fn restore(self, cx: &mut Context<'_>, last: &Failure) -> Result<Reply, Failure> {
+        let back = move_between(&cx.target, &self.target, last.to_string());
+        cx.record.details().failovers.extend(back);
         cx.retarget(self.target);
         cx.stamp = self.stamp;
         self.result.map(Reply::Kept)
     }
+}
+
+fn move_between(from: &Target, to: &Target, cause: String) -> Option<Failover> {
+    let (from, to) = (from.call.upstream.clone()?, to.call.upstream.clone()?);
+    (from != to).then_some(Failover { from, to, cause })
+}
+
+/// A call can fail before its rates are looked at, or be refused by another limit as well.
+fn is_quota_spent(cx: &Context<'_>) -> bool {
+    let is_quota =
+        |rule: &FlowRule| matches!(rule.policy, Policy::Rate(_)) && rule.mode != Mode::Shadow;
+    let forecasts = cx.egress.engine.peek(&cx.target.call, &cx.target.matched, is_quota);
+    forecasts.into_iter().any(|(rule, forecast)| match forecast {
+        None | Some(Forecast::Now) => false,
+        Some(Forecast::In(wait)) => {
+            rule.policy.budget().is_some_and(|it| wait > it.max_wait.into())
+        }
+        Some(Forecast::Later | Forecast::Never) => true,
+    })
 }
 
 /// A body that is large or slow is left out.
