@@ -203,7 +203,9 @@ async fn two_keys_of_a_hundred_calls_a_second_serve_190_with_no_refusal_by_the_v
                 let now = began.elapsed();
                 let key = (request.header("x-api-key").unwrap().to_owned(), now.as_secs());
                 let used = *spent.lock().entry(key).and_modify(|used| *used += 1).or_insert(1);
-                let (left, reset) = (100u64.saturating_sub(used), 1.0 - now.as_secs_f64().fract());
+                let left = 100u64.saturating_sub(used);
+                // It is rounded up, or the mock would refuse a call after the reset that it named.
+                let reset = f64::from(1000 - now.subsec_millis()) / 1000.0;
                 let headers = format!("x-ratelimit-limit: 100\r\nx-ratelimit-remaining: {left}\r\nx-ratelimit-reset-after: {reset:.3}\r\n");
                 socket.reply(if used > 100 { 429 } else { 200 }, &headers, "").await;
             }
